@@ -1,0 +1,1 @@
+//! A deterministic network simulator that is a Rondo transport.

@@ -1,0 +1,1 @@
+//! Rondo's frames, and Ethernet, IP and UDP headers.

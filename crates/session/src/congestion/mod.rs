@@ -1,0 +1,91 @@
+//! What decides how fast a session sends.
+
+use carousel_wheel::Rate;
+use rtt_clock::{Instant, Nanos};
+
+/// A congestion controller. Each side of a session has one, for the bytes that it sends.
+///
+/// An endpoint holds one as a pattern, and clones it for every session. Bytes are counted as on
+/// the wire, with the Ethernet, IP and UDP headers. RC3 fill is never reported.
+pub trait Controller: Clone {
+    /// The handshake has measured the path. Nothing was sent before this.
+    fn on_start(&mut self, path: &Path);
+
+    /// An acknowledgement settled some packets.
+    fn on_feedback(&mut self, feedback: &Feedback);
+
+    /// Sending resumes after `idle` with nothing to send and nothing awaited.
+    fn on_idle(&mut self, idle: Nanos) {
+        let _ = idle;
+    }
+
+    /// How many bytes may be in flight. A packet may start while fewer are, so one always can.
+    fn window(&self) -> u32;
+
+    /// The rate to pace at, or `None` to bypass the pacer while the path is uncongested.
+    fn rate(&self) -> Option<Rate>;
+}
+
+/// What is known of a path when a session starts.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Path {
+    /// The time.
+    pub now: Instant,
+    /// The handshake's round trip. A retry or a slow host makes it too long, never too short.
+    pub rtt: Nanos,
+    /// The size of a full packet on the wire.
+    pub packet_bytes: u32,
+    /// The speed of the local link, where it is known.
+    pub link_rate: Option<Rate>,
+    /// Random bits, for a controller that must not move in step with its neighbours.
+    pub seed: u64,
+}
+
+impl Path {
+    /// A path whose link speed is unknown.
+    pub fn new(now: Instant, rtt: Nanos, packet_bytes: u32) -> Self {
+        Self { now, rtt, packet_bytes, link_rate: None, seed: 0 }
+    }
+}
+
+/// One measured round trip, less the time that the peer says it held the packet, and less the
+/// packet's serialisation on the local link.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct RttSample {
+    /// The round trip was no longer than this. Take the path's base RTT from it.
+    pub at_most: Nanos,
+    /// The same, less the longest that the packet and its acknowledgement can have waited for a
+    /// busy host to pick them up. Take congestion from it. With receive timestamps at both ends it
+    /// equals `at_most`.
+    pub at_least: Nanos,
+}
+
+impl RttSample {
+    /// A sample with no doubt about it.
+    pub fn exact(rtt: Nanos) -> Self {
+        Self { at_most: rtt, at_least: rtt }
+    }
+}
+
+/// What one acknowledgement, or the loss timer, settled.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Feedback {
+    /// The time.
+    pub now: Instant,
+    /// The round trip of the newest packet acknowledged, if that was news.
+    pub rtt: Option<RttSample>,
+    /// When the newest of the settled packets was sent.
+    pub sent_at: Instant,
+    /// Bytes newly acknowledged.
+    pub acked_bytes: u32,
+    /// Bytes newly declared lost.
+    pub lost_bytes: u32,
+    /// Bytes still in flight.
+    pub in_flight_bytes: u32,
+    /// Whether the controller held the sender back while these packets were in flight. If not, the
+    /// application, the peer's credit or a rate limit did, and a higher rate would be untested.
+    pub limited: bool,
+}

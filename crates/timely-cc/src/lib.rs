@@ -1,0 +1,1 @@
+//! Timely congestion control: RTT samples in, sending rate out.

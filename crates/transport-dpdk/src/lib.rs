@@ -1,0 +1,1 @@
+//! Rondo's transport over a DPDK port.

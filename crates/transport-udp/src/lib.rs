@@ -1,0 +1,1 @@
+//! Rondo's transport over kernel UDP sockets.

@@ -1,0 +1,187 @@
+//! The traits that a backend implements.
+
+use std::net::{IpAddr, SocketAddr};
+use std::task::Waker;
+
+use rtt_clock::{Instant, Nanos};
+
+use crate::Priority;
+
+/// Unreliable datagrams in bursts, with the clock that times them.
+///
+/// The two halves are borrowed apart, so that a received datagram can be read while its answer is
+/// written. Only [`wait`](Self::wait) blocks.
+pub trait Transport {
+    /// The receiving half.
+    type Rx: Receive;
+    /// The transmitting half.
+    type Tx: Transmit;
+
+    /// Borrows both halves.
+    fn split(&mut self) -> (&mut Self::Rx, &mut Self::Tx);
+
+    /// The address that peers send to.
+    fn local_addr(&self) -> SocketAddr;
+
+    /// What the transport can hold and carry. Fixed once it is open.
+    fn limits(&self) -> Limits;
+
+    /// Running totals. May cost a system call.
+    fn counters(&self) -> Counters;
+
+    /// Sleeps until a datagram may have arrived, a queue that answered [`SendError::Full`] has
+    /// room, the [`waker`](Self::waker) fires, or `timeout` passes. It may return early.
+    fn wait(&mut self, timeout: Nanos);
+
+    /// Ends the current [`wait`](Self::wait), or else the next, from any thread.
+    fn waker(&self) -> Waker;
+
+    /// A secret for session tokens and cookies. A simulator derives it from its seed.
+    ///
+    /// # Errors
+    /// If the operating system has no randomness to give.
+    fn entropy(&mut self) -> std::io::Result<[u8; 16]> {
+        let mut secret = [0; 16];
+        getrandom::fill(&mut secret).map_err(|error| std::io::Error::other(error.to_string()))?;
+        Ok(secret)
+    }
+}
+
+/// The receiving half of a [`Transport`].
+pub trait Receive {
+    /// Lends one bounded burst of datagrams to `deliver`, and says whether it emptied the queue.
+    fn receive(&mut self, deliver: impl FnMut(&Datagram<'_>)) -> bool;
+}
+
+/// The transmitting half of a [`Transport`].
+pub trait Transmit {
+    /// What is prepared once for each peer, such as a header template.
+    type Route;
+
+    /// The time. It never goes backwards.
+    fn now(&mut self) -> Instant;
+
+    /// Prepares the way to `peer`. `source` is the local address that the peer dialled, where
+    /// known. A route holds no resource of the transport, and costs no system call.
+    ///
+    /// # Errors
+    /// If this transport can never reach the address.
+    fn route(&mut self, peer: SocketAddr, source: Option<IpAddr>)
+    -> Result<Self::Route, RouteError>;
+
+    /// The largest UDP payload on this route.
+    fn max_datagram(&self, route: &Self::Route) -> usize;
+
+    /// Queues one datagram. `write` gets [`max_datagram`](Self::max_datagram) bytes of unspecified
+    /// content and returns how many it filled; zero sends nothing. The transport may flush by
+    /// itself when a burst is full.
+    ///
+    /// # Errors
+    /// If the datagram cannot be taken now. `write` was then not called.
+    fn send(
+        &mut self,
+        route: &mut Self::Route,
+        priority: Priority,
+        write: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Result<(), SendError>;
+
+    /// Hands the queued datagrams to the network, normal ones first. What does not fit is kept for
+    /// the next flush. With nothing queued this is next to free.
+    fn flush(&mut self);
+}
+
+/// A received datagram whose checksum was right.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Datagram<'a> {
+    /// The UDP payload.
+    pub payload: &'a [u8],
+    /// The sender. An IPv4 peer is never shown as an IPv4-mapped IPv6 address.
+    pub from: SocketAddr,
+    /// The local address that it was sent to, where the transport has several.
+    pub to: Option<IpAddr>,
+    /// When it reached this host, on the transport's clock, where the NIC or the kernel says.
+    pub timestamp: Option<Instant>,
+}
+
+impl<'a> Datagram<'a> {
+    /// A datagram with no local address or timestamp.
+    #[inline]
+    pub fn new(payload: &'a [u8], from: SocketAddr) -> Self {
+        Self { payload, from, to: None, timestamp: None }
+    }
+}
+
+/// What a transport can hold and carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// How many full datagrams can wait to be received. The endpoint's credits add up to this.
+    pub receive_datagrams: u32,
+    /// How many RC3 fill datagrams can wait besides. Zero refuses fill.
+    pub fill_datagrams: u32,
+    /// Whether fill waits in a queue of its own, where no excess can displace normal traffic.
+    pub fill_is_isolated: bool,
+    /// The speed of the link, where it is known.
+    pub link_bits_per_second: Option<u64>,
+    /// Which of the endpoints behind this address the transport serves.
+    pub shard: u8,
+}
+
+impl Limits {
+    /// A lone transport of unknown speed that refuses fill.
+    pub fn new(receive_datagrams: u32) -> Self {
+        Self {
+            receive_datagrams,
+            fill_datagrams: 0,
+            fill_is_isolated: false,
+            link_bits_per_second: None,
+            shard: 0,
+        }
+    }
+}
+
+/// What a transport dropped, by reason, and what it holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Lost to a full receive ring or socket buffer.
+    pub rx_overflow: u64,
+    /// Dropped for a wrong checksum.
+    pub rx_bad_checksum: u64,
+    /// Dropped as cut short or malformed below UDP.
+    pub rx_malformed: u64,
+    /// Dropped as meant for another address, port or protocol.
+    pub rx_not_ours: u64,
+    /// Taken by `send`, then refused by the network.
+    pub tx_failed: u64,
+    /// Waiting to be flushed now.
+    pub tx_queued: u64,
+}
+
+/// Why a peer can never be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RouteError {
+    /// The peer is IPv4 and the transport IPv6, or the reverse.
+    #[error("the peer's address family differs from the local address's: bind one that matches")]
+    AddressFamily,
+    /// The peer is outside the subnet, and there is no gateway.
+    #[error("the peer is outside the local subnet: configure a gateway")]
+    NoGateway,
+    /// The address is unspecified or multicast, or the port is zero.
+    #[error("the peer's address must name one host and a port other than 0")]
+    NotUnicast,
+}
+
+/// Why a datagram cannot be taken now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// The queue for this priority is full, for every route.
+    #[error("the transmit queue is full: flush and try again")]
+    Full,
+    /// This route's next hop is still being resolved.
+    #[error("the next hop has not answered yet: try again")]
+    Pending,
+}

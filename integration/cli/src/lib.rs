@@ -1,0 +1,1 @@
+//! The rondo command: serve, call, benchmark and simulate.

@@ -1,0 +1,1 @@
+//! Reliable RPC over UDP for datacenters.
