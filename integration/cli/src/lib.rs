@@ -1,1 +1,19 @@
-//! The rondo command: serve, call, benchmark and simulate.
+//! The `rondo` command: serve, call, benchmark and simulate.
+//!
+//! The binary is [`main`]. Tools that drive it can share its [`units`]:
+//!
+//! ```
+//! use rondo_cli::units::{BitRate, Size};
+//!
+//! assert_eq!("4MiB".parse::<Size>()?.bytes(), 4 << 20);
+//! assert_eq!("25 Gbps".parse::<BitRate>()?.bits_per_second(), 25_000_000_000);
+//! # Ok::<(), rondo_cli::units::UnitError>(())
+//! ```
+
+mod command;
+mod logging;
+mod output;
+mod sim;
+pub mod units;
+
+pub use command::main;
