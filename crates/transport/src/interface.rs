@@ -124,6 +124,8 @@ pub struct Limits {
     pub fill_is_isolated: bool,
     /// The speed of the link, where it is known.
     pub link_bits_per_second: Option<u64>,
+    /// Whether a flush costs no system call, so that flushing in mid-burst pays.
+    pub flush_is_cheap: bool,
     /// Which of the endpoints behind this address the transport serves.
     pub shard: u8,
 }
@@ -136,6 +138,7 @@ impl Limits {
             fill_datagrams: 0,
             fill_is_isolated: false,
             link_bits_per_second: None,
+            flush_is_cheap: false,
             shard: 0,
         }
     }
