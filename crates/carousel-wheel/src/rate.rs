@@ -11,6 +11,12 @@ impl Rate {
         Self(if bits == 0 { 1 } else { bits })
     }
 
+    /// A rate of `bytes` per second; zero is taken as one bit per second.
+    #[inline]
+    pub const fn from_bytes_per_second(bytes: u64) -> Self {
+        Self::from_bits_per_second(bytes.saturating_mul(8))
+    }
+
     /// The rate in bits per second.
     #[inline]
     pub const fn bits_per_second(self) -> u64 {
