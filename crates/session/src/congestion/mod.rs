@@ -1,7 +1,15 @@
 //! What decides how fast a session sends.
 
+mod base_rtt;
+mod builtin;
+mod round;
+mod timely;
+
 use carousel_wheel::Rate;
 use rtt_clock::{Instant, Nanos};
+
+pub use builtin::{Builtin, Unlimited};
+pub use timely::Timely;
 
 /// A congestion controller. Each side of a session has one, for the bytes that it sends.
 ///

@@ -1,0 +1,95 @@
+//! The choice between Timely and no congestion control.
+
+use carousel_wheel::Rate;
+use rtt_clock::Nanos;
+
+use super::{Controller, Feedback, Path, Timely};
+
+/// No congestion control: only the peer's credit and the rate limits bound the sender.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Unlimited;
+
+impl Controller for Unlimited {
+    #[inline]
+    fn on_start(&mut self, _: &Path) {}
+
+    #[inline]
+    fn on_feedback(&mut self, _: &Feedback) {}
+
+    #[inline]
+    fn window(&self) -> u32 {
+        u32::MAX
+    }
+
+    #[inline]
+    fn rate(&self) -> Option<Rate> {
+        None
+    }
+}
+
+/// One of Rondo's own controllers, chosen at run time. The default is [`Timely`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Builtin {
+    /// See [`Timely`].
+    Timely(Timely),
+    /// See [`Unlimited`].
+    Unlimited,
+}
+
+impl Default for Builtin {
+    fn default() -> Self {
+        Self::Timely(Timely::default())
+    }
+}
+
+impl From<Timely> for Builtin {
+    fn from(timely: Timely) -> Self {
+        Self::Timely(timely)
+    }
+}
+
+impl From<Unlimited> for Builtin {
+    fn from(_: Unlimited) -> Self {
+        Self::Unlimited
+    }
+}
+
+impl Controller for Builtin {
+    #[inline]
+    fn on_start(&mut self, path: &Path) {
+        if let Self::Timely(timely) = self {
+            timely.on_start(path);
+        }
+    }
+
+    #[inline]
+    fn on_feedback(&mut self, feedback: &Feedback) {
+        if let Self::Timely(timely) = self {
+            timely.on_feedback(feedback);
+        }
+    }
+
+    #[inline]
+    fn on_idle(&mut self, idle: Nanos) {
+        if let Self::Timely(timely) = self {
+            timely.on_idle(idle);
+        }
+    }
+
+    #[inline]
+    fn window(&self) -> u32 {
+        match self {
+            Self::Timely(timely) => timely.window(),
+            Self::Unlimited => Unlimited.window(),
+        }
+    }
+
+    #[inline]
+    fn rate(&self) -> Option<Rate> {
+        match self {
+            Self::Timely(timely) => timely.rate(),
+            Self::Unlimited => Unlimited.rate(),
+        }
+    }
+}
