@@ -1,5 +1,6 @@
-//! Rondo's frames, and Ethernet, IP and UDP headers.
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![forbid(unsafe_code)]
 
 pub mod net;
+pub mod wire;

@@ -1,0 +1,152 @@
+//! Every kind of frame, and the length-prefixed form that the rare ones share.
+
+use super::ack::{Ack, FillAck};
+use super::fields::{Get, Put};
+use super::handshake::{Hello, Refusal};
+use super::message::{CallRef, Fragment, Whole};
+
+/// Kinds from here up are a kind, an argument byte, a 16-bit length and a body. A reader skips
+/// the kinds and the trailing bytes that it does not know, so the format can grow.
+const FIRST_PREFIXED: u8 = 0x10;
+const PING: u8 = 0x10;
+const CANCEL: u8 = 0x11;
+const CLOSE: u8 = 0x12;
+const CONFIRM: u8 = 0x13;
+const CONNECT: u8 = 0x20;
+const CHALLENGE: u8 = 0x21;
+const REFUSE: u8 = 0x22;
+const RESET: u8 = 0x23;
+
+/// Why a side ends a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CloseCode {
+    /// It has answered every request that it ran, and runs no more.
+    Drained,
+    /// It gives up at once. Unknown codes read as this.
+    Aborted,
+    /// Its datagrams of this many bytes do not arrive, though smaller ones do.
+    Mtu(u32),
+}
+
+/// One frame of a datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Frame<'a> {
+    /// A request or reply, whole.
+    Whole(Whole<'a>),
+    /// A part of a request or reply.
+    Fragment(Fragment<'a>),
+    /// Which packets arrived.
+    Ack(Ack<'a>),
+    /// Which fill arrived.
+    FillAck(FillAck),
+    /// Something to acknowledge.
+    Ping {
+        /// Every call of the sender with a number below this has ended.
+        settled: u64,
+    },
+    /// The caller no longer wants this call's reply.
+    Cancel(CallRef),
+    /// The end of the session.
+    Close(CloseCode),
+    /// The cookie's echo, which opens the session at the acceptor.
+    Confirm(Hello),
+    /// Asks for a cookie.
+    Connect(Hello),
+    /// Gives a cookie.
+    Challenge(Hello),
+    /// Declines a session.
+    Refuse(Refusal),
+    /// The sender knows no session by the token that it was sent.
+    Reset,
+    /// A length-prefixed frame of a kind that this version does not know.
+    Unknown(u8),
+}
+
+impl<'a> Frame<'a> {
+    /// The size on the wire of a ping or a cancellation.
+    pub const SIGNAL_LEN: usize = 12;
+
+    #[inline(always)]
+    pub(super) fn read(kind: u8, input: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        match kind {
+            Whole::REQUEST | Whole::REPLY => {
+                Whole::read(input).map(|(whole, rest)| (Self::Whole(whole), rest))
+            }
+            Fragment::REQUEST | Fragment::REPLY => {
+                Fragment::read(input).map(|(part, rest)| (Self::Fragment(part), rest))
+            }
+            Ack::KIND => Ack::read(input).map(|(ack, rest)| (Self::Ack(ack), rest)),
+            FillAck::KIND => FillAck::read(input).map(|(ack, rest)| (Self::FillAck(ack), rest)),
+            FIRST_PREFIXED.. => Self::read_prefixed(input),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn read_prefixed(input: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (&[kind, argument, low, high], rest) = input.split_first_chunk()?;
+        let (body, rest) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+        let detail = || body.first_chunk().copied().map(u32::from_le_bytes);
+        let frame = match kind {
+            PING => Self::Ping { settled: u64::from_le_bytes(*body.first_chunk()?) },
+            CANCEL => {
+                let mut get = Get::new(body.first_chunk::<8>()?);
+                Self::Cancel(CallRef { number: get.u32(), slot: get.u16() })
+            }
+            CLOSE => Self::Close(match (argument, detail()?) {
+                (0, _) => CloseCode::Drained,
+                (2, size) => CloseCode::Mtu(size),
+                _ => CloseCode::Aborted,
+            }),
+            CONFIRM => Self::Confirm(Hello::read(body.first_chunk()?)),
+            CONNECT => Self::Connect(Hello::read(body.first_chunk()?)),
+            CHALLENGE => Self::Challenge(Hello::read(body.first_chunk()?)),
+            REFUSE => Self::Refuse(Refusal::from_wire(argument, detail()?)),
+            RESET => Self::Reset,
+            other => Self::Unknown(other),
+        };
+        Some((frame, rest))
+    }
+
+    #[inline(always)]
+    pub(super) fn write(&self, output: &mut [u8]) -> Option<usize> {
+        match self {
+            Self::Whole(whole) => whole.write(output),
+            Self::Fragment(fragment) => fragment.write(output),
+            Self::Ack(ack) => ack.write(output),
+            Self::FillAck(ack) => ack.write(output),
+            Self::Ping { settled } => prefixed(output, PING, 0, &settled.to_le_bytes()),
+            Self::Cancel(call) => {
+                let mut body = [0; 8];
+                Put::new(&mut body).u32(call.number).u16(call.slot);
+                prefixed(output, CANCEL, 0, &body)
+            }
+            Self::Close(code) => {
+                let (argument, detail) = match *code {
+                    CloseCode::Drained => (0, 0),
+                    CloseCode::Aborted => (1, 0),
+                    CloseCode::Mtu(size) => (2, size),
+                };
+                prefixed(output, CLOSE, argument, &u32::to_le_bytes(detail))
+            }
+            Self::Confirm(hello) => prefixed(output, CONFIRM, 0, &hello.to_bytes()),
+            Self::Connect(hello) => prefixed(output, CONNECT, 0, &hello.to_bytes()),
+            Self::Challenge(hello) => prefixed(output, CHALLENGE, 0, &hello.to_bytes()),
+            Self::Refuse(refusal) => {
+                let (argument, detail) = refusal.to_wire();
+                prefixed(output, REFUSE, argument, &detail.to_le_bytes())
+            }
+            Self::Reset => prefixed(output, RESET, 0, &[]),
+            Self::Unknown(kind) => prefixed(output, *kind, 0, &[]),
+        }
+    }
+}
+
+fn prefixed(output: &mut [u8], kind: u8, argument: u8, body: &[u8]) -> Option<usize> {
+    let (block, rest) = output.split_first_chunk_mut::<4>()?;
+    rest.get_mut(..body.len())?.copy_from_slice(body);
+    Put::new(block).bytes([kind, argument]).u16(body.len() as u16);
+    Some(4 + body.len())
+}

@@ -1,0 +1,28 @@
+//! Rondo's datagrams: a [`Header`], then [`Frame`]s, then an optional CRC.
+//!
+//! Integers are little-endian. Parsing borrows, and cannot panic on any input. Writing cannot
+//! panic either: a frame that does not fit is refused, and the datagram stays as it was.
+
+mod ack;
+mod crc;
+mod fields;
+mod frame;
+mod handshake;
+mod header;
+mod message;
+mod reader;
+mod writer;
+
+pub use ack::{Ack, FillAck};
+pub use frame::{CloseCode, Frame};
+pub use handshake::{Features, Hello, Parameters, Refusal};
+pub use header::{Flags, Header, Token};
+pub use message::{BLOCK, CallRef, Direction, Fragment, Label, Status, Whole};
+pub use reader::{Frames, ParseError, parse};
+pub use writer::Writer;
+
+/// The version of the wire format that this crate speaks.
+pub const VERSION: u8 = 1;
+
+/// The size of the CRC32C that ends a datagram with [`Flags::CRC`].
+pub const CRC_LEN: usize = 4;

@@ -1,0 +1,76 @@
+//! Putting a datagram together.
+
+use super::CRC_LEN;
+use super::crc::crc32c;
+use super::frame::Frame;
+use super::header::{Flags, Header};
+
+/// Writes frames into a buffer. The header comes last, when its flags are known.
+#[derive(Debug)]
+pub struct Writer<'a> {
+    buffer: &'a mut [u8],
+    at: usize,
+    /// Where the frames must end, to leave room for the CRC.
+    end: usize,
+}
+
+impl<'a> Writer<'a> {
+    /// Starts a datagram that may fill `buffer`, and that ends with a CRC if `crc` is set.
+    #[inline]
+    pub fn new(buffer: &'a mut [u8], crc: bool) -> Self {
+        let end = buffer.len().saturating_sub(if crc { CRC_LEN } else { 0 });
+        Self { buffer, at: Header::LEN, end }
+    }
+
+    /// Writes a datagram of one frame, and gives its length, or zero if it does not fit.
+    pub fn single(buffer: &'a mut [u8], header: &Header, frame: &Frame<'_>) -> usize {
+        let mut writer = Self::new(buffer, header.flags.contains(Flags::CRC));
+        if writer.push(frame) { writer.finish(header) } else { 0 }
+    }
+
+    /// How many more bytes of frames fit.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.end.saturating_sub(self.at)
+    }
+
+    /// Whether it holds no frame yet.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.at == Header::LEN
+    }
+
+    /// Adds a frame, and says whether it fitted.
+    #[inline(always)]
+    pub fn push(&mut self, frame: &Frame<'_>) -> bool {
+        let written = self.buffer.get_mut(self.at..self.end).and_then(|rest| frame.write(rest));
+        self.at += written.unwrap_or(0);
+        written.is_some()
+    }
+
+    /// Fills the remaining room with padding. Datagrams of one size can share a GSO batch.
+    #[inline]
+    pub fn pad(&mut self) {
+        if let Some(rest) = self.buffer.get_mut(self.at..self.end) {
+            rest.fill(0);
+            self.at = self.end;
+        }
+    }
+
+    /// Writes the header and the CRC, and gives the datagram's length, or zero if the buffer is
+    /// too short for them. [`Flags::CRC`] is added where the writer was made with one.
+    #[inline]
+    pub fn finish(self, header: &Header) -> usize {
+        let crc = self.end < self.buffer.len() || header.flags.contains(Flags::CRC);
+        let flags = header.flags | if crc { Flags::CRC } else { Flags::NONE };
+        let Some((body, rest)) = self.buffer.split_at_mut_checked(self.at) else { return 0 };
+        let Some(block) = body.first_chunk_mut() else { return 0 };
+        Header { flags, ..*header }.write(block);
+        if !crc {
+            return self.at;
+        }
+        let Some(trailer) = rest.first_chunk_mut() else { return 0 };
+        *trailer = crc32c(body).to_le_bytes();
+        self.at + CRC_LEN
+    }
+}
