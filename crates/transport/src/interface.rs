@@ -66,8 +66,11 @@ pub trait Transmit {
     ///
     /// # Errors
     /// If this transport can never reach the address.
-    fn route(&mut self, peer: SocketAddr, source: Option<IpAddr>)
-    -> Result<Self::Route, RouteError>;
+    fn route(
+        &mut self,
+        peer: SocketAddr,
+        source: Option<IpAddr>,
+    ) -> Result<Self::Route, RouteError>;
 
     /// The largest UDP payload on this route.
     fn max_datagram(&self, route: &Self::Route) -> usize;
@@ -175,6 +178,21 @@ pub enum RouteError {
     /// The address is unspecified or multicast, or the port is zero.
     #[error("the peer's address must name one host and a port other than 0")]
     NotUnicast,
+}
+
+impl RouteError {
+    /// The check that every backend's [`Transmit::route`] starts with.
+    ///
+    /// # Errors
+    /// [`NotUnicast`](Self::NotUnicast), unless `peer` names one host and a port.
+    pub fn check_unicast(peer: SocketAddr) -> Result<(), Self> {
+        let ip = peer.ip().to_canonical();
+        let broadcast = ip == std::net::Ipv4Addr::BROADCAST;
+        if ip.is_unspecified() || ip.is_multicast() || broadcast || peer.port() == 0 {
+            return Err(Self::NotUnicast);
+        }
+        Ok(())
+    }
 }
 
 /// Why a datagram cannot be taken now.

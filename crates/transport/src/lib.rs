@@ -1,12 +1,21 @@
-//! The datagram interface that a Rondo endpoint runs on.
-#![forbid(unsafe_code)]
+#![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
 
+mod capture;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod dscp;
+mod faulty;
+mod halves;
 mod interface;
+pub mod memory;
 mod priority;
 pub mod steering;
+mod wrapper;
 
+pub use capture::{Capture, Pcap};
 pub use dscp::{DscpError, DscpMap};
+pub use faulty::{Faults, FaultsError, Faulty, Injected};
 pub use interface::{
     Counters, Datagram, Limits, Receive, RouteError, SendError, Transmit, Transport,
 };

@@ -2,6 +2,8 @@
 //!
 //! Their places are the same in every version of the wire format.
 
+use crate::Priority;
+
 /// The offset of the byte whose [`LEVEL_MASK`] bits hold the datagram's priority level.
 pub const LEVEL_OFFSET: usize = 1;
 /// The bits that hold the level. They are zero in normal traffic.
@@ -11,3 +13,9 @@ pub const LEVEL_MASK: u8 = 0x07;
 pub const SHARD_OFFSET: usize = 2;
 /// In place of a shard: any will do. Spread these by the source's address and port.
 pub const ANY_SHARD: u8 = 0xff;
+
+/// The priority that a datagram says it has. One too short to say is normal.
+#[inline]
+pub fn priority(payload: &[u8]) -> Priority {
+    Priority::from_level(payload.get(LEVEL_OFFSET).map_or(0, |byte| byte & LEVEL_MASK))
+}

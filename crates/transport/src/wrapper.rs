@@ -1,0 +1,43 @@
+//! What the wrappers have in common.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rtt_clock::Instant;
+
+use crate::{RouteError, Transmit};
+
+/// The route of a wrapper: the wrapped transport's, and where it leads.
+#[derive(Debug)]
+pub struct WrappedRoute<R> {
+    pub(crate) inner: R,
+    pub(crate) peer: SocketAddr,
+    pub(crate) local: Option<IpAddr>,
+}
+
+impl<R> WrappedRoute<R> {
+    pub(crate) fn new(
+        tx: &mut impl Transmit<Route = R>,
+        peer: SocketAddr,
+        local: Option<IpAddr>,
+    ) -> Result<Self, RouteError> {
+        Ok(Self { inner: tx.route(peer, local)?, peer, local })
+    }
+}
+
+/// The last time that the transmitting half read, for the receiving half, which has no clock.
+#[derive(Clone, Default)]
+pub(crate) struct LatestTime(Arc<AtomicU64>);
+
+impl LatestTime {
+    #[inline]
+    pub(crate) fn set(&self, now: Instant) -> Instant {
+        self.0.store(now.as_nanos(), Ordering::Relaxed);
+        now
+    }
+
+    pub(crate) fn get(&self) -> Instant {
+        Instant::from_nanos(self.0.load(Ordering::Relaxed))
+    }
+}
