@@ -1,0 +1,3 @@
+//! The store, and the service on it.
+
+mod store;
