@@ -1,0 +1,162 @@
+//! Every measurement that has a target.
+
+use crate::probe::Figure::{ClientMemory, Goodput, Median, Rate, ServerCpu, ServerMemory, Tail};
+use crate::probe::{Figure, Probe, Program};
+use Target::{AtLeast, AtMost};
+
+pub const ONE: &str = "--size 32 --in-flight 1";
+pub const DEEP: &str = "--size 32 --in-flight 1024";
+pub const REQUESTS: &str = "--size 4MiB --reply-size 32 --in-flight 2";
+const REPLIES: &str = "--size 32 --reply-size 4MiB --in-flight 2";
+const SHALLOW: &str = "--size 32 --in-flight 128";
+const IDLE_SESSIONS: f64 = 20_000.0;
+const LARGEST_MESSAGE: f64 = (64 << 20) as f64;
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+/// How a row's result follows from its figures.
+pub enum Against {
+    /// Rondo's figure over this one.
+    Ratio(&'static str, Probe),
+    /// What Rondo's figure exceeds this one by, over a divisor, in the unit named last.
+    Excess(&'static str, Probe, f64, &'static str),
+    /// Rondo's figure itself.
+    Nothing,
+}
+
+pub struct Row {
+    pub name: String,
+    pub subject: Probe,
+    pub against: Against,
+    pub target: Target,
+}
+
+impl Row {
+    pub fn probes(&self) -> Vec<&Probe> {
+        match &self.against {
+            Against::Ratio(_, other) | Against::Excess(_, other, ..) => vec![&self.subject, other],
+            Against::Nothing => vec![&self.subject],
+        }
+    }
+}
+
+/// Collects the rows of one group on one transport.
+struct Rows<'a> {
+    all: &'a mut Vec<Row>,
+    group: &'static str,
+    link: &'static str,
+}
+
+impl Rows<'_> {
+    fn rondo(&self, args: &str, figure: Figure) -> Probe {
+        Probe::rondo(format!("{} {args}", self.link), figure)
+    }
+
+    fn add(&mut self, name: &str, subject: Probe, against: Against, target: Target) {
+        let name = format!("{}/{}/{name}", self.group, self.link);
+        self.all.push(Row { name, subject, against, target });
+    }
+
+    fn floor(&mut self, name: &str, args: &str, figure: Figure, target: Target) {
+        let mode = match figure {
+            Median => "latency",
+            Rate => "rate",
+            _ => "bulk",
+        };
+        let floor = match self.link {
+            "udp" => Probe::new(Program::Yardstick, format!("udp {mode}"), figure),
+            _ => Probe::new(Program::MemifFloor, mode, figure),
+        };
+        self.add(name, self.rondo(args, figure), Against::Ratio("bare echo", floor), target);
+    }
+
+    /// Rondo with the flags `extra`, over Rondo without them.
+    fn with(&mut self, name: &str, args: &str, extra: &str, figure: Figure, target: Target) {
+        let without = Against::Ratio("without the last flag", self.rondo(args, figure));
+        self.add(name, self.rondo(&format!("{args} {extra}"), figure), without, target);
+    }
+
+    fn speed(&mut self) {
+        let bulk = AtLeast(if self.link == "udp" { 0.6 } else { 0.7 });
+        if self.link == "udp" {
+            self.floor("rate-1024", DEEP, Rate, AtLeast(35.0));
+            self.floor("latency", ONE, Median, AtMost(1.15));
+        } else {
+            self.floor("rate-1024", DEEP, Rate, AtLeast(2.0));
+            self.floor("rate-128", SHALLOW, Rate, AtLeast(1.2));
+            self.floor("unpacked", &format!("{SHALLOW} --no-pack"), Rate, AtLeast(0.6));
+            self.floor("latency", ONE, Median, AtMost(1.5));
+        }
+        self.floor("bulk-requests", REQUESTS, Goodput, bulk);
+        self.floor("bulk-replies", REPLIES, Goodput, bulk);
+        self.with("loss-0.001", REQUESTS, "--loss 0.001", Goodput, AtLeast(0.9));
+        self.with("loss-0.01", REQUESTS, "--loss 0.01", Goodput, AtLeast(0.7));
+        let uncontrolled = self.rondo(&format!("{DEEP} --cc none"), Rate);
+        let against = Against::Ratio("`--cc none`", uncontrolled);
+        self.add("congestion-control", self.rondo(DEEP, Rate), against, AtLeast(0.95));
+        if self.link == "udp" {
+            let redis = Against::Ratio("Redis", Probe::new(Program::Yardstick, "redis rate", Rate));
+            let ycsb = self.rondo("--workload ycsb-b --in-flight 1024", Rate);
+            self.add("ycsb-b", ycsb, redis, AtLeast(5.0));
+        }
+    }
+
+    fn service(&mut self) {
+        let steady = "--rate 50k --workers 16 --work 10ms";
+        self.with("slow-calls", steady, "--slow-calls 1%", Tail, AtMost(2.0));
+
+        let idle = format!("--idle-sessions {IDLE_SESSIONS}");
+        self.with("beside-idle", DEEP, &idle, Rate, AtLeast(0.9));
+        for (side, figure) in [("server", ServerMemory), ("client", ClientMemory)] {
+            let small = self.rondo(&format!("{ONE} --calls 1000"), figure);
+            let crowded = self.rondo(&format!("{ONE} --calls 1000 {idle}"), figure);
+            let against = Against::Excess("one session", small.clone(), IDLE_SESSIONS, " B each");
+            self.add(&format!("session-memory-{side}"), crowded, against, AtMost(2048.0));
+            for (what, sizes) in
+                [("request", "64MiB --reply-size 32"), ("reply", "32 --reply-size 64MiB")]
+            {
+                let large = self.rondo(&format!("--size {sizes} --in-flight 1 --calls 3"), figure);
+                let against =
+                    Against::Excess("32 B calls", small.clone(), LARGEST_MESSAGE, " copies");
+                self.add(&format!("{what}-memory-{side}"), large, against, AtMost(1.1));
+            }
+        }
+
+        let asleep = self.rondo("--wait adaptive --rate 1 --duration 2s", ServerCpu);
+        let share = if self.link == "udp" { 0.01 } else { 0.05 };
+        self.add("idle-cpu", asleep, Against::Nothing, AtMost(share));
+
+        // The handlers' times bound what the server can do: 100,000 and 4,000 calls a second.
+        let inline = ("inline", "--workload spin --work 10us --sessions 8", 8192, "200k");
+        let workers = ("workers", "--workload sleep --work 1ms --workers 4", 8192, "8k");
+        for (name, work, most, twice) in [inline, workers] {
+            let flood = |figure, seconds| {
+                let args =
+                    format!("{work} --in-flight {most} --rate {twice} --duration {seconds}s");
+                Probe { overloads: true, ..self.rondo(&args, figure) }
+            };
+            let peak = self.rondo(&format!("{work} --in-flight 32"), Rate);
+            let (goodput, long, short) =
+                (flood(Rate, 1), flood(ServerMemory, 3), flood(ServerMemory, 1));
+            let against = Against::Ratio("its peak", peak);
+            self.add(&format!("overload-{name}-goodput"), goodput, against, AtLeast(0.9));
+            let against = Against::Ratio("after 1 s", short);
+            self.add(&format!("overload-{name}-memory"), long, against, AtMost(1.1));
+        }
+    }
+}
+
+pub fn all() -> Vec<Row> {
+    let mut all = Vec::new();
+    for link in ["memif", "udp"] {
+        Rows { all: &mut all, group: "speed", link }.speed();
+    }
+    for link in ["memif", "udp"] {
+        Rows { all: &mut all, group: "service", link }.service();
+    }
+    all
+}
