@@ -1,4 +1,4 @@
-//! An O(1) timing wheel with pacers and rate policies.
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![forbid(unsafe_code)]
 
@@ -8,12 +8,14 @@ extern crate alloc;
 mod pacer;
 mod policy;
 mod rate;
+mod shaper;
 mod time;
 mod wheel;
 
 pub use pacer::Pacer;
 pub use policy::Policy;
 pub use rate::Rate;
+pub use shaper::{Completion, Flow, Shaped, Shaper};
 pub use time::{Span, Time};
 pub use wheel::{
     Block, Config, ConfigError, Fixed, Handle, Heap, Horizon, Reason, Refused, Storage, Wheel,

@@ -1,4 +1,4 @@
-//! Which bytes of a message go at which low priority under RC3.
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -8,6 +8,8 @@ use crate::{Calibration, Counter, Fallback, Instant, Nanos};
 
 /// How far the counter is trusted past a check, which bounds the harm that a fault can do.
 const TRUST_NANOS: u64 = 200_000;
+/// How many readings are trusted past a check: a counter that all but stops never uses up its time.
+const TRUST_READS: u32 = 1024;
 /// A counter that shows no steady rate for this many windows is given up.
 const MAX_BAD_WINDOWS: u32 = 16;
 
@@ -35,10 +37,10 @@ impl fmt::Display for Source {
 
 /// Turns a [`Counter`] into the time of its reference clock, at the cost of one multiplication.
 ///
-/// The reference is read only when the counter has not advanced, or has run 200 µs past the last
-/// check. A counter that steps by more, either way, therefore never shows in a result. A new rate
-/// is learnt within milliseconds, and a counter with no steady rate is given up. Results never go
-/// back, and are never more than 400 µs ahead of the reference.
+/// The reference is read only when the counter has not advanced, or 200 µs or 1024 readings after
+/// the last check. A counter that steps by more than 200 µs, either way, therefore never shows in a
+/// result. A new rate is learnt within milliseconds, and a counter with no steady rate is given up.
+/// Results never go back, and are never more than 400 µs ahead of the reference.
 #[derive(Clone, Debug)]
 pub struct CheckedClock<C> {
     counter: C,
@@ -47,6 +49,7 @@ pub struct CheckedClock<C> {
     /// Nanoseconds per tick since the anchor, with 32 fraction bits.
     slope: u64,
     trusted_ticks: u64,
+    trusted_reads: u32,
     last_nanos: u64,
     rate: RateTracker,
     max_doubt: Nanos,
@@ -63,6 +66,7 @@ impl<C: Counter> CheckedClock<C> {
             anchor_nanos: 0,
             slope: 0,
             trusted_ticks: 0,
+            trusted_reads: 0,
             last_nanos: 0,
             rate: RateTracker::new(calibration.ok().map(|calibration| calibration.scale)),
             max_doubt: read_time * 2 + Nanos::from_nanos(500),
@@ -73,7 +77,8 @@ impl<C: Counter> CheckedClock<C> {
     /// The time.
     #[inline]
     pub fn now(&mut self) -> Instant {
-        if self.trusted_ticks != 0 {
+        if self.trusted_reads != 0 {
+            self.trusted_reads -= 1;
             let ticks = self.counter.ticks().wrapping_sub(self.anchor_ticks);
             if ticks < self.trusted_ticks {
                 // `trusted_ticks` keeps the product below `TRUST_NANOS << 32`.
@@ -97,7 +102,7 @@ impl<C: Counter> CheckedClock<C> {
 
     #[cold]
     fn check(&mut self) -> Instant {
-        self.trusted_ticks = 0;
+        self.trusted_reads = 0;
         let reference = if self.fallback.is_some() {
             self.counter.reference()
         } else {
@@ -132,5 +137,6 @@ impl<C: Counter> CheckedClock<C> {
         let scale = scale.fixed_point();
         self.slope = scale.saturating_mul(speed) / (2 * TRUST_NANOS);
         self.trusted_ticks = (TRUST_NANOS << 32) / scale;
+        self.trusted_reads = TRUST_READS;
     }
 }

@@ -7,6 +7,8 @@ use crate::{Instant, Nanos};
 const REFRESH: Nanos = Nanos::from_millis(1);
 /// Disagreement up to this is noise, beyond the doubt of the readings themselves.
 const NOISE: Nanos = Nanos::from_micros(2);
+/// A reading that took longer than this was interrupted, even if it came from a device.
+const SLOWEST_READ: Nanos = Nanos::from_micros(50);
 /// Nothing is converted on readings older than this.
 const STALE: Nanos = Nanos::from_secs(1);
 
@@ -26,6 +28,9 @@ const STALE: Nanos = Nanos::from_secs(1);
 /// }
 /// assert_eq!(wall.convert(1_700_000_000_000_020_000, now), Some(Instant::from_nanos(20_000)));
 /// ```
+///
+/// A step back shows only in the next reading, and until then timestamps look too old. So read a
+/// clock that can step and is cheap to read, as the wall clock is, after every burst.
 #[derive(Clone, Debug)]
 pub struct ForeignClock {
     rate: RateTracker,
@@ -58,9 +63,13 @@ impl ForeignClock {
         self.anchor.is_none_or(|anchor| now - anchor.at >= REFRESH)
     }
 
-    /// The other clock read `ticks` at some time from `before` to `after`.
+    /// The other clock read `ticks` at some time from `before` to `after`. A reading that was
+    /// interrupted is ignored, and another stays due.
     pub fn observe(&mut self, before: Instant, ticks: u64, after: Instant) {
         let doubt = after - before;
+        if doubt > SLOWEST_READ {
+            return;
+        }
         let reading = Reading { ticks, at: before + doubt / 2, doubt };
         if let Some(anchor) = self.anchor {
             let drift = (reading.at - anchor.at) / 1024;
@@ -73,7 +82,7 @@ impl ForeignClock {
                 self.steps += 1;
                 self.valid_from = before;
             } else if doubt > anchor.doubt * 2 + drift + NOISE {
-                // The reading was interrupted, and the last one is still the better guide.
+                // The last reading is still the better guide.
                 return;
             }
         }

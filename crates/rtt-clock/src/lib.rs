@@ -1,4 +1,4 @@
-//! A calibrated cycle-counter clock and round-trip time estimation.
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![deny(unsafe_code)]
 

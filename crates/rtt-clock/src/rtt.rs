@@ -6,8 +6,8 @@ use crate::{Instant, Nanos};
 /// "unknown", and gives no time.
 #[inline]
 pub fn serialisation(bytes: u32, bits_per_second: u64) -> Nanos {
-    let bit_nanos = u64::from(bytes).saturating_mul(8_000_000_000);
-    Nanos::from_nanos(bit_nanos.checked_div(bits_per_second).unwrap_or(0))
+    let nanos = (u128::from(bytes) * 8_000_000_000).checked_div(bits_per_second.into());
+    Nanos::from_nanos(u64::try_from(nanos.unwrap_or(0)).unwrap_or(u64::MAX))
 }
 
 /// A packet's round trip as Timely defines it: from sending to acknowledgement, less the packet's

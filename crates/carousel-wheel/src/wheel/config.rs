@@ -47,7 +47,14 @@ impl Config {
         self.slot_width
     }
 
+    /// What becomes of an entry that is due beyond the horizon.
+    #[inline]
+    pub const fn beyond(&self) -> Horizon {
+        self.beyond
+    }
+
     /// How far ahead an entry can be due: the slots' number times their width.
+    #[inline]
     pub const fn horizon(&self) -> Span {
         Span::from_nanos(self.slot_width.as_nanos().saturating_mul(self.slots as u64))
     }

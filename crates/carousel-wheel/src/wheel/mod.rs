@@ -44,12 +44,12 @@ pub struct Handle {
 #[derive(Clone, Debug)]
 pub struct Wheel<T, S = Heap<T>> {
     storage: S,
+    config: Config,
     layout: Layout,
     width: u64,
     /// 2⁶⁴ / `width`, to divide by multiplying.
     reciprocal: u64,
     horizon: Span,
-    beyond: Horizon,
     now: Time,
     /// The last tick at or before `now`, its slot, and the time of the tick after.
     tick: u64,
@@ -105,11 +105,11 @@ impl<T, S: Storage<T>> Wheel<T, S> {
         let width = config.slot_width.as_nanos();
         Self {
             storage,
+            config,
             layout: Layout::new(config.slots),
             width,
             reciprocal: u64::MAX / width,
             horizon: config.horizon(),
-            beyond: config.beyond,
             now: Time::ZERO,
             tick: 0,
             slot: 0,
@@ -136,10 +136,10 @@ impl<T, S: Storage<T>> Wheel<T, S> {
         self.len == 0
     }
 
-    /// How far past `now` an entry can be due.
+    /// Its shape.
     #[inline]
-    pub fn horizon(&self) -> Span {
-        self.horizon
+    pub fn config(&self) -> Config {
+        self.config
     }
 
     /// The earliest time at which [`pop`](Self::pop) gives an entry. If one is due already, that
@@ -158,7 +158,7 @@ impl<T, S: Storage<T>> Wheel<T, S> {
     pub fn insert(&mut self, now: Time, mut at: Time, entry: T) -> Result<Handle, Refused<T>> {
         self.advance(now);
         if at - self.now > self.horizon {
-            match self.beyond {
+            match self.config.beyond {
                 Horizon::Clamp => at = self.now + self.horizon,
                 Horizon::Refuse => return Err(Refused { entry, reason: Reason::BeyondHorizon }),
             }
