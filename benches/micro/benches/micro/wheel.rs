@@ -1,7 +1,7 @@
 //! One extract and one insert, in a queue that stays at a given size.
 //!
-//! Each queue takes out its earliest entry, jumps to that time, and puts the entry back a random
-//! number of slots later. Every entry has been round once or more before the timing starts.
+//! Each queue takes out its earliest entry, jumps to that time, and puts the entry back later.
+//! Every entry has been round about twice before the timing starts.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -20,9 +20,13 @@ const SLOT_NANOS: u64 = 1000;
 
 pub fn bench(criterion: &mut Criterion) {
     // A horizon of 2 ms, as an endpoint needs, and Carousel's million slots.
-    for slots in [2048, 1_000_000] {
-        let mut group = criterion.benchmark_group(format!("queue of {slots} slots"));
-        let delays = Delays { slots, state: 1 };
+    for (name, slots, paced) in [
+        ("paced, 2048 slots", 2048, true),
+        ("random, 2048 slots", 2048, false),
+        ("random, 1000000 slots", 1_000_000, false),
+    ] {
+        let mut group = criterion.benchmark_group(name);
+        let delays = Delays { slots, paced, state: 1 };
         for size in SIZES {
             measure(&mut group, "Wheel", size, || wheel(size, delays));
             measure(&mut group, "BinaryHeap", size, || heap(size, delays));
@@ -53,37 +57,45 @@ fn measure<Turn: FnMut() -> u32>(
     });
 }
 
-/// Uniform delays of 1 to `slots` slots, from a generator that costs next to nothing.
+/// How many slots ahead an entry goes.
 #[derive(Clone, Copy)]
 struct Delays {
     slots: u32,
+    /// Whether the entries are evenly spread flows of one rate, rather than timers set at random.
+    paced: bool,
     state: u64,
 }
 
 impl Delays {
+    fn first(&mut self, entry: u32, size: u32) -> u64 {
+        let even = 1 + u64::from(entry) * u64::from(self.slots) / u64::from(size);
+        if self.paced { even } else { self.draw() }
+    }
+
     fn draw(&mut self) -> u64 {
         self.state = self.state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        1 + (((self.state >> 32) * u64::from(self.slots)) >> 32)
+        let random = 1 + (((self.state >> 32) * u64::from(self.slots)) >> 32);
+        if self.paced { self.slots.into() } else { random }
     }
 }
 
 fn wheel(size: u32, mut delays: Delays) -> impl FnMut() -> u32 {
     let config = Config::new(Span::from_nanos(SLOT_NANOS), delays.slots, Horizon::Refuse).unwrap();
     let mut wheel = Wheel::new(config, size as usize);
-    let mut insert = move |wheel: &mut Wheel<u32>, now, entry| {
-        wheel.insert(now, now + Span::from_nanos(delays.draw() * SLOT_NANOS), entry).unwrap();
-    };
-    (0..size).for_each(|entry| insert(&mut wheel, Time::ZERO, entry));
+    for entry in 0..size {
+        let at = Time::from_nanos(delays.first(entry, size) * SLOT_NANOS);
+        wheel.insert(Time::ZERO, at, entry).unwrap();
+    }
     move || {
         let now = wheel.next_deadline().unwrap();
         let entry = wheel.pop(now).unwrap();
-        insert(&mut wheel, now, entry);
+        wheel.insert(now, now + Span::from_nanos(delays.draw() * SLOT_NANOS), entry).unwrap();
         entry
     }
 }
 
 fn heap(size: u32, mut delays: Delays) -> impl FnMut() -> u32 {
-    let mut heap: BinaryHeap<_> = (0..size).map(|entry| Reverse((delays.draw(), entry))).collect();
+    let mut heap: BinaryHeap<_> = (0..size).map(|entry| Reverse((delays.first(entry, size), entry))).collect();
     // Changing the top in place sifts once, where `pop` and `push` would sift twice.
     move || {
         let Reverse((time, entry)) = &mut *heap.peek_mut().unwrap();
@@ -99,7 +111,7 @@ fn delay_queue(size: u32, mut delays: Delays, runtime: &Runtime) -> impl FnMut()
     let start = tokio::time::Instant::now();
     runtime.block_on(tokio::time::sleep(Duration::from_secs(700 * 86_400)));
     for entry in 0..size {
-        queue.insert_at(entry, start + Duration::from_millis(delays.draw()));
+        queue.insert_at(entry, start + Duration::from_millis(delays.first(entry, size)));
     }
     move || {
         let polled = queue.poll_expired(&mut Context::from_waker(Waker::noop()));

@@ -2,42 +2,71 @@
 //!
 //! A list of single entries would miss the cache once per entry when the wheel is large. Entries
 //! that share a slot therefore share blocks. They never move, so a handle can name their place.
+//! A list's word says where its next entry goes, so that inserting waits for no block to load.
 
 /// How many entries a block holds.
-pub(super) const BLOCK_LEN: usize = 8;
+pub(super) const BLOCK_LEN: usize = 16;
 
-/// Room for up to eight entries that are due in the same slot.
+const ROOM_BITS: u32 = 6;
+const LINK_BITS: u32 = 28;
+
+/// A list's word has no room for a higher block number.
+pub(super) const MAX_BLOCKS: u32 = 1 << LINK_BITS;
+
+/// Room for up to sixteen entries that are due in the same slot.
+// The order is fixed so that a block with few entries lies in one cache line.
 #[derive(Clone, Debug)]
+#[repr(C)]
 pub struct Block<T> {
-    pub(super) entries: [Option<T>; BLOCK_LEN],
-    /// Counts the block's uses. Each place is filled at most once in each.
+    /// How many blocks the wheel had taken into use when it last took this one.
     pub(super) generation: u64,
-    /// The slot that it is due in, counted from the origin of time.
+    /// The tick that it is due at.
     pub(super) tick: u64,
     /// Meaningless in the last block of a list.
     pub(super) next: u32,
     /// Meaningless in the first block of a list.
     pub(super) prev: u32,
-    /// A bit for each place that holds an entry.
-    pub(super) live: u8,
-    /// How many places have been filled in this generation.
-    pub(super) used: u8,
+    /// The first place that holds an entry. A block in a list always has one.
+    pub(super) first: u32,
+    /// Whether an entry was cancelled, so that an empty place need not be the end.
+    pub(super) has_gaps: bool,
+    /// Each place is filled at most once in a generation.
+    pub(super) entries: [Option<T>; BLOCK_LEN],
 }
 
 impl<T> Block<T> {
     /// An unused block.
     pub const EMPTY: Self = Self {
-        entries: [const { None }; BLOCK_LEN],
         generation: 0,
         tick: 0,
         next: 0,
         prev: 0,
-        live: 0,
-        used: 0,
+        first: 0,
+        has_gaps: false,
+        entries: [const { None }; BLOCK_LEN],
     };
+
+    /// Takes out the first entry, and says whether that was the last.
+    #[inline]
+    pub(super) fn take_first(&mut self) -> (Option<T>, bool) {
+        let entry = self.entries[self.first as usize % BLOCK_LEN].take();
+        self.first += 1;
+        let more = matches!(self.entries.get(self.first as usize), Some(Some(_)));
+        (entry, !(more || self.has_gaps && self.skip_gaps()))
+    }
+
+    /// Moves `first` to an entry, if there is one left.
+    #[inline(never)]
+    pub(super) fn skip_gaps(&mut self) -> bool {
+        let first = self.entries.iter().position(Option::is_some);
+        self.first = first.unwrap_or(0) as u32;
+        first.is_some()
+    }
 }
 
 /// A doubly linked list of blocks, packed in a word so that zero is the empty list.
+///
+/// From the low end: the places left in the last block, that block, the first, and a set bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct List(pub(super) u64);
 
@@ -45,8 +74,15 @@ impl List {
     pub(super) const EMPTY: Self = Self(0);
 
     #[inline]
-    pub(super) fn new(head: u32, tail: u32) -> Self {
-        Self(u64::from(head) << 32 | u64::from(tail + 1))
+    fn new(head: u32, tail: u32, room: usize) -> Self {
+        let links = (1 << LINK_BITS | u64::from(head)) << LINK_BITS | u64::from(tail);
+        Self(links << ROOM_BITS | room as u64)
+    }
+
+    /// A list of one block, with all of its places left.
+    #[inline]
+    pub(super) fn of(block: u32) -> Self {
+        Self::new(block, block, BLOCK_LEN)
     }
 
     #[inline]
@@ -56,12 +92,23 @@ impl List {
 
     #[inline]
     pub(super) fn head(self) -> u32 {
-        (self.0 >> 32) as u32
+        (self.0 >> (ROOM_BITS + LINK_BITS)) as u32 % MAX_BLOCKS
     }
 
     #[inline]
     pub(super) fn tail(self) -> u32 {
-        (self.0 as u32).wrapping_sub(1)
+        (self.0 >> ROOM_BITS) as u32 % MAX_BLOCKS
+    }
+
+    #[inline]
+    pub(super) fn room(self) -> usize {
+        (self.0 % (1 << ROOM_BITS)) as usize
+    }
+
+    /// The next place in the last block, which has room, and the list with that place taken.
+    #[inline]
+    pub(super) fn take_place(self) -> (usize, Self) {
+        ((BLOCK_LEN - self.room()) % BLOCK_LEN, Self(self.0 - 1))
     }
 
     /// This list followed by `other`, which is not empty.
@@ -72,22 +119,30 @@ impl List {
         }
         blocks[self.tail() as usize].next = other.head();
         blocks[other.head() as usize].prev = self.tail();
-        Self::new(self.head(), other.tail())
+        Self::new(self.head(), other.tail(), other.room())
+    }
+
+    /// This list less its first block, which `next` follows if any does.
+    #[inline]
+    pub(super) fn without_head(self, next: u32) -> Self {
+        if self.head() == self.tail() {
+            Self::EMPTY
+        } else {
+            Self::new(next, self.tail(), self.room())
+        }
     }
 
     /// This list less `block`, which is in it.
-    #[inline]
     pub(super) fn without<T>(self, block: u32, blocks: &mut [Block<T>]) -> Self {
         let Block { prev, next, .. } = blocks[block as usize];
-        match (block == self.head(), block == self.tail()) {
-            (true, true) => Self::EMPTY,
-            (true, false) => Self::new(next, self.tail()),
-            (false, true) => Self::new(self.head(), prev),
-            (false, false) => {
-                blocks[prev as usize].next = next;
-                blocks[next as usize].prev = prev;
-                self
-            }
+        if block == self.head() {
+            self.without_head(next)
+        } else if block == self.tail() {
+            Self::new(self.head(), prev, 0)
+        } else {
+            blocks[prev as usize].next = next;
+            blocks[next as usize].prev = prev;
+            self
         }
     }
 }

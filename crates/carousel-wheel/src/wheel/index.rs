@@ -36,6 +36,10 @@ impl Layout {
         self.starts[0]
     }
 
+    pub(super) fn is_empty(&self, words: &[u64]) -> bool {
+        words[self.starts[LEVELS - 1]] == 0
+    }
+
     #[inline]
     pub(super) fn mark(&self, words: &mut [u64], slot: usize) {
         let mut bit = slot;

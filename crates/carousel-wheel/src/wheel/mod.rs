@@ -15,7 +15,7 @@ use core::marker::PhantomData;
 use core::num::NonZeroU8;
 
 pub use block::Block;
-use block::{BLOCK_LEN, List};
+use block::{List, MAX_BLOCKS};
 pub use config::{Config, ConfigError, Horizon};
 use index::Layout;
 pub use index::index_words;
@@ -29,6 +29,7 @@ const NO_BLOCK: u32 = u32::MAX;
 /// Names one entry in the wheel that gave it out. Once that entry has left, it names nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle {
+    /// The wheel's generation when the entry came. A block of a later one has been used again.
     generation: u64,
     block: u32,
     /// The place in the block, plus one.
@@ -62,6 +63,8 @@ pub struct Wheel<T, S = Heap<T>> {
     free: u32,
     /// Blocks from here on have never been used.
     fresh: u32,
+    /// How many times a block has been taken into use.
+    generation: u64,
     len: usize,
     max_len: usize,
     entries: PhantomData<T>,
@@ -78,7 +81,7 @@ impl<T> Wheel<T> {
 
 impl<T, I: AsMut<[u64]>, B: AsMut<[Block<T>]>> Wheel<T, Fixed<I, B>> {
     /// A wheel in the caller's memory, which it clears. It holds at least one entry for each
-    /// block, and up to eight where entries share slots.
+    /// block, and up to sixteen where entries share slots.
     ///
     /// ```
     /// use carousel_wheel::{Block, Config, Horizon, Span, Time, Wheel, index_words};
@@ -118,6 +121,7 @@ impl<T, S: Storage<T>> Wheel<T, S> {
             due: List::EMPTY,
             free: NO_BLOCK,
             fresh: 0,
+            generation: 0,
             len: 0,
             max_len,
             entries: PhantomData,
@@ -154,7 +158,7 @@ impl<T, S: Storage<T>> Wheel<T, S> {
     ///
     /// # Errors
     /// The entry comes back if the wheel is full, or if `at` lies beyond a horizon that refuses.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, now: Time, mut at: Time, entry: T) -> Result<Handle, Refused<T>> {
         self.advance(now);
         if at - self.now > self.horizon {
@@ -164,17 +168,27 @@ impl<T, S: Storage<T>> Wheel<T, S> {
             }
         }
         let tick = self.tick_at_or_after(at);
-        let Some(index) = self.block_with_room(tick) else {
+        if self.len >= self.max_len {
             return Err(Refused { entry, reason: Reason::Full });
-        };
-        let block = &mut self.storage.parts().1[index as usize];
-        let place = block.used % BLOCK_LEN as u8;
-        block.entries[usize::from(place)] = Some(entry);
-        block.live |= 1 << place;
-        block.used = place + 1;
+        }
+        let slot = (tick > self.tick).then(|| self.slot_of(tick));
+        let mut list = slot.map_or(self.due, |slot| List(self.storage.parts().0[slot]));
+        if list.room() == 0 {
+            let Some(longer) = self.extended(list, tick) else {
+                return Err(Refused { entry, reason: Reason::Full });
+            };
+            list = longer;
+        }
+        let (place, list) = list.take_place();
+        let (words, blocks) = self.storage.parts();
+        match slot {
+            Some(slot) => words[slot] = list.0,
+            None => self.due = list,
+        }
+        blocks[list.tail() as usize].entries[place] = Some(entry);
         self.len += 1;
-        let place = NonZeroU8::MIN.saturating_add(place);
-        Ok(Handle { generation: block.generation, block: index, place })
+        let place = NonZeroU8::MIN.saturating_add(place as u8);
+        Ok(Handle { generation: self.generation, block: list.tail(), place })
     }
 
     /// Takes out the next entry that is due at `now`. Empty time is skipped in one step.
@@ -187,11 +201,10 @@ impl<T, S: Storage<T>> Wheel<T, S> {
         let index = self.due.head();
         let blocks = self.storage.parts().1;
         let block = &mut blocks[index as usize];
-        let entry = block.entries[block.live.trailing_zeros() as usize % BLOCK_LEN].take();
-        block.live &= block.live - 1;
+        let (entry, emptied) = block.take_first();
         self.len -= 1;
-        if block.live == 0 {
-            self.due = self.due.without(index, blocks);
+        if emptied {
+            self.due = self.due.without_head(block.next);
             self.release(index);
         }
         entry
@@ -201,14 +214,14 @@ impl<T, S: Storage<T>> Wheel<T, S> {
     pub fn cancel(&mut self, handle: Handle) -> Option<T> {
         let blocks = self.storage.parts().1;
         let block = blocks.get_mut(handle.block as usize)?;
-        if block.generation != handle.generation {
+        if block.generation > handle.generation {
             return None;
         }
         let place = handle.place.get() - 1;
         let entry = block.entries[usize::from(place)].take()?;
-        block.live &= !(1 << place);
+        block.has_gaps = true;
         self.len -= 1;
-        if block.live == 0 {
+        if !block.skip_gaps() {
             let tick = block.tick;
             if tick <= self.tick {
                 self.due = self.due.without(handle.block, blocks);
@@ -229,21 +242,29 @@ impl<T, S: Storage<T>> Wheel<T, S> {
     }
 
     /// Moves every slot that `self.now` has reached to the due list.
+    #[inline(never)]
     fn turn(&mut self) {
         // The last tick can lie past the end of time, and its entries must not be stranded.
         let tick = match self.now {
             Time::MAX => self.tick_at_or_after(Time::MAX),
-            now => self.divide(now.as_nanos()).0,
+            now => {
+                let (ticks, rest) = self.divide(now);
+                ticks + u64::from(rest >= self.width)
+            }
         };
-        while self.first_tick <= tick && self.len != 0 {
+        while self.first_tick <= tick {
+            if self.first_tick == u64::MAX && self.layout.is_empty(self.storage.parts().0) {
+                break;
+            }
             let slot = self.slot_of(self.first_tick);
             let (words, blocks) = self.storage.parts();
-            let Some(word) = words.get_mut(slot).filter(|word| **word != 0) else { break };
-            self.due = self.due.joined(List(core::mem::take(word)), blocks);
+            self.due = self.due.joined(List(core::mem::take(&mut words[slot])), blocks);
             self.vacate(slot, self.first_tick);
         }
         // After a whole turn every slot is empty, so any of them can be the current one.
-        self.slot = self.slot_of(tick);
+        if tick - self.tick < self.layout.slots() as u64 {
+            self.slot = self.slot_of(tick);
+        }
         self.tick = tick;
         self.next_tick_at = Time::from_nanos(tick.saturating_add(1).saturating_mul(self.width));
     }
@@ -268,84 +289,68 @@ impl<T, S: Storage<T>> Wheel<T, S> {
         }
     }
 
-    /// The last block of the list for `tick`, after adding one if that has no room.
-    #[inline]
-    fn block_with_room(&mut self, tick: u64) -> Option<u32> {
-        if self.len >= self.max_len {
-            return None;
-        }
-        let slot = (tick > self.tick).then(|| self.slot_of(tick));
-        let (words, blocks) = self.storage.parts();
-        let list = slot.map_or(self.due, |slot| List(words[slot]));
-        if blocks.get(list.tail() as usize).is_some_and(|tail| usize::from(tail.used) < BLOCK_LEN) {
-            return Some(list.tail());
-        }
+    /// `list`, which is that of `tick`, with one more block.
+    #[inline(never)]
+    fn extended(&mut self, list: List, tick: u64) -> Option<List> {
         let index = self.acquire()?;
-        let (words, blocks) = self.storage.parts();
-        blocks[index as usize].tick = tick;
-        let list = list.joined(List::new(index, index), blocks);
-        if let Some(slot) = slot {
-            words[slot] = list.0;
-            self.layout.mark(words, slot);
+        if tick > self.tick {
+            let slot = self.slot_of(tick);
+            self.layout.mark(self.storage.parts().0, slot);
             self.first_tick = self.first_tick.min(tick);
-        } else {
-            self.due = list;
         }
-        Some(index)
+        self.generation += 1;
+        let blocks = self.storage.parts().1;
+        let block = &mut blocks[index as usize];
+        (block.generation, block.tick) = (self.generation, tick);
+        (block.first, block.has_gaps) = (0, false);
+        Some(list.joined(List::of(index), blocks))
     }
 
     #[inline]
     fn acquire(&mut self) -> Option<u32> {
         let index = self.free;
-        match self.storage.parts().1.get(index as usize) {
-            Some(block) if index != NO_BLOCK => {
-                self.free = block.next;
-                Some(index)
-            }
-            _ => self.acquire_fresh(),
+        if index == NO_BLOCK {
+            return self.acquire_fresh();
         }
+        self.free = self.storage.parts().1[index as usize].next;
+        Some(index)
     }
 
     #[cold]
     fn acquire_fresh(&mut self) -> Option<u32> {
-        let index = self.fresh;
+        let index = Some(self.fresh).filter(|&index| index < MAX_BLOCKS)?;
         if index as usize == self.storage.parts().1.len() {
             self.storage.grow();
         }
         self.storage.parts().1.get(index as usize)?;
-        self.fresh = index.checked_add(1)?;
+        self.fresh += 1;
         Some(index)
     }
 
     #[inline]
     fn release(&mut self, index: u32) {
-        let block = &mut self.storage.parts().1[index as usize];
-        block.generation += 1;
-        block.used = 0;
-        block.next = self.free;
+        self.storage.parts().1[index as usize].next = self.free;
         self.free = index;
     }
 
-    /// The slot of a tick that is not before the current one. Past a whole turn it is the current.
+    /// The slot of a tick that is at most one turn after the current one.
     #[inline]
     fn slot_of(&self, tick: u64) -> usize {
         let slots = self.layout.slots();
-        let slot = self.slot + (tick - self.tick).min(slots as u64) as usize;
+        let slot = self.slot + (tick - self.tick) as usize;
         slot.min(slot.wrapping_sub(slots))
     }
 
     #[inline]
     fn tick_at_or_after(&self, at: Time) -> u64 {
-        let (ticks, rest) = self.divide(at.as_nanos());
-        ticks + u64::from(rest != 0)
+        let (ticks, rest) = self.divide(at);
+        ticks + u64::from(rest != 0) + u64::from(rest > self.width)
     }
 
-    /// The quotient and remainder of `nanos` by the slot width.
+    /// A number of slot widths and a rest of less than two, which add up to `time`.
     #[inline]
-    fn divide(&self, nanos: u64) -> (u64, u64) {
-        // The estimate is exact or one too low.
-        let estimate = ((u128::from(nanos) * u128::from(self.reciprocal)) >> 64) as u64;
-        let rest = nanos - estimate * self.width;
-        (estimate + u64::from(rest >= self.width), rest.min(rest.wrapping_sub(self.width)))
+    fn divide(&self, time: Time) -> (u64, u64) {
+        let ticks = ((u128::from(time.as_nanos()) * u128::from(self.reciprocal)) >> 64) as u64;
+        (ticks, time.as_nanos() - ticks * self.width)
     }
 }

@@ -78,16 +78,16 @@ fn a_stale_handle_cannot_cancel_the_next_entry_in_its_place() {
 }
 
 #[test]
-fn a_block_holds_eight_entries_of_one_slot_and_is_used_again() {
+fn a_block_holds_sixteen_entries_of_one_slot_and_is_used_again() {
     let shape = config(100, 10, Horizon::Clamp);
     let mut wheel = Wheel::with_storage(shape, [0; index_words(10)], [Block::EMPTY; 1]).unwrap();
     wheel.insert(at(0), at(100), 0).unwrap();
     assert_eq!(wheel.insert(at(0), at(200), 99).unwrap_err().reason, Reason::Full);
-    for entry in 1..8 {
+    for entry in 1..16 {
         wheel.insert(at(0), at(100), entry).unwrap();
     }
-    assert_eq!(wheel.insert(at(0), at(100), 8).unwrap_err().entry, 8);
-    assert!(from_fn(|| wheel.pop(at(100))).eq(0..8));
+    assert_eq!(wheel.insert(at(0), at(100), 16).unwrap_err().entry, 16);
+    assert!(from_fn(|| wheel.pop(at(100))).eq(0..16));
     wheel.insert(at(100), at(200), 8).unwrap();
 }
 
@@ -120,5 +120,5 @@ fn a_bad_shape_is_named() {
 #[test]
 fn slots_and_blocks_are_as_small_as_documented() {
     assert!(index_words(2048) <= 2048 + 40);
-    assert!(size_of::<Block<u32>>() <= 32 + 8 * size_of::<Option<u32>>());
+    assert!(size_of::<Block<u32>>() <= 32 + 16 * size_of::<Option<u32>>());
 }
