@@ -6,6 +6,9 @@
 /// With 64 branches each, enough for `Config::MAX_SLOTS`.
 const LEVELS: usize = 4;
 
+/// The words of up to this many slots are expected to stay in the cache.
+const CACHED_SLOTS: usize = 1 << 15;
+
 /// How many words of index a [`Fixed`](crate::Fixed) storage needs for a wheel of `slots`.
 pub const fn index_words(slots: u32) -> usize {
     Layout::new(slots).starts[LEVELS]
@@ -34,6 +37,13 @@ impl Layout {
     #[inline]
     pub(super) fn slots(&self) -> usize {
         self.starts[0]
+    }
+
+    /// A slot's word. In a large and sparse wheel the bitmap is in the cache when the word is not.
+    #[inline]
+    pub(super) fn read(&self, words: &[u64], slot: usize) -> u64 {
+        let is_marked = || words[self.starts[0] + slot / 64] >> (slot % 64) & 1 != 0;
+        if self.slots() <= CACHED_SLOTS || is_marked() { words[slot] } else { 0 }
     }
 
     pub(super) fn is_empty(&self, words: &[u64]) -> bool {

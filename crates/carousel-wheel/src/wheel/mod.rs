@@ -172,7 +172,8 @@ impl<T, S: Storage<T>> Wheel<T, S> {
             return Err(Refused { entry, reason: Reason::Full });
         }
         let slot = (tick > self.tick).then(|| self.slot_of(tick));
-        let mut list = slot.map_or(self.due, |slot| List(self.storage.parts().0[slot]));
+        let mut list =
+            slot.map_or(self.due, |slot| List(self.layout.read(self.storage.parts().0, slot)));
         if list.room() == 0 {
             let Some(longer) = self.extended(list, tick) else {
                 return Err(Refused { entry, reason: Reason::Full });
@@ -253,6 +254,7 @@ impl<T, S: Storage<T>> Wheel<T, S> {
             }
         };
         while self.first_tick <= tick {
+            // At the end of time, `u64::MAX` can also be a real tick.
             if self.first_tick == u64::MAX && self.layout.is_empty(self.storage.parts().0) {
                 break;
             }
