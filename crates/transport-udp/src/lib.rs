@@ -1,1 +1,22 @@
-//! Rondo's transport over kernel UDP sockets.
+#![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("rondo-transport-udp needs Linux");
+
+mod bell;
+mod config;
+mod direct;
+mod group;
+mod probe;
+mod queue;
+mod rx;
+mod socket;
+mod steering;
+mod sys;
+mod transport;
+mod tx;
+
+pub use config::{BindError, UdpConfig};
+pub use probe::{HostSupport, probe};
+pub use transport::UdpTransport;

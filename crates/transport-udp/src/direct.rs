@@ -1,0 +1,84 @@
+//! A connected socket to the one peer that keeps a transport busy.
+//!
+//! The kernel looks up a route for every datagram on an unconnected socket, which is an eighth of a
+//! round trip on loopback. A second socket on the same port, connected to the peer, keeps its route,
+//! and the kernel gives it that peer's datagrams. Everybody else still reaches the main socket.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use socket2::Socket;
+
+use crate::{UdpConfig, socket};
+
+/// A peer, and the local address that it dialled if there are several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ends {
+    pub(crate) peer: SocketAddr,
+    pub(crate) local: Option<IpAddr>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Direct {
+    pub(crate) socket: Arc<Socket>,
+    pub(crate) ends: Ends,
+}
+
+impl Direct {
+    /// Connects from `address`, to which `main` is bound. With a wildcard the kernel picks the
+    /// local address, as it does for a route that names none.
+    pub(crate) fn connect(
+        main: &Socket,
+        address: SocketAddr,
+        peer: SocketAddr,
+        config: &UdpConfig,
+    ) -> io::Result<Self> {
+        let socket = socket::open(address, config)?;
+        socket.set_reuse_port(true)?;
+        // Until the new socket is connected, the steering program sends everything to `main`.
+        main.set_reuse_port(true)?;
+        let connected = socket.bind(&address.into()).and_then(|()| socket.connect(&peer.into()));
+        let shut_out_others = main.set_reuse_port(false).and(socket.set_reuse_port(false));
+        connected.and(shut_out_others)?;
+        let source = socket::local_addr(&socket)?.ip();
+        let local = address.ip().is_unspecified().then_some(source);
+        Ok(Self { socket: Arc::new(socket), ends: Ends { peer, local } })
+    }
+
+    /// Whether a datagram for these ends would leave the main socket with the same addresses.
+    #[inline]
+    pub(crate) fn serves(&self, peer: SocketAddr, source: Option<IpAddr>) -> bool {
+        peer == self.ends.peer && (source.is_none() || source == self.ends.local)
+    }
+}
+
+/// Watches the main socket for a long run of messages from one peer.
+#[derive(Default)]
+pub(crate) struct Streak {
+    ends: Option<Ends>,
+    count: u32,
+}
+
+impl Streak {
+    /// Enough to repay the dozen system calls of connecting.
+    const LONG: u32 = 128;
+
+    #[inline]
+    pub(crate) fn note(&mut self, ends: Ends) {
+        if self.ends != Some(ends) {
+            *self = Self { ends: Some(ends), count: 0 };
+        }
+        self.count = self.count.saturating_add(1);
+    }
+
+    #[inline]
+    pub(crate) fn is_long(&self) -> bool {
+        self.count >= Self::LONG
+    }
+
+    /// Whose streak it is. It then starts again.
+    pub(crate) fn take(&mut self) -> Option<Ends> {
+        std::mem::take(self).ends
+    }
+}

@@ -1,0 +1,81 @@
+//! The sockets behind one address.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use socket2::Socket;
+
+use crate::{BindError, UdpConfig, socket, steering, sys};
+
+/// Fill that waits in the host delays whatever follows it into a FIFO device queue, so its send
+/// buffer is kept to what a 100 Gbit/s link drains in 20 µs.
+const FILL_SEND_BUFFER: usize = 256 << 10;
+
+/// Every socket stays open until the last member leaves, because closing one renumbers the rest.
+pub(crate) struct Group {
+    pub(crate) address: SocketAddr,
+    pub(crate) sockets: Vec<Arc<Socket>>,
+    /// Whether the kernel took the steering program.
+    pub(crate) is_steered: bool,
+    fill: bool,
+    live: Mutex<Vec<bool>>,
+}
+
+impl Group {
+    pub(crate) fn bind(
+        mut address: SocketAddr,
+        shards: usize,
+        config: &UdpConfig,
+    ) -> Result<Self, BindError> {
+        let live = vec![true; shards];
+        let count = shards * (1 + usize::from(config.fill));
+        let mut sockets = Vec::with_capacity(count);
+        let mut is_steered = false;
+        for index in 0..count {
+            let cannot_open = BindError::os("open a UDP socket for", address);
+            let socket = socket::open(address, config).map_err(&cannot_open)?;
+            if config.gro {
+                socket::enable_gro(&socket);
+            }
+            if config.fill && index % 2 == 1 {
+                let size = config.send_buffer.min(FILL_SEND_BUFFER);
+                socket.set_send_buffer_size(size).map_err(&cannot_open)?;
+            }
+            socket.set_reuse_port(true).map_err(&cannot_open)?;
+            if index == 0 {
+                // A socket that already has a program cannot join another group, so its bind fails
+                // if the port is taken, in spite of `SO_REUSEPORT`.
+                let attached =
+                    sys::attach_steering(&socket, &steering::program(&live, config.fill));
+                is_steered = attached.is_ok();
+                if count == 1 {
+                    socket.set_reuse_port(false).map_err(&cannot_open)?;
+                } else {
+                    attached.map_err(BindError::os("steer between the sockets of", address))?;
+                }
+            }
+            socket.bind(&address.into()).map_err(BindError::os("bind", address))?;
+            address = socket::local_addr(&socket).map_err(&cannot_open)?;
+            sockets.push(Arc::new(socket));
+        }
+        Ok(Self { address, sockets, is_steered, fill: config.fill, live: Mutex::new(live) })
+    }
+
+    /// The normal socket of a shard, and its fill socket.
+    pub(crate) fn sockets_of(&self, shard: usize) -> (&Arc<Socket>, Option<&Arc<Socket>>) {
+        let first = shard * (1 + usize::from(self.fill));
+        (&self.sockets[first], self.sockets.get(first + 1).filter(|_| self.fill))
+    }
+
+    /// Sends a departing shard's traffic to the others, which can tell its peers that it has gone.
+    pub(crate) fn leave(&self, shard: usize) {
+        let mut live = self.live.lock().unwrap_or_else(PoisonError::into_inner);
+        live[shard] = false;
+        if live.contains(&true)
+            && let Err(error) =
+                sys::attach_steering(&self.sockets[0], &steering::program(&live, self.fill))
+        {
+            tracing::warn!(%error, shard, "datagrams for a closed transport will go unanswered");
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The receiving half.
+
+mod lane;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rondo_transport::{Datagram, Instant, Nanos, Receive};
+use rtt_clock::{Clock, ForeignClock};
+use socket2::Socket;
+
+use self::lane::{BURST_MESSAGES, Lane};
+use crate::direct::{Direct, Ends, Streak};
+use crate::socket;
+use crate::sys::{Inbox, Incoming};
+
+/// Holds any datagram or GRO batch. The excess starts each slot in a different cache set.
+const SLOT_LEN: usize = (64 << 10) + 320;
+/// A read of this many datagrams at once shows that GRO would pay.
+const CROWD: usize = 4;
+
+/// The receiving half of a [`UdpTransport`](crate::UdpTransport).
+pub struct UdpRx {
+    reader: Reader,
+    pub(crate) main: Lane,
+    pub(crate) fill: Option<Lane>,
+    pub(crate) direct: Option<DirectLane>,
+    pub(crate) streak: Streak,
+}
+
+pub(crate) struct DirectLane {
+    pub(crate) lane: Lane,
+    /// Set while GRO is off and only this peer can be heard, so that a plain `recv` says enough.
+    only_from: Option<Ends>,
+    wants_gro: bool,
+}
+
+impl DirectLane {
+    pub(crate) fn new(direct: &Direct, wants_gro: bool) -> Self {
+        Self { lane: Lane::new(&direct.socket), only_from: Some(direct.ends), wants_gro }
+    }
+
+    pub(crate) fn forget_peer(&mut self) {
+        self.only_from = None;
+    }
+}
+
+impl UdpRx {
+    pub(crate) fn new((main, fill): (&Arc<Socket>, Option<&Arc<Socket>>)) -> Self {
+        Self {
+            reader: Reader {
+                inbox: Inbox::new(BURST_MESSAGES, SLOT_LEN),
+                clock: Clock::new(),
+                calendar: ForeignClock::nanoseconds(),
+                malformed: 0,
+            },
+            main: Lane::new(main),
+            fill: fill.map(Lane::new),
+            direct: None,
+            streak: Streak::default(),
+        }
+    }
+
+    pub(crate) fn malformed(&self) -> u64 {
+        self.reader.malformed
+    }
+
+    pub(crate) fn lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
+        let direct = self.direct.as_mut().map(|direct| &mut direct.lane);
+        [Some(&mut self.main), direct, self.fill.as_mut()].into_iter().flatten()
+    }
+
+    /// `deliver` is called indirectly so that it is compiled once: next to a system call that is free.
+    fn read_lanes(&mut self, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
+        let Self { reader, main, fill, direct, streak } = self;
+        let now = reader.clock.now();
+        let direct = direct.as_mut().filter(|direct| !direct.lane.is_quiet(now));
+        let mut emptied = true;
+        // The main socket goes first, since it may hold datagrams from before the peer was connected.
+        if direct.is_none() || !main.is_quiet(now) {
+            emptied &= reader.read(main, now, |ends| streak.note(ends), deliver);
+        }
+        if let Some(direct) = direct {
+            emptied &= reader.read_direct(direct, now, deliver);
+        }
+        match fill {
+            Some(fill) if emptied && !fill.is_quiet(now) => reader.read(fill, now, |_| {}, deliver),
+            _ => emptied,
+        }
+    }
+}
+
+impl Receive for UdpRx {
+    #[inline]
+    fn receive(&mut self, mut deliver: impl FnMut(&Datagram<'_>)) -> bool {
+        self.read_lanes(&mut deliver)
+    }
+}
+
+struct Reader {
+    inbox: Inbox,
+    clock: Clock,
+    /// The kernel stamps packets by `CLOCK_REALTIME`.
+    calendar: ForeignClock,
+    malformed: u64,
+}
+
+impl Reader {
+    #[inline]
+    fn read_direct(
+        &mut self,
+        direct: &mut DirectLane,
+        now: Instant,
+        deliver: &mut dyn FnMut(&Datagram<'_>),
+    ) -> bool {
+        let lane = &mut direct.lane;
+        let Some(ends) = direct.only_from.filter(|_| lane.was_just_empty(now)) else {
+            let mut count = 0;
+            let emptied = self.read(lane, now, |_| count += 1, deliver);
+            if count >= CROWD
+                && std::mem::take(&mut direct.wants_gro)
+                && socket::enable_gro(&lane.socket)
+            {
+                direct.forget_peer();
+            }
+            return emptied;
+        };
+        match self.inbox.read_bare(&lane.socket) {
+            Ok(payload) => {
+                let mut datagram = Datagram::new(payload, ends.peer);
+                datagram.to = ends.local;
+                deliver(&datagram);
+                lane.note(now, Some(payload.len()), false)
+            }
+            Err(error) => lane.note(now, None, is_empty(&error)),
+        }
+    }
+
+    /// Reads one burst, and says whether that emptied the socket.
+    fn read(
+        &mut self,
+        lane: &mut Lane,
+        now: Instant,
+        mut note_sender: impl FnMut(Ends),
+        deliver: &mut dyn FnMut(&Datagram<'_>),
+    ) -> bool {
+        let asked = lane.burst(now);
+        let count = match self.inbox.read(&lane.socket, asked) {
+            Ok(count) => count,
+            Err(error) => return lane.note(now, None, is_empty(&error)),
+        };
+        let now = self.read_clocks();
+        let mut longest = 0;
+        for index in 0..count {
+            let Some(message) = self.inbox.message(index) else {
+                self.malformed += 1;
+                continue;
+            };
+            longest = longest.max(message.bytes.len());
+            self.malformed += u64::from(message.truncated);
+            note_sender(Ends { peer: message.from, local: message.notes.to });
+            let arrival = message.notes.unix_nanos.and_then(|at| self.calendar.convert(at, now));
+            deliver_segments(&message, arrival, deliver);
+        }
+        lane.note(now, Some(longest), count < asked)
+    }
+
+    /// Done for every burst: until a step of the calendar is seen, timestamps would be off by it.
+    fn read_clocks(&mut self) -> Instant {
+        let before = self.clock.now();
+        let since_epoch = Nanos::from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let after = self.clock.now();
+        self.calendar.observe(before, since_epoch.as_nanos(), after);
+        after
+    }
+}
+
+/// A refusal is ICMP's word on something sent earlier, and datagrams may wait behind it. After any
+/// other error the socket counts as empty, so that no caller spins on it.
+#[inline]
+fn is_empty(error: &io::Error) -> bool {
+    error.raw_os_error() != Some(libc::ECONNREFUSED)
+}
+
+#[inline]
+fn deliver_segments(
+    message: &Incoming<'_>,
+    timestamp: Option<Instant>,
+    deliver: &mut dyn FnMut(&Datagram<'_>),
+) {
+    let mut datagram = Datagram::new(message.bytes, message.from);
+    (datagram.to, datagram.timestamp) = (message.notes.to, timestamp);
+    match message.notes.segment {
+        Some(size @ 1..) => {
+            for payload in message.bytes.chunks(size) {
+                if payload.len() == size || !message.truncated {
+                    datagram.payload = payload;
+                    deliver(&datagram);
+                }
+            }
+        }
+        _ if message.truncated => {}
+        _ => deliver(&datagram),
+    }
+}

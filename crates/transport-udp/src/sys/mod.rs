@@ -1,0 +1,11 @@
+//! The system calls that neither `std` nor `socket2` offers. `calls` and `messages` hold all of the
+//! crate's `unsafe` code; `encoding` lays out their arguments without any.
+
+#[allow(unsafe_code)]
+mod calls;
+mod encoding;
+#[allow(unsafe_code)]
+mod messages;
+
+pub(crate) use calls::{attach_steering, drops, event_fd, poll, set_option};
+pub(crate) use messages::{Inbox, Incoming, MAX_MESSAGES, Outgoing, send};
