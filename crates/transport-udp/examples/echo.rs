@@ -1,16 +1,19 @@
-//! Measures the transport alone, between two spinning threads on loopback.
+//! Measures the transport alone, between two pinned, spinning processes on loopback.
 //!
 //! `echo latency` keeps one 48 B datagram in flight. `echo rate` keeps 32 full ones in flight, and
 //! has them echoed. `echo bulk` streams full datagrams, copied from and into 4 MiB of memory.
 
 use std::error::Error;
+use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::process::{Command, Stdio};
 
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
 use rondo_transport::{Nanos, Priority, Receive, Transmit, Transport};
 use rondo_transport_udp::UdpTransport;
 
-type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+type Outcome<T> = Result<T, Box<dyn Error>>;
 
 const DURATION: Nanos = Nanos::from_millis(500);
 const FULL: usize = 1472;
@@ -24,20 +27,37 @@ fn main() -> Outcome<()> {
         "bulk" => (FULL, 352, false),
         _ => return Err("expected one of: latency, rate, bulk".into()),
     };
-    let server = UdpTransport::bind("127.0.0.1:0".parse()?)?;
-    let (address, stop) = (server.local_addr(), AtomicBool::new(false));
-    let (mut times, count) = std::thread::scope(|scope| {
-        let serving = scope.spawn(|| serve(server, echoes, &stop));
-        let measured = measure(address, len, window, echoes);
-        stop.store(true, Ordering::Relaxed);
-        serving.join().expect("the server does not panic").and(measured)
-    })?;
+    if std::env::args().nth(2).is_some_and(|role| role == "serve") {
+        return serve(echoes);
+    }
+    let mut server = Command::new(std::env::current_exe()?)
+        .args([&mode, "serve"])
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut address = String::new();
+    BufReader::new(server.stdout.take().ok_or("no pipe")?).read_line(&mut address)?;
+    let measured = measure(address.trim().parse()?, len, window, echoes);
+    server.kill()?;
+    server.wait()?;
+    let (mut times, count) = measured?;
     let per_second = count as f64 / DURATION.as_secs_f64();
     times.sort_unstable();
     match (&*mode, times.get(times.len() / 2)) {
         ("latency", Some(median)) => println!("{:.3} µs", median.as_micros_f64()),
         ("rate", _) => println!("{per_second:.0} datagrams/s"),
         _ => println!("{:.3} Gbit/s", per_second * (len * 8) as f64 / 1e9),
+    }
+    Ok(())
+}
+
+/// Pins this process to the `nth` core that it may use, if there is one.
+fn pin(nth: usize) -> Outcome<()> {
+    let (allowed, mut cores) = (sched_getaffinity(Pid::this())?, CpuSet::new());
+    if let Some(core) =
+        (0..CpuSet::count()).filter(|&core| allowed.is_set(core) == Ok(true)).nth(nth)
+    {
+        cores.set(core)?;
+        sched_setaffinity(Pid::this(), &cores)?;
     }
     Ok(())
 }
@@ -50,9 +70,14 @@ fn copy_of(bytes: &[u8]) -> impl FnOnce(&mut [u8]) -> usize {
 }
 
 /// Echoes each datagram, or else stores it and answers each burst with its count.
-fn serve(mut transport: UdpTransport, echoes: bool, stop: &AtomicBool) -> Outcome<()> {
+fn serve(echoes: bool) -> Outcome<()> {
+    pin(0)?;
+    let mut transport = UdpTransport::bind("127.0.0.1:0".parse()?)?;
     let (mut memory, mut at) = (vec![1; MEMORY], 0);
-    while !stop.load(Ordering::Relaxed) {
+    println!("{}", transport.local_addr());
+    // It ends by itself if the client dies.
+    let end = transport.split().1.now() + DURATION * 4;
+    while transport.split().1.now() < end {
         let (rx, tx) = transport.split();
         let (mut route, mut count, mut sent) = (None, 0_u32, Ok(()));
         rx.receive(|datagram| {
@@ -83,6 +108,7 @@ fn measure(
     window: u32,
     echoes: bool,
 ) -> Outcome<(Vec<Nanos>, u32)> {
+    pin(1)?;
     let mut transport = UdpTransport::bind("127.0.0.1:0".parse()?)?;
     let window = window.min(transport.limits().receive_datagrams);
     let (memory, mut times) = (vec![1; MEMORY], Vec::new());
