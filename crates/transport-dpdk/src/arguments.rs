@@ -1,0 +1,87 @@
+//! The EAL arguments that are added to a user's own.
+
+use std::fs;
+
+/// Less than this cannot hold DPDK's heap and one port's packet buffers.
+const USEFUL_HUGEPAGE_BYTES: u64 = 64 << 20;
+
+/// How many bytes of hugepages, of any size, this host has free.
+pub fn free_hugepage_bytes() -> u64 {
+    let sizes = fs::read_dir("/sys/kernel/mm/hugepages").into_iter().flatten().flatten();
+    let free_bytes = |size: fs::DirEntry| {
+        let name = size.file_name().into_string().ok()?;
+        let kibibytes: u64 = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+        let free = fs::read_to_string(size.path().join("free_hugepages")).ok()?;
+        Some(free.trim().parse::<u64>().ok()? * kibibytes * 1024)
+    };
+    sizes.filter_map(free_bytes).sum()
+}
+
+/// Puts defaults in front of `given`, for each matter that it leaves open. `cpu` is any that the
+/// process may run on.
+pub(crate) fn complete(mut given: Vec<String>, hugepage_bytes: u64, cpu: usize) -> Vec<String> {
+    let has = |options: &[&str]| {
+        let names = |word: &str, option: &str| match word.strip_prefix(option) {
+            Some(rest) => rest.is_empty() || rest.starts_with('=') || !option.starts_with("--"),
+            None => false,
+        };
+        given.iter().any(|word| options.iter().any(|option| names(word, option)))
+    };
+    let wants_hugepages = has(&["--huge-dir", "--socket-mem", "--numa-mem", "--huge-unlink"]);
+    let no_huge = has(&["--no-huge"]) || !wants_hugepages && hugepage_bytes < USEFUL_HUGEPAGE_BYTES;
+    // Without files of its own, any number of DPDK processes can run side by side.
+    let private = !has(&["--proc-type", "--no-shconf"]);
+    let in_memory = !no_huge && !wants_hugepages && !has(&["--legacy-mem"]);
+    let one_lcore = format!("--lcores=0@{cpu}");
+    let defaults = [
+        // By default DPDK would start a thread on every core. Rondo's endpoints bring their own.
+        (one_lcore.as_str(), !has(&["-l", "-c", "--lcores", "--main-lcore"])),
+        ("--no-huge", no_huge && !has(&["--no-huge"])),
+        ("-m512", no_huge && !has(&["-m"])),
+        ("--in-memory", private && in_memory && !has(&["--in-memory"])),
+        ("--no-shconf", private && !in_memory),
+        ("--no-pci", has(&["--vdev"]) && !has(&["--no-pci", "-a", "--allow", "-b", "--block"])),
+        ("--no-telemetry", !has(&["--telemetry", "--no-telemetry"])),
+        ("--log-level=warning", !has(&["--log-level"])),
+    ];
+    if no_huge {
+        // DPDK refuses the two together.
+        given.retain(|word| word != "--in-memory");
+    }
+    let added = defaults.into_iter().filter(|(_, wanted)| *wanted).map(|(word, _)| word.to_owned());
+    added.chain(given).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    fn complete(given: &str, hugepage_bytes: u64) -> String {
+        super::complete(shlex::split(given).unwrap(), hugepage_bytes, 3).join(" ")
+    }
+
+    #[test]
+    fn a_virtual_device_needs_no_hugepages() {
+        assert_eq!(
+            complete("--vdev net_memif0,role=server", 0),
+            "--lcores=0@3 --no-huge -m512 --no-shconf --no-pci --no-telemetry \
+             --log-level=warning --vdev net_memif0,role=server"
+        );
+    }
+
+    #[test]
+    fn hugepages_are_used_where_there_are_some() {
+        assert_eq!(
+            complete("-a 3b:00.0 -l2", 1 << 30),
+            "--in-memory --no-telemetry --log-level=warning -a 3b:00.0 -l2"
+        );
+    }
+
+    #[test]
+    fn nothing_that_the_user_settled_is_repeated_or_contradicted() {
+        let given =
+            "-l 1 --no-huge -m 256 --no-pci --no-shconf --no-telemetry --log-level=8 --vdev=x";
+        assert_eq!(complete(given, 1 << 30), given);
+        assert!(!complete("--socket-mem=1024", 0).contains("--no-huge"));
+        assert!(!complete("--vdev=x --allow=3b:00.0", 0).contains("--no-pci"));
+        assert!(!complete("--in-memory", 0).contains("--in-memory"));
+    }
+}

@@ -1,0 +1,14 @@
+//! Safe handles on DPDK. All of this crate's `unsafe` code is in here.
+
+mod checksum;
+mod device;
+mod eal;
+mod frame;
+mod gate;
+mod queue;
+
+pub(crate) use checksum::Summer;
+pub(crate) use device::Device;
+pub use eal::{Eal, PortInfo};
+pub(crate) use frame::{BURST, Burst, Frame, Pool};
+pub(crate) use queue::{RxQueue, TxQueue};

@@ -1,0 +1,80 @@
+//! The receive and transmit queues of a started port.
+
+use std::sync::Arc;
+
+use rondo_dpdk_sys as sys;
+
+use super::gate::Pass;
+use super::{BURST, Burst, Device, Frame};
+
+/// The one handle on a queue, which keeps its port started.
+pub(super) struct Queue {
+    pub(super) raw: sys::rondo_queue,
+    pub(super) pass: Option<Pass>,
+    pub(super) _device: Arc<Device>,
+}
+
+// SAFETY: DPDK lets any thread use a queue, one at a time, which `&mut self` ensures.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    /// `None` while the driver's own thread may be changing the queue.
+    #[inline]
+    fn enter(&mut self, burst: impl FnOnce(&sys::rondo_queue) -> u16) -> Option<usize> {
+        let _inside = match &mut self.pass {
+            Some(pass) => Some(pass.enter()?),
+            None => None,
+        };
+        Some(burst(&self.raw).into())
+    }
+}
+
+pub(crate) struct RxQueue(pub(super) Queue);
+
+impl RxQueue {
+    /// Frees the frames in `burst`, and puts up to [`BURST`] new ones in their place.
+    #[inline]
+    pub(crate) fn receive(&mut self, burst: &mut Burst) {
+        let (spent, frames) = (burst.len() as u16, burst.as_mut_ptr().cast());
+        // SAFETY: the port is started, and `burst` has room for `BURST` frames.
+        match self.0.enter(|raw| unsafe { sys::rondo_receive(raw, frames, spent) }) {
+            // SAFETY: the shim freed the old frames and wrote this many new ones.
+            Some(count) => unsafe { burst.set_len(count) },
+            None => burst.clear(),
+        }
+    }
+}
+
+pub(crate) struct TxQueue(pub(super) Queue);
+
+impl TxQueue {
+    /// Removes from the front of `frames` what the port takes of the first `limit`.
+    #[inline]
+    pub(crate) fn transmit(&mut self, frames: &mut Vec<Frame>, limit: usize) {
+        let mut sent = 0;
+        for burst in frames[..limit.min(frames.len())].chunks(BURST) {
+            let (first, count) = (burst.as_ptr().cast(), burst.len() as u16);
+            // SAFETY: the port is started, and the frames that it takes are forgotten below.
+            let taken = self.0.enter(|raw| unsafe { sys::rondo_transmit(raw, first, count) });
+            sent += taken.unwrap_or(0);
+            if taken != Some(burst.len()) {
+                break;
+            }
+        }
+        let kept = frames.len() - sent;
+        // SAFETY: the first `sent` frames now belong to the port, and the rest move over them.
+        unsafe {
+            if kept > 0 {
+                let first = frames.as_mut_ptr();
+                first.copy_from(first.add(sent), kept);
+            }
+            frames.set_len(kept);
+        }
+    }
+
+    /// Whether the driver would finish this frame's checksum.
+    pub(crate) fn accepts(&mut self, frame: &mut Frame) -> bool {
+        // SAFETY: the port is started, and the frame stays ours.
+        self.0.enter(|raw| unsafe { sys::rondo_can_transmit(raw, &frame.0) }.into()) == Some(1)
+    }
+}

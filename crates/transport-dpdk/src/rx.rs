@@ -1,0 +1,226 @@
+//! The receiving half.
+
+use std::mem;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use packet_codec::net::MacAddr;
+use rondo_transport::steering::{self, ANY_SHARD, SHARD_OFFSET};
+use rondo_transport::{Counters, Datagram, Receive};
+use rtt_clock::Clock;
+
+use crate::classify::{Class, Classifier};
+use crate::driver::{BURST, Burst, Frame, RxQueue};
+use crate::port::Shared;
+use crate::timestamps::Timestamps;
+use crate::{Steering, shard};
+
+/// The receiving half of a [`DpdkTransport`](crate::DpdkTransport).
+pub struct DpdkRx {
+    /// The frames last fetched. They are freed by the next fetch, in the same call to the driver.
+    burst: Burst,
+    /// Whether `wait` has fetched a burst that is still to be delivered.
+    is_fetched: bool,
+    /// Whether frames have moved since `wait` last looked.
+    pub(crate) was_busy: bool,
+    /// The port's queue, if it has only one and only this shard.
+    own: Option<RxQueue>,
+    /// Which of the port's queues is looked at next.
+    turn: usize,
+    shard: usize,
+    classifier: Classifier,
+    timestamps: Option<Timestamps>,
+    pub(crate) rare: Rare,
+}
+
+/// What deals with the frames that are off the fast path.
+pub(crate) struct Rare {
+    shared: Arc<Shared>,
+    clock: Clock,
+    pub(crate) counters: Counters,
+    reported_unfinished: bool,
+}
+
+impl DpdkRx {
+    pub(crate) fn new(shared: Arc<Shared>, shard: usize) -> Self {
+        let own = match (&shared.shards[..], &shared.rx_queues[..]) {
+            ([_], [queue]) => queue.lock().take(),
+            _ => None,
+        };
+        Self {
+            burst: Burst::new(),
+            is_fetched: false,
+            was_busy: false,
+            own,
+            turn: 0,
+            shard,
+            classifier: Classifier::new(shared.interface.clone()),
+            timestamps: Timestamps::new(&shared.device),
+            rare: Rare {
+                shared,
+                clock: Clock::new(),
+                counters: Counters::default(),
+                reported_unfinished: false,
+            },
+        }
+    }
+
+    /// Whether a frame has arrived. It is kept for the next `receive`.
+    pub(crate) fn peek(&mut self) -> bool {
+        if !self.is_fetched {
+            self.fetch();
+            self.is_fetched = !self.burst.is_empty();
+        }
+        self.is_fetched
+    }
+
+    /// Refills `burst`, and says whether that left nothing behind.
+    #[inline]
+    fn fetch(&mut self) -> bool {
+        let emptied = match &mut self.own {
+            Some(queue) => {
+                queue.receive(&mut self.burst);
+                self.burst.len() < BURST
+            }
+            None => self.fetch_shared(),
+        };
+        if self.rare.shared.shards[self.shard].inbox.is_empty() {
+            emptied
+        } else {
+            self.fetch_inbox() && emptied
+        }
+    }
+
+    #[inline(never)]
+    fn fetch_inbox(&mut self) -> bool {
+        let inbox = &self.rare.shared.shards[self.shard].inbox;
+        self.burst.extend(std::iter::from_fn(|| inbox.pop()).take(BURST));
+        inbox.is_empty()
+    }
+
+    /// Polls the queues that fall to this shard, until one has frames. Those are its own, and the
+    /// ones that no open shard owns.
+    #[inline(never)]
+    fn fetch_shared(&mut self) -> bool {
+        let shared = &*self.rare.shared;
+        let (queues, shards) = (shared.rx_queues.len(), shared.shards.len());
+        let mut emptied = true;
+        for _ in 0..queues {
+            self.turn = if self.turn + 1 < queues { self.turn + 1 } else { 0 };
+            let is_home =
+                self.turn == self.shard || queues < shards && self.turn == self.shard % queues;
+            if !is_home && shared.shards.get(self.turn).is_some_and(shard::Shard::is_open) {
+                continue;
+            }
+            let Some(mut queue) = shared.rx_queues[self.turn].try_lock() else { continue };
+            let Some(queue) = queue.as_mut() else { continue };
+            queue.receive(&mut self.burst);
+            if self.burst.is_empty() {
+                continue;
+            }
+            emptied = self.burst.len() < BURST && queues <= shards;
+            self.was_busy = true;
+            // Where shards take turns on a queue, even our own frames go by the inbox, or they
+            // could overtake those that another shard has put there.
+            let keeps_order = is_home && queues >= shards || shards == 1;
+            let lands_here =
+                (shared.settings.steering == Steering::Rss && is_home).then_some(self.shard);
+            for frame in self.burst.take() {
+                let target = self.classifier.peek(frame.bytes()).map(|(from, payload)| {
+                    (
+                        shard::choose(&shared.shards, from, payload, lands_here),
+                        steering::priority(payload),
+                    )
+                });
+                match target.filter(|&(shard, _)| shard != self.shard || !keeps_order) {
+                    Some((shard, priority)) => {
+                        let taken = shared.shards[shard].offer(frame, priority.is_fill());
+                        self.rare.counters.rx_overflow += u64::from(!taken);
+                    }
+                    None => self.burst.push(frame),
+                }
+            }
+            return emptied;
+        }
+        self.burst.clear();
+        emptied
+    }
+}
+
+impl Receive for DpdkRx {
+    #[inline]
+    fn receive(&mut self, mut deliver: impl FnMut(&Datagram<'_>)) -> bool {
+        let emptied = !mem::take(&mut self.is_fetched) && self.fetch();
+        if self.burst.is_empty() {
+            return emptied;
+        }
+        self.was_busy = true;
+        if let Some(timestamps) = &mut self.timestamps {
+            timestamps.refresh(&self.rare.shared.device);
+        }
+        for frame in &self.burst {
+            let mut datagram = match self.classifier.usual(frame.bytes(), frame.is_checked()) {
+                Some((from, payload)) => Datagram::new(payload, from),
+                None => match self.rare.sort_out(&self.classifier, frame) {
+                    Some((from, payload)) => Datagram::new(payload, from),
+                    None => continue,
+                },
+            };
+            if datagram.payload.get(SHARD_OFFSET) == Some(&ANY_SHARD) {
+                self.rare.meet(datagram.from, frame);
+            }
+            if let Some(stamp) = frame.timestamp() {
+                datagram.timestamp =
+                    self.timestamps.as_ref().and_then(|clock| clock.convert(stamp));
+            }
+            deliver(&datagram);
+        }
+        emptied
+    }
+}
+
+impl Drop for DpdkRx {
+    fn drop(&mut self) {
+        if let Some(queue) = self.own.take() {
+            *self.rare.shared.rx_queues[0].lock() = Some(queue);
+        }
+    }
+}
+
+impl Rare {
+    /// Returns a datagram's sender and payload. Anything else is answered or counted.
+    #[inline(never)]
+    fn sort_out<'a>(
+        &mut self,
+        classifier: &Classifier,
+        frame: &'a Frame,
+    ) -> Option<(SocketAddr, &'a [u8])> {
+        match classifier.classify(frame.bytes(), frame.is_checked()) {
+            Class::Datagram(from, payload) => return Some((from, payload)),
+            Class::Control(link, content) => {
+                let concerned_us = self.shared.handle(link, content, self.clock.now());
+                self.counters.rx_not_ours += u64::from(!concerned_us);
+            }
+            Class::BadChecksum { is_unfinished } => {
+                self.counters.rx_bad_checksum += 1;
+                if is_unfinished && !mem::replace(&mut self.reported_unfinished, true) {
+                    tracing::warn!(
+                        "dropping datagrams whose checksums were left for a NIC to finish: \
+                         on the sender's end of a veth, run `ethtool -K DEVICE tx off`"
+                    );
+                }
+            }
+            Class::Malformed => self.counters.rx_malformed += 1,
+            Class::NotOurs => self.counters.rx_not_ours += 1,
+        }
+        None
+    }
+
+    /// A datagram that names no shard is from a newcomer, who is about to get an answer.
+    #[cold]
+    fn meet(&mut self, from: SocketAddr, frame: &Frame) {
+        if let Some(mac) = frame.bytes().get(6..).and_then(<[u8]>::first_chunk) {
+            self.shared.glean(from.ip(), MacAddr(*mac), self.clock.now());
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! One shard at each end of a memif link.
+
+use std::process::{self, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use rondo_transport::{Priority, SendError, Transport, conformance};
+
+use crate::support::*;
+
+#[test]
+fn ipv4_conforms() {
+    let (port, mut client) = linked("v4", 1);
+    conformance::run(&mut port.transport(0).unwrap(), &mut client, conformance::sleep);
+}
+
+#[test]
+fn ipv6_on_a_vlan_conforms() {
+    let [mut server, mut client] =
+        [("server", "[fd00::1]:1"), ("client", "[fd00::2]:0")].map(|(role, address)| {
+            let mut config = memif("v6", role, address);
+            config.vlan = Some(7);
+            open(&config)
+        });
+    conformance::run(&mut server, &mut client, conformance::sleep);
+}
+
+#[test]
+fn a_thousand_transports_return_every_mbuf() {
+    let (port, mut client) = linked("leak", 1);
+    let (client_port, to) = (client.port().clone(), port.local_addr());
+    reach(&mut client, &mut port.transport(0).unwrap(), 0);
+    for _ in 0..1000 {
+        let mut server = port.transport(0).unwrap();
+        // Dropped with spare buffers, a lent burst, a filled inbox and unflushed frames.
+        queue(&mut client, to, Priority::NORMAL, b"lent").unwrap();
+        poll(&mut client);
+        poll(&mut server);
+        queue(&mut server, to, Priority::NORMAL, b"inbox").unwrap();
+        queue(&mut server, client.local_addr(), Priority::from_level(1), b"fill").unwrap();
+        assert!(port.mbufs_in_use() > 0);
+    }
+    drop(client);
+    // An ARP frame may be waiting for a shard to send it.
+    until("every mbuf is back", || {
+        [&port, &client_port].iter().all(|port| {
+            poll(&mut port.transport(0).unwrap());
+            port.mbufs_in_use() == 0
+        })
+    });
+}
+
+#[test]
+fn a_full_ring_refuses_and_a_dead_link_drops() {
+    let (port, mut client) = linked("full", 1);
+    let mut server = port.transport(0).unwrap();
+    reach(&mut client, &mut server, 0);
+    let mut send = |priority| queue(&mut client, port.local_addr(), priority, b"unread");
+    for priority in [Priority::NORMAL, Priority::from_level(1)] {
+        let refusal = (0..2000).find_map(|_| send(priority).err());
+        assert_eq!(refusal, Some(SendError::Full));
+    }
+    assert_eq!(client.counters().tx_failed, 0);
+    drop((server, port));
+    until("the queue is dropped", || {
+        poll(&mut client).len() as u64 + client.counters().tx_queued == 0
+    });
+    assert!(client.counters().tx_failed >= 256 && !client.port().link_is_up());
+}
+
+#[test]
+fn a_client_may_start_first_and_outlives_its_server() {
+    let (server, client) = (memif("flap", "server", SERVER), memif("flap", "client", CLIENT));
+    let opening = thread::spawn(move || open(&client));
+    thread::sleep(Duration::from_millis(20));
+    let mut first = open(&server);
+    let mut client = opening.join().unwrap();
+    reach(&mut client, &mut first, 1);
+    drop(first);
+    let mut second = open(&server);
+    reach(&mut client, &mut second, 2);
+    reach(&mut second, &mut client, 3);
+}
+
+/// Unguarded, the driver unmaps its rings under a burst when the peer goes.
+#[test]
+fn a_polling_server_survives_clients_that_are_killed() {
+    const NAME: &str = "memif::a_polling_server_survives_clients_that_are_killed";
+    const OWNER: &str = "RONDO_TEST_MEMIF_OWNER";
+    let chatter = |transport: &mut _, to: &str| {
+        let sent =
+            (0..32).map(|_| queue(transport, to.parse().unwrap(), Priority::NORMAL, &[0; 1400]));
+        sent.for_each(drop);
+        poll(transport).len()
+    };
+    if let Ok(owner) = env::var(OWNER) {
+        let mut client = open(&memif_of(owner.parse().unwrap(), "kill", "client", CLIENT));
+        while client.port().link_is_up() {
+            chatter(&mut client, SERVER);
+        }
+        return;
+    }
+    let mut server = open(&memif("kill", "server", SERVER));
+    for _ in 0..6 {
+        let mut client = Command::new(env::current_exe().unwrap());
+        client.args(["--exact", NAME]).env(OWNER, process::id().to_string()).stdout(Stdio::null());
+        let mut client = client.spawn().unwrap();
+        until("the client is heard", || chatter(&mut server, CLIENT) > 0);
+        client.kill().unwrap();
+        let killed = Instant::now();
+        while server.port().link_is_up() {
+            for _ in 0..100 {
+                chatter(&mut server, CLIENT);
+            }
+            assert!(killed.elapsed() < Duration::from_secs(30), "the link stayed up");
+        }
+        client.wait().unwrap();
+    }
+}
