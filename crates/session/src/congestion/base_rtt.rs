@@ -1,27 +1,45 @@
 //! The path's round trip with no queue.
+//!
+//! A sender that joins a standing queue takes that queue for part of the path. It then aims for a
+//! longer one than the others, and crowds them out. That also is the cure: once it holds most of
+//! the link, a short pause of its own empties the queue and shows it the truth. So each sender
+//! pauses now and then, at ages that senders who started together share.
 
 use rtt_clock::{Instant, Nanos};
 
-/// The lowest RTT seen, and when to check it by letting the queue drain.
+/// The first check comes at 2²⁰ ns, about 1 ms. The interval then doubles...
+const FIRST_INTERVAL_LOG2: u8 = 20;
+/// ...to 2²⁷ ns, about 134 ms...
+const LAST_INTERVAL_LOG2: u8 = 27;
+/// ...or on to this many RTTs, so that pauses cost under 1% on any path.
+const LAST_INTERVAL_RTTS: u64 = 256;
+/// Checks are never closer than this many RTTs.
+const LEAST_INTERVAL_RTTS: u64 = 16;
+
+/// The lowest RTT of late, and when to check it. RTTs are in nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct BaseRtt {
-    /// In nanoseconds.
     lowest: u32,
-    /// The lowest since the last check ended.
-    recent: u32,
+    /// The lowest of the present span between checks, and of the one before.
+    spans: [u32; 2],
+    /// `lowest` when [`has_fallen`](Self::has_fallen) last said so.
+    noted: u32,
+    origin: Instant,
     next_check: Instant,
-    /// Checks so far; each is followed by a longer wait.
-    checks: u8,
+    interval_log2: u8,
 }
-
-const FIRST_CHECK_RTTS: u64 = 32;
-const FIRST_CHECK: Nanos = Nanos::from_micros(2000);
-const LAST: u8 = 5;
 
 impl BaseRtt {
     pub(super) fn new(now: Instant, rtt: u32) -> Self {
-        let mut base = Self { lowest: rtt, recent: u32::MAX, next_check: now, checks: 0 };
-        base.schedule(now);
+        let mut base = Self {
+            lowest: rtt,
+            spans: [rtt; 2],
+            noted: rtt,
+            origin: now,
+            next_check: now,
+            interval_log2: FIRST_INTERVAL_LOG2,
+        };
+        base.postpone(now);
         base
     }
 
@@ -32,29 +50,57 @@ impl BaseRtt {
 
     #[inline]
     pub(super) fn observe(&mut self, rtt: u32) {
-        if rtt < self.recent {
-            self.recent = rtt;
+        if rtt < self.spans[0] {
+            self.spans[0] = rtt;
             self.lowest = self.lowest.min(rtt);
         }
+    }
+
+    /// Whether the estimate has proved too high since this was last true. It may be still.
+    pub(super) fn has_fallen(&mut self) -> bool {
+        let fallen = clearly_above(self.noted, self.lowest);
+        if fallen {
+            self.noted = self.lowest;
+        }
+        fallen
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
         now >= self.next_check
     }
 
-    pub(super) fn checked(&mut self, now: Instant) {
-        if self.checks < LAST {
-            self.checks += 1;
-        } else if self.recent != u32::MAX && self.recent > self.lowest {
-            self.lowest = self.recent;
-            self.checks = 0;
+    /// Records that the sender pauses for a check that was due.
+    pub(super) fn check(&mut self, now: Instant) {
+        let interval = 1_u64 << self.interval_log2;
+        if self.interval_log2 < LAST_INTERVAL_LOG2
+            || interval < LAST_INTERVAL_RTTS * u64::from(self.lowest)
+        {
+            // Only at an even multiple, so that senders of one age keep one schedule.
+            if (now - self.origin).as_nanos() & interval == 0 {
+                self.interval_log2 += 1;
+            }
+        } else {
+            // Two spans, each with its pause, never came down to the estimate: the route has
+            // changed. If it is only others' queue after all, the early checks will tell.
+            let lowest = self.spans[0].min(self.spans[1]);
+            if clearly_above(lowest, self.lowest) {
+                self.interval_log2 = FIRST_INTERVAL_LOG2;
+            }
+            (self.lowest, self.noted, self.spans) = (lowest, lowest, [u32::MAX, self.spans[0]]);
         }
-        self.recent = u32::MAX;
-        self.schedule(now);
+        self.postpone(now);
     }
 
-    fn schedule(&mut self, now: Instant) {
-        let first = FIRST_CHECK.max(Nanos::from_nanos(self.lowest.into()) * FIRST_CHECK_RTTS);
-        self.next_check = now + first * 3_u64.pow(self.checks.into());
+    /// Puts the next check at the next multiple of the interval.
+    pub(super) fn postpone(&mut self, now: Instant) {
+        let least = (LEAST_INTERVAL_RTTS * u64::from(self.lowest)).next_power_of_two();
+        let interval = least.max(1 << self.interval_log2);
+        let age = (now - self.origin).as_nanos();
+        self.next_check = self.origin + Nanos::from_nanos((age | (interval - 1)).saturating_add(1));
     }
+}
+
+/// Whether `rtt` exceeds `other` by more than noise does: 2 µs and 3%.
+fn clearly_above(rtt: u32, other: u32) -> bool {
+    rtt > other.saturating_add(2_000 + other / 32)
 }

@@ -2,6 +2,7 @@
 
 mod base_rtt;
 mod builtin;
+mod loss;
 mod round;
 mod timely;
 

@@ -1,6 +1,8 @@
 //! Timely, driving a window and a pacing rate.
+//!
+//! Inside, times are nanoseconds, sizes are bytes, and speeds are bytes per nanosecond.
 
-use core::num::NonZeroU16;
+use core::num::{NonZeroU16, NonZeroU64};
 use core::time::Duration;
 
 use carousel_wheel::Rate;
@@ -8,24 +10,36 @@ use rtt_clock::{Instant, Nanos};
 use timely_cc::{Band, Params, Sample, State};
 
 use super::base_rtt::BaseRtt;
-use super::round::{Round, short};
+use super::loss::Loss;
+use super::round::Round;
 use super::{Controller, Feedback, Path};
 
-/// On paths with a longer base RTT, in nanoseconds, the thresholds stretch in proportion.
-const LONG_PATH: f32 = 80e3;
-/// The loss rate is averaged over about this many packets.
-const LOSS_MEMORY: f32 = 128.0;
-/// Loss up to this share is stray, and ignored.
-const STRAY_LOSS: f32 = 0.02;
-/// Each 1% of loss beyond that adds 60% to the queueing delay that Timely sees...
-const LOSS_GAIN: f32 = 60.0;
-/// ...and 1.5 µs, for a bottleneck that drops without queueing.
-const LOSS_DELAY: f32 = 150e3;
-/// The pacer is bypassed after this many rounds in a row without a queue.
+/// On paths with a longer base RTT than this, the thresholds stretch in proportion. Flows converge
+/// by a share of threshold / RTT each round, which would otherwise dwindle.
+const LONG_PATH: f32 = 100e3;
+/// The pacer is bypassed after this many rounds in a row without a queue...
 const CALM_ROUNDS: u8 = 8;
-/// The window halves for each such span of idleness, or for each four base RTTs if that is longer.
+/// ...if the window holds this many packets. A smaller one is too coarse to set the rate.
+const UNPACED_PACKETS: u32 = 4;
+/// A window of this many packets sets the rate by itself, and sooner than the pacer could. The
+/// pacer then only breaks up bursts, and runs this much faster so as not to interfere.
+const FINE_PACKETS: f32 = 8.0;
+const PACE_HEADROOM: f32 = 1.1;
+/// The queue is on target while within these multiples of it.
+const ON_TARGET: core::ops::RangeInclusive<f32> = 0.75..=1.4;
+/// If it leaves the target after this many rounds, another sender has paused or arrived.
+const SETTLED_ROUNDS: u8 = 16;
+/// A pause lasts one RTT and up to this much more, for other senders to notice it and join in.
+const PAUSE_OVERLAP: f32 = 64e3;
+/// After a pause, the sender keeps a little under its rate for this many rounds.
+const HOLD_ROUNDS: u8 = 3;
+const HOLD_SHARE: f32 = 0.9;
+/// The window halves for each such span of idleness, or each four base RTTs if that is longer.
 const IDLE_HALF_LIFE: Nanos = Nanos::from_millis(1);
+/// After this many half-lives, even a sender that was slower than a new one starts afresh.
+const IDLE_RESTART: u64 = 16;
 const MAX_WINDOW: u32 = 1 << 30;
+const BITS_PER_SECOND: f32 = 8e9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -33,26 +47,59 @@ enum Phase {
     SlowStart,
     /// Timely sets the rate.
     Steady,
-    /// The sender holds back for so many more rounds, to see the path without its own queue.
-    Drain(u8),
+    /// The sender skips a round trip, so that the queue drains and the base RTT shows.
+    Pause,
+    /// It does not refill the queue for so many more rounds, so that the others see that too.
+    Hold(u8),
 }
 
-/// Rondo's default controller: patched Timely, fed the queueing delay once a round trip.
+/// What one round's sample says of the path.
+#[derive(Clone, Copy)]
+struct Reading {
+    base: f32,
+    queue: f32,
+    /// The factor on Timely's thresholds.
+    stretch: f32,
+    /// The queue as Timely is to see it: unstretched, and magnified by loss.
+    delay: Duration,
+}
+
+impl Reading {
+    fn rtt(&self) -> f32 {
+        (self.base + self.queue).max(1.0)
+    }
+}
+
+/// Rondo's default controller: patched Timely, given the queueing delay once a round trip.
+///
+/// Around [`timely_cc::step`] it adds slow start, a window, a response to sustained loss, and short
+/// pauses that keep the base RTT true. While there is no queue it bypasses the pacer.
+///
+/// ```
+/// use core::num::NonZeroU16;
+/// use rondo_session::congestion::{Controller, Path, Timely};
+/// use rtt_clock::{Instant, Nanos};
+///
+/// let mut timely = Timely::default().with_initial_window(NonZeroU16::new(10).unwrap());
+/// timely.on_start(&Path::new(Instant::ZERO, Nanos::from_micros(6), 1500));
+/// assert_eq!((timely.window(), timely.rate()), (15_000, None));
+/// ```
 #[derive(Clone, Debug)]
 pub struct Timely {
     params: Params,
     state: State,
     base: BaseRtt,
     round: Round,
-    pace: Option<Rate>,
+    loss: Loss,
+    /// In bits per second.
+    pace: Option<NonZeroU64>,
     window: u32,
-    /// RTTs below this, in nanoseconds, show no queue.
+    /// RTTs below this show no queue.
     calm_below: u32,
-    /// The recent share of bytes lost.
-    loss: f32,
     packet_bytes: u32,
     initial_packets: NonZeroU16,
     calm_rounds: u8,
+    settled_rounds: u8,
     phase: Phase,
 }
 
@@ -74,13 +121,14 @@ impl Timely {
             state: State::new(timely_cc::Rate::MAX),
             base: BaseRtt::new(Instant::ZERO, u32::MAX),
             round: Round::starting(Instant::ZERO),
+            loss: Loss::default(),
             pace: None,
-            window: 0,
+            window: 1,
             calm_below: 0,
-            loss: 0.0,
             packet_bytes: 1,
             initial_packets: Self::INITIAL_WINDOW,
             calm_rounds: 0,
+            settled_rounds: 0,
             phase: Phase::SlowStart,
         }
     }
@@ -91,111 +139,161 @@ impl Timely {
         Self { initial_packets: packets, ..self }
     }
 
+    fn packets(&self, count: u32) -> u32 {
+        self.packet_bytes.saturating_mul(count).min(MAX_WINDOW)
+    }
+
     fn initial_window(&self) -> u32 {
-        self.packet_bytes.saturating_mul(self.initial_packets.get().into()).min(MAX_WINDOW)
+        self.packets(self.initial_packets.get().into())
     }
 
     fn slow_start(&mut self, window: u32) {
-        self.phase = Phase::SlowStart;
-        self.window = window;
-        self.pace = None;
+        (self.phase, self.window, self.pace) = (Phase::SlowStart, window, None);
     }
 
-    fn stretch(&self) -> f32 {
-        (self.base.nanos() as f32 / LONG_PATH).max(1.0)
+    fn speed(&self) -> f32 {
+        self.state.rate().bits_per_second() as f32 / BITS_PER_SECOND
     }
 
-    fn end_round(&mut self, feedback: &Feedback) {
-        let now = feedback.now;
+    /// The queue at which Timely would keep the present rate.
+    fn target(&self, reading: &Reading) -> f32 {
+        nanos(self.params.fixed_point(self.state.rate())) * reading.stretch
+    }
+
+    /// Takes the round's last sample. Its lowest would hide more noise, but lags, which makes the
+    /// queue swing, and is lower for senders with more packets, which is unfair.
+    #[inline(never)]
+    fn end_round(&mut self, now: Instant, rtt: u32) {
         let round = core::mem::replace(&mut self.round, Round::starting(now));
-        let settled = round.acked_bytes as f32 + round.lost_bytes as f32;
-        let memory = LOSS_MEMORY * self.packet_bytes as f32;
-        self.loss = (self.loss * memory + round.lost_bytes as f32) / (memory + settled);
+        self.loss.add(&round, self.packet_bytes as f32);
 
-        let stretch = self.stretch();
         let base = self.base.nanos() as f32;
-        let queue = (round.rtt as f32 - base).max(0.0);
-        let excess = (self.loss - STRAY_LOSS).max(0.0);
-        let delay = span(queue / stretch * (1.0 + LOSS_GAIN * excess) + LOSS_DELAY * excess);
+        let queue = (rtt as f32 - base).max(0.0);
+        let stretch = (base / LONG_PATH).max(1.0);
+        let delay = span(self.loss.magnify(queue / stretch));
+        let reading = Reading { base, queue, stretch, delay };
+
         let calm = self.params.band(delay) == Band::Low;
         self.calm_rounds = if calm { self.calm_rounds.saturating_add(1) } else { 0 };
         self.calm_below = (base + nanos(self.params.low()) * stretch) as u32;
-        let rtt = (base + queue).max(1.0);
 
-        match self.phase {
-            Phase::SlowStart => {
-                let sent = self.window.saturating_sub(round.acked_bytes).max(self.window / 2);
-                let rate =
-                    timely_cc::Rate::from_bits_per_second(f64::from(sent as f32 * 8e9 / rtt));
-                if delay < self.params.fixed_point(rate) {
-                    return;
-                }
-                self.state = State::new(self.params.clamp(rate));
-                self.phase = Phase::Steady;
-            }
-            Phase::Drain(0) => {
-                self.base.checked(now);
-                self.phase = Phase::Steady;
-            }
-            Phase::Drain(left) => self.phase = Phase::Drain(left - 1),
-            Phase::Steady if self.base.is_due(now) && !calm => self.phase = Phase::Drain(1),
+        let phase = self.phase;
+        self.phase = match phase {
+            Phase::SlowStart => self.after_slow_start_round(&round, &reading),
+            _ if self.should_pause(now, &round, &reading) => Phase::Pause,
+            Phase::Pause => Phase::Hold(HOLD_ROUNDS),
+            Phase::Hold(1) => Phase::Steady,
+            Phase::Hold(rounds) => Phase::Hold(rounds - 1),
             Phase::Steady => {
-                let before = self.state.rate();
-                let gap = self.packet_bytes as f32 * 8e9 / before.bits_per_second() as f32;
-                let sample = Sample::new(delay).with_cycle(span((rtt + gap) / stretch));
-                self.state = timely_cc::step(&self.params, self.state, sample);
-                if !round.limited && self.state.rate() > before {
-                    self.state = self.state.with_rate(before);
-                }
+                self.step(&round, &reading);
+                Phase::Steady
+            }
+        };
+        if self.phase != Phase::SlowStart {
+            self.set_limits(&reading);
+        }
+    }
+
+    /// Hands over to Timely once the queue is as long as Timely would keep it.
+    fn after_slow_start_round(&mut self, round: &Round, reading: &Reading) -> Phase {
+        // The packets of this round left under the window as it was before they grew it.
+        let sent = self.window.saturating_sub(round.acked_bytes).max(self.window / 2) as f32;
+        let speed = sent / reading.rtt();
+        if reading.delay < self.params.fixed_point(rate(speed)) {
+            return Phase::SlowStart;
+        }
+        let arrived = round.acked_bytes as f32 + self.packet_bytes as f32 / 2.0;
+        let arrived = (arrived / round.settled_bytes()).min(1.0);
+        self.state = State::new(self.params.clamp(rate(speed * arrived)));
+        self.settled_rounds = 0;
+        // On a long path a pause costs much, and a standing queue is a small part of the RTT.
+        if round.limited && reading.base < LONG_PATH { Phase::Pause } else { Phase::Steady }
+    }
+
+    /// A queue drains fully only if most of its senders pause at once. So a sender pauses when its
+    /// own check is due, and also when the queue shows that others are pausing, or that a newcomer
+    /// needs them to.
+    fn should_pause(&mut self, now: Instant, round: &Round, reading: &Reading) -> bool {
+        let on_target = ON_TARGET.contains(&(reading.queue / self.target(reading)));
+        let steady = self.phase == Phase::Steady;
+        let mut pause = steady && !on_target && self.settled_rounds >= SETTLED_ROUNDS;
+        pause |= self.base.has_fallen();
+        if self.base.is_due(now) {
+            if round.limited && self.calm_rounds == 0 {
+                self.base.check(now);
+                pause |= steady;
+            } else {
+                self.base.postpone(now);
             }
         }
+        self.settled_rounds =
+            if on_target && !pause { self.settled_rounds.saturating_add(1) } else { 0 };
+        pause && round.limited
+    }
 
-        let rate = self.state.rate();
-        let per_nano = rate.bits_per_second() as f32 / 8e9;
-        let packet = self.packet_bytes as f32;
-        let target = nanos(self.params.fixed_point(rate)) * stretch;
-        let window = per_nano * (base + target) + packet;
-        let pace = window / (rtt + packet / per_nano);
-        self.window = (window as u32).min(MAX_WINDOW);
-        self.pace = Some(Rate::from_bits_per_second((pace * 8e9) as u64));
-        if let Phase::Drain(_) = self.phase {
-            self.window /= 8;
-            self.pace = Some(Rate::from_bits_per_second((pace * 4e9) as u64));
-        } else if self.calm_rounds >= CALM_ROUNDS && self.window >= 4 * self.packet_bytes {
-            self.pace = None;
+    fn step(&mut self, round: &Round, reading: &Reading) {
+        let before = self.state.rate();
+        let cycle = reading.rtt() + self.packet_bytes as f32 / self.speed();
+        let sample = Sample::new(reading.delay).with_cycle(span(cycle / reading.stretch));
+        self.state = timely_cc::step(&self.params, self.state, sample);
+        if !round.limited && self.state.rate() > before {
+            self.state = self.state.with_rate(before);
         }
+    }
+
+    /// Sends at Timely's rate while the queue is on target, and like a window around it: slower as
+    /// the queue grows. A bare rate would let the queue run on until the next update, and swing.
+    fn set_limits(&mut self, reading: &Reading) {
+        let (speed, packet, rtt) = (self.speed(), self.packet_bytes as f32, reading.rtt());
+        let gap = packet / speed;
+        let target_rtt = reading.base + self.target(reading);
+        let window = speed * target_rtt + packet;
+        let pace = window / (rtt + gap * (1.0 + self.loss.scatter()));
+        let pace = match self.phase {
+            // Not the measured RTT, which a stalled host can make as long as it likes.
+            Phase::Pause => packet / (gap + target_rtt + target_rtt.min(PAUSE_OVERLAP)),
+            Phase::Hold(_) => pace.min(speed * HOLD_SHARE),
+            _ if window >= FINE_PACKETS * packet => pace.max(speed) * PACE_HEADROOM,
+            _ => pace,
+        };
+        self.window = (window as u32).min(MAX_WINDOW);
+        let bypass = self.phase == Phase::Steady
+            && self.calm_rounds >= CALM_ROUNDS
+            && self.window >= self.packets(UNPACED_PACKETS);
+        let bits = ((pace * BITS_PER_SECOND) as u64).max(1);
+        self.pace = NonZeroU64::new(bits).filter(|_| !bypass);
     }
 }
 
 impl Controller for Timely {
     fn on_start(&mut self, path: &Path) {
-        *self = Self::new(self.params).with_initial_window(self.initial_packets);
-        self.packet_bytes = path.packet_bytes.max(1);
-        self.base = BaseRtt::new(path.now, short(path.rtt));
-        self.round = Round::starting(path.now);
+        *self = Self {
+            base: BaseRtt::new(path.now, short(path.rtt)),
+            round: Round::starting(path.now),
+            loss: Loss::new(path.seed),
+            packet_bytes: path.packet_bytes.max(1),
+            initial_packets: self.initial_packets,
+            ..Self::new(self.params)
+        };
         self.slow_start(self.initial_window());
     }
 
     #[inline]
     fn on_feedback(&mut self, feedback: &Feedback) {
-        if let Some(sample) = feedback.rtt {
-            self.base.observe(short(sample.at_most));
-            if self.pace.is_none()
-                && !feedback.limited
-                && feedback.lost_bytes == 0
-                && short(sample.at_least) < self.calm_below
-            {
-                self.round.rtt = 0;
-                self.round.acked_bytes =
-                    self.round.acked_bytes.saturating_add(feedback.acked_bytes);
-                return;
-            }
-        }
-        if self.phase == Phase::SlowStart && feedback.limited {
+        self.round.add(feedback);
+        if feedback.limited && self.phase == Phase::SlowStart {
             self.window = self.window.saturating_add(feedback.acked_bytes).min(MAX_WINDOW);
         }
-        if self.round.add(feedback) {
-            self.end_round(feedback);
+        let Some(sample) = feedback.rtt else { return };
+        self.base.observe(short(sample.at_most));
+        let rtt = short(sample.at_least);
+        // With no queue, no loss and no wish to go faster, an update would change nothing.
+        let uncongested = rtt < self.calm_below
+            && self.pace.is_none()
+            && !self.round.limited
+            && self.round.lost_bytes == 0;
+        if !uncongested && feedback.sent_at >= self.round.start {
+            self.end_round(feedback.now, rtt);
         }
     }
 
@@ -206,20 +304,26 @@ impl Controller for Timely {
         }
         let half_life = IDLE_HALF_LIFE.as_nanos().max(4 * u64::from(self.base.nanos()));
         let halvings = (idle.as_nanos() / half_life).min(31);
-        if halvings >= 16 || (halvings > 0 && self.window > self.initial_window()) {
+        if halvings >= IDLE_RESTART || (halvings > 0 && self.window > self.initial_window()) {
             self.slow_start((self.window >> halvings).max(self.initial_window()));
         }
     }
 
     #[inline]
     fn window(&self) -> u32 {
-        self.window.max(1)
+        self.window
     }
 
     #[inline]
     fn rate(&self) -> Option<Rate> {
-        self.pace
+        self.pace.map(|bits| Rate::from_bits_per_second(bits.get()))
     }
+}
+
+/// Up to about four seconds, which keeps a session small.
+#[inline]
+fn short(span: Nanos) -> u32 {
+    u32::try_from(span.as_nanos()).unwrap_or(u32::MAX)
 }
 
 fn span(nanos: f32) -> Duration {
@@ -229,3 +333,10 @@ fn span(nanos: f32) -> Duration {
 fn nanos(span: Duration) -> f32 {
     span.as_nanos() as u64 as f32
 }
+
+fn rate(speed: f32) -> timely_cc::Rate {
+    timely_cc::Rate::from_bits_per_second(f64::from(speed * BITS_PER_SECOND))
+}
+
+#[cfg(test)]
+mod tests;
