@@ -29,6 +29,8 @@ const PACE_HEADROOM: f32 = 1.1;
 const ON_TARGET: core::ops::RangeInclusive<f32> = 0.75..=1.4;
 /// If it leaves the target after this many rounds, another sender has paused or arrived.
 const SETTLED_ROUNDS: u8 = 16;
+/// From this multiple of the target, the rate falls even during a pause.
+const OVERLOAD: f32 = 2.0;
 /// A pause lasts one RTT and up to this much more, for other senders to notice it and join in.
 const PAUSE_OVERLAP: f32 = 64e3;
 /// After a pause, the sender keeps a little under its rate for this many rounds.
@@ -182,13 +184,14 @@ impl Timely {
             Phase::SlowStart => self.after_slow_start_round(&round, &reading),
             _ if self.should_pause(now, &round, &reading) => Phase::Pause,
             Phase::Pause => Phase::Hold(HOLD_ROUNDS),
-            Phase::Hold(1) => Phase::Steady,
+            Phase::Hold(1) | Phase::Steady => Phase::Steady,
             Phase::Hold(rounds) => Phase::Hold(rounds - 1),
-            Phase::Steady => {
-                self.step(&round, &reading);
-                Phase::Steady
-            }
         };
+        // A queue that a pause has shortened is no reason to speed up, but a long one is real.
+        let steady = phase == Phase::Steady && self.phase == Phase::Steady;
+        if steady || (phase != Phase::SlowStart && queue > OVERLOAD * self.target(&reading)) {
+            self.step(&round, &reading);
+        }
         if self.phase != Phase::SlowStart {
             self.set_limits(&reading);
         }

@@ -113,7 +113,7 @@ fn a_short_rest_does_not_free_a_sender_in_a_large_incast() {
 fn the_rate_climbs_from_its_floor_to_the_bypass() {
     for base in [5, 60, 300] {
         let mut flow = Flow::new(base);
-        flow.rounds(50, 2_000);
+        flow.rounds(28, 5_000);
         assert_eq!(flow.timely.state.rate(), timely_cc::Rate::from_mbps(1.0));
         assert!(flow.rounds(70, base).is_at_full_speed(), "{base} µs: {:?}", flow.timely);
     }
