@@ -95,7 +95,8 @@ fn wheel(size: u32, mut delays: Delays) -> impl FnMut() -> u32 {
 }
 
 fn heap(size: u32, mut delays: Delays) -> impl FnMut() -> u32 {
-    let mut heap: BinaryHeap<_> = (0..size).map(|entry| Reverse((delays.first(entry, size), entry))).collect();
+    let mut heap: BinaryHeap<_> =
+        (0..size).map(|entry| Reverse((delays.first(entry, size), entry))).collect();
     // Changing the top in place sifts once, where `pop` and `push` would sift twice.
     move || {
         let Reverse((time, entry)) = &mut *heap.peek_mut().unwrap();
