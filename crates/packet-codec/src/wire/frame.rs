@@ -65,9 +65,6 @@ pub enum Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// The size on the wire of a ping or a cancellation.
-    pub const SIGNAL_LEN: usize = 12;
-
     #[inline(always)]
     pub(super) fn read(kind: u8, input: &'a [u8]) -> Option<(Self, &'a [u8])> {
         match kind {

@@ -1,0 +1,158 @@
+//! The serving side: letting each request run at most once, and sending its reply.
+//!
+//! A slot remembers the number of its last call, and a request runs only if its own is higher.
+//! The table is dropped only when the caller declares every earlier number settled, and from then
+//! on that number stands in for it.
+
+use packet_codec::wire::{CallRef, Fragment, Label, Status, Whole};
+
+use crate::receive::Verdict;
+use crate::session::Session;
+use crate::slot::{FIRST_CALL, Role, SlotId, State};
+use crate::storage::{Store, Table};
+
+const CALLEE: usize = Role::Callee as usize;
+
+#[derive(Debug)]
+pub(crate) struct Served {
+    /// The highest call number seen, from which the 32 bits on the wire are extended.
+    highest: u64,
+    /// No call below this may start.
+    floor: u64,
+    /// Requests that are arriving or running.
+    pub(crate) open: u32,
+    /// Replies that are not yet acknowledged, but for refusals due to closing.
+    pub(crate) replying: u32,
+}
+
+impl Default for Served {
+    fn default() -> Self {
+        Self { highest: FIRST_CALL - 1, floor: FIRST_CALL, open: 0, replying: 0 }
+    }
+}
+
+impl<S: Store> Session<S> {
+    /// Answers the request in a slot with `len` bytes, at most [`max_outgoing`](Self::max_outgoing),
+    /// which the host keeps until the slot is released or reused. A request that is only announced,
+    /// or still arriving, can be answered too, to refuse it.
+    ///
+    /// Says whether the reply was taken: not if it is too long, or the slot awaits none.
+    #[inline(always)]
+    pub fn reply(&mut self, index: u16, label: Label, len: usize) -> bool {
+        let id = SlotId { role: Role::Callee, index };
+        let state = self.sides[CALLEE].slots.get(usize::from(index)).map(|slot| slot.state);
+        match state {
+            _ if len > self.max_outgoing as usize => return false,
+            Some(State::Running) => {}
+            Some(State::Announced | State::Receiving) => self.end_transfer(id),
+            _ => return false,
+        }
+        self.served.open -= 1;
+        self.served.replying += u32::from(label.status != Status::CLOSING);
+        self.queue_message(id, label, len as u32);
+        true
+    }
+
+    #[inline(always)]
+    pub(crate) fn handle_request<'a>(&mut self, request: &Whole<'a>) -> Verdict<'a> {
+        let index = request.call.slot;
+        if let Err(verdict) = self.claim(request.call) {
+            return verdict;
+        }
+        self.sides[CALLEE].slots[usize::from(index)].state = State::Running;
+        self.served.open += 1;
+        if self.draining || request.bytes.len() > self.settings.max_message as usize {
+            return self.refuse(index);
+        }
+        self.counters.requests += 1;
+        Verdict::Request { slot: index, method: request.label.code, bytes: request.bytes }
+    }
+
+    #[inline]
+    pub(crate) fn handle_request_fragment<'a>(&mut self, part: &Fragment<'a>) -> Verdict<'a> {
+        let id = SlotId { role: Role::Callee, index: part.call.slot };
+        if self.sides[CALLEE].find(part.call).is_some_and(|slot| slot.state == State::Receiving) {
+            return self.place(id, part);
+        }
+        if let Err(verdict) = self.claim(part.call) {
+            return verdict;
+        }
+        self.served.open += 1;
+        let announced = self.announce(id, part);
+        if self.draining || part.total > self.settings.max_message {
+            return self.refuse(id.index);
+        }
+        announced
+    }
+
+    pub(crate) fn handle_cancel<'a>(&mut self, call: CallRef) -> Verdict<'a> {
+        // A cancellation that overtakes its request takes the slot, so that the request never runs.
+        if self.sides[CALLEE].find(call).is_some_and(|slot| slot.is_open()) {
+            self.end_served(call.slot);
+        } else if let Err(verdict) = self.claim(call) {
+            return verdict;
+        }
+        Verdict::Abandoned { slot: call.slot }
+    }
+
+    pub(crate) fn handle_settled<'a>(&mut self, settled: u64) -> Verdict<'a> {
+        if settled <= self.served.highest.max(self.served.floor) {
+            return Verdict::Nothing;
+        }
+        for index in 0..self.sides[CALLEE].slots.len() {
+            self.end_served(index as u16);
+        }
+        self.sides[CALLEE] = Default::default();
+        self.outbox.forget(Role::Callee);
+        (self.served.highest, self.served.floor) = (settled - 1, settled);
+        Verdict::Settled
+    }
+
+    /// Gives the slot to a call that has not been seen before, ending what it held.
+    #[inline(always)]
+    fn claim<'a>(&mut self, call: CallRef) -> Result<(), Verdict<'a>> {
+        let ahead = call.number.wrapping_sub(self.served.highest as u32) as i32;
+        let number = self.served.highest.wrapping_add_signed(ahead.into());
+        let index = usize::from(call.slot);
+        if number < self.served.floor {
+            return Err(self.duplicate());
+        }
+        if index >= self.sides[CALLEE].slots.len() {
+            if call.slot >= self.settings.slots {
+                return Err(Verdict::Invalid);
+            }
+            self.sides[CALLEE].slots.set_len(index + 1);
+        }
+        let slot = &mut self.sides[CALLEE].slots[index];
+        // The second test is for a call that stayed open while 2³¹ others came and went.
+        if number <= slot.number || (slot.is_open() && slot.number as u32 == call.number) {
+            return Err(self.duplicate());
+        }
+        slot.number = number;
+        if slot.is_open() {
+            self.end_served(call.slot);
+        }
+        self.served.highest = self.served.highest.max(number);
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse<'a>(&mut self, index: u16) -> Verdict<'a> {
+        let status = if self.draining { Status::CLOSING } else { Status::REQUEST_TOO_LARGE };
+        self.reply(index, Label { status, code: 0 }, 0);
+        Verdict::Abandoned { slot: index }
+    }
+
+    /// Frees a slot, whatever it holds.
+    pub(crate) fn end_served(&mut self, index: u16) {
+        self.end_transfer(SlotId { role: Role::Callee, index });
+        let slot = &mut self.sides[CALLEE].slots[usize::from(index)];
+        match core::mem::take(&mut slot.state) {
+            State::Announced | State::Receiving | State::Running => self.served.open -= 1,
+            State::SendingWhole | State::SendingParts => {
+                self.served.replying -= u32::from(slot.label.status != Status::CLOSING);
+            }
+            State::Free | State::Cancelled => {}
+        }
+    }
+}

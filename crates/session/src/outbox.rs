@@ -1,0 +1,115 @@
+//! The messages that wait to be sent, in a queue for each size.
+
+use crate::ring::Ring;
+use crate::slot::{Role, Slot, SlotId};
+use crate::storage::Store;
+
+/// Messages up to this long never wait behind a longer one.
+const MEDIUM_LIMIT: u32 = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Queue {
+    /// Whole messages and cancellations.
+    Small,
+    Medium,
+    Large,
+    /// Messages with RC3 fill left to send.
+    Fill,
+}
+
+impl Queue {
+    pub(crate) fn for_parts(len: u32) -> Self {
+        if len <= MEDIUM_LIMIT { Self::Medium } else { Self::Large }
+    }
+
+    #[inline(always)]
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+/// An entry names a slot, not a call: whoever takes it looks at what the slot holds by then. A
+/// slot is in each queue at most once, which bounds the queues.
+pub(crate) struct Outbox<S: Store> {
+    queues: [Ring<SlotId, S>; 4],
+    /// Counts datagrams, to share them among the queues.
+    turn: u8,
+}
+
+impl<S: Store> Default for Outbox<S> {
+    fn default() -> Self {
+        Self { queues: Default::default(), turn: 0 }
+    }
+}
+
+impl<S: Store> Outbox<S> {
+    #[inline(always)]
+    pub(crate) fn push_back(&mut self, queue: Queue, id: SlotId, slot: &mut Slot) {
+        if slot.queued & queue.bit() == 0 {
+            slot.queued |= queue.bit();
+            self.queues[queue as usize].push_back(id);
+        }
+    }
+
+    pub(crate) fn push_front(&mut self, queue: Queue, id: SlotId, slot: &mut Slot) {
+        if slot.queued & queue.bit() == 0 {
+            slot.queued |= queue.bit();
+            self.queues[queue as usize].push_front(id);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn front(&mut self, queue: Queue) -> Option<SlotId> {
+        self.queues[queue as usize].front()
+    }
+
+    /// Drops the front entry, whose slot is `slot`.
+    #[inline(always)]
+    pub(crate) fn pop(&mut self, queue: Queue, slot: &mut Slot) {
+        slot.queued &= !queue.bit();
+        self.queues[queue as usize].pop();
+    }
+
+    #[inline(always)]
+    pub(crate) fn holds(&self, queue: Queue) -> bool {
+        !self.queues[queue as usize].is_empty()
+    }
+
+    /// Whether anything waits to go at normal priority.
+    #[inline(always)]
+    pub(crate) fn has_work(&self) -> bool {
+        self.holds(Queue::Small) | self.has_parts()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_parts(&self) -> bool {
+        self.holds(Queue::Medium) | self.holds(Queue::Large)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.queues[..3].iter().map(Ring::len).sum()
+    }
+
+    /// The order in which the next datagram draws on the queues. Smaller messages mostly go first,
+    /// but each queue leads in its turn, so that none starves.
+    #[inline]
+    pub(crate) fn next_order(&mut self) -> [Queue; 3] {
+        self.turn = self.turn.wrapping_add(1);
+        match self.turn % 4 {
+            0 => [Queue::Large, Queue::Small, Queue::Medium],
+            2 => [Queue::Medium, Queue::Small, Queue::Large],
+            _ => [Queue::Small, Queue::Medium, Queue::Large],
+        }
+    }
+
+    /// Drops every entry of one side, whose slots are going away.
+    pub(crate) fn forget(&mut self, role: Role) {
+        for queue in &mut self.queues {
+            queue.retain(|id| id.role != role);
+        }
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.queues.iter_mut().for_each(Ring::shrink);
+    }
+}

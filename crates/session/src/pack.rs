@@ -1,0 +1,161 @@
+//! Filling a datagram with the messages that wait. It never waits for more.
+
+use packet_codec::wire::{BLOCK, Fragment, Frame, Whole, Writer};
+
+use crate::outbox::Queue;
+use crate::sent::{Carried, Piece};
+use crate::session::Session;
+use crate::slot::{Role, State};
+use crate::storage::Store;
+use crate::transmit::Payloads;
+
+/// A fragment is not worth starting in less room than this, unless it ends its message.
+const LEAST_FRAGMENT: usize = 128;
+
+/// The kinds of frame that went into a datagram.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Packed(u8);
+
+impl Packed {
+    const REQUESTS: u8 = 1 << Role::Caller as u8;
+    const REPLIES: u8 = 1 << Role::Callee as u8;
+    const OTHER: u8 = 4;
+
+    #[inline(always)]
+    pub(crate) fn only_whole_requests(self) -> bool {
+        self.0 == Self::REQUESTS
+    }
+
+    #[inline(always)]
+    pub(crate) fn only_whole_replies(self) -> bool {
+        self.0 == Self::REPLIES
+    }
+}
+
+impl<S: Store> Session<S> {
+    #[inline(always)]
+    pub(crate) fn pack(&mut self, writer: &mut Writer<'_>, payloads: &impl Payloads) -> Packed {
+        let mut packed = Packed::default();
+        if !self.outbox.has_parts() {
+            self.pack_small(writer, &mut packed, payloads);
+            return packed;
+        }
+        for queue in self.outbox.next_order() {
+            match queue {
+                _ if !self.outbox.holds(queue) || !self.may_add(packed) => {}
+                Queue::Small => self.pack_small(writer, &mut packed, payloads),
+                _ => self.pack_parts(queue, writer, &mut packed, payloads),
+            }
+        }
+        packed
+    }
+
+    #[inline(always)]
+    fn may_add(&self, packed: Packed) -> bool {
+        (self.settings.pack || packed.0 == 0) && !self.sent.pieces.is_full()
+    }
+
+    #[inline(always)]
+    fn pack_small(
+        &mut self,
+        writer: &mut Writer<'_>,
+        packed: &mut Packed,
+        payloads: &impl Payloads,
+    ) {
+        while let Some(id) = self.outbox.front(Queue::Small) {
+            let slot = &mut self.sides[id.role as usize].slots[usize::from(id.index)];
+            let call = slot.call(id.index);
+            let kind = match slot.state {
+                State::SendingWhole => {
+                    let (direction, bytes) =
+                        (id.role.sends(), &payloads.message(id)[..slot.len as usize]);
+                    if !writer.push(&Frame::Whole(Whole {
+                        direction,
+                        call,
+                        label: slot.label,
+                        bytes,
+                    })) {
+                        return;
+                    }
+                    slot.sent = true;
+                    packed.0 |= 1 << id.role as u8;
+                    Carried::Whole
+                }
+                State::Cancelled => {
+                    if !writer.push(&Frame::Cancel(call)) {
+                        return;
+                    }
+                    packed.0 |= Packed::OTHER;
+                    Carried::Cancel
+                }
+                _ => {
+                    self.outbox.pop(Queue::Small, slot);
+                    continue;
+                }
+            };
+            self.outbox.pop(Queue::Small, slot);
+            self.sent.pieces.push_back(Piece { id, number: call.number, offset: 0, len: 0, kind });
+            if !self.may_add(*packed) {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn pack_parts(
+        &mut self,
+        queue: Queue,
+        writer: &mut Writer<'_>,
+        packed: &mut Packed,
+        payloads: &impl Payloads,
+    ) {
+        while let Some(id) = self.outbox.front(queue).filter(|_| self.may_add(*packed)) {
+            let room = writer.room().saturating_sub(Fragment::OVERHEAD);
+            if room < BLOCK as usize {
+                return;
+            }
+            let side = &mut self.sides[id.role as usize];
+            let slot = &mut side.slots[usize::from(id.index)];
+            let is_ours = slot.state == State::SendingParts && Queue::for_parts(slot.len) == queue;
+            let found = side.transfers.get_mut(usize::from(id.index)).filter(|_| is_ours).and_then(
+                |transfer| {
+                    let range = transfer.coverage.next_gap(transfer.cursor, room as u32)?;
+                    Some((transfer, range))
+                },
+            );
+            let Some((transfer, range)) = found else {
+                self.outbox.pop(queue, slot);
+                continue;
+            };
+            if room < LEAST_FRAGMENT && range.end < slot.len {
+                return;
+            }
+            let call = slot.call(id.index);
+            writer.push(&Frame::Fragment(Fragment {
+                direction: id.role.sends(),
+                call,
+                label: slot.label,
+                total: slot.len,
+                offset: range.start,
+                bytes: &payloads.message(id)[range.start as usize..range.end as usize],
+            }));
+            slot.sent = true;
+            packed.0 |= Packed::OTHER;
+            transfer.cursor = range.end;
+            transfer.frontier = transfer.frontier.max(range.end);
+            transfer.pieces_in_flight += 1;
+            let (offset, len) = (range.start, range.len() as u16);
+            transfer.coverage.insert(range);
+            self.sent.pieces.push_back(Piece {
+                id,
+                number: call.number,
+                offset,
+                len,
+                kind: Carried::Part,
+            });
+            if transfer.coverage.is_complete() {
+                self.outbox.pop(queue, slot);
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Which packets have arrived, and the acknowledgement that says so.
+
+use packet_codec::wire::{Ack, Frame, Writer};
+use rtt_clock::{Instant, Nanos};
+
+const WORDS: usize = 16;
+/// A packet is reported in this many acknowledgements, so that losing some costs nothing.
+const REPEATS: usize = 4;
+/// No sender gets this far ahead, and no packet that is worth reading falls this far behind.
+const FAR: u64 = 1 << 20;
+
+/// When a datagram came.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Arrival {
+    /// The time.
+    pub now: Instant,
+    /// When the datagram reached the host, or failing that, when it was picked up.
+    pub at: Instant,
+    /// How much earlier than `at` it may in fact have come.
+    pub doubt: Nanos,
+}
+
+impl Arrival {
+    /// A datagram picked up `now`, which the NIC or the kernel stamped `at`.
+    #[inline]
+    pub fn stamped(now: Instant, at: Instant) -> Self {
+        Self { now, at: at.min(now), doubt: Nanos::ZERO }
+    }
+
+    /// A datagram picked up `now`, from a queue that was last seen empty at `empty_at`.
+    #[inline]
+    pub fn between(empty_at: Instant, now: Instant) -> Self {
+        Self { now, at: now, doubt: now - empty_at }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Owed {
+    #[default]
+    Nothing,
+    /// To ride on the next data.
+    Lazily,
+    /// At once, because a packet is missing or came late.
+    Gap,
+    /// At once, because the peer asked. It has a timer running until it hears.
+    Asked,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Received {
+    /// Zero until a packet arrives: numbers start at one.
+    largest: u64,
+    /// Every packet after this one, up to `largest`, has arrived.
+    gap_at: u64,
+    largest_at: Instant,
+    largest_doubt: Nanos,
+    pub(crate) owed: Owed,
+    /// The lowest packet that was news for each of the last acknowledgements, newest first.
+    lowest: [u64; REPEATS],
+    /// Packet `n` is bit `n % 64` of word `n / 64 % WORDS`.
+    words: [u64; WORDS],
+}
+
+impl Received {
+    /// Whether a tracked packet is known not to have arrived before.
+    #[inline]
+    pub(crate) fn is_new(&self, number: u64) -> bool {
+        if number > self.largest {
+            return number - self.largest < FAR;
+        }
+        number > 0
+            && self.largest / 64 - number / 64 < WORDS as u64
+            && self.words[word_of(number)] >> (number % 64) & 1 == 0
+    }
+
+    /// Whether an untracked packet, which carries its sender's next number, is of the present.
+    #[inline]
+    pub(crate) fn is_recent(&self, number: u64) -> bool {
+        number.abs_diff(self.largest) < FAR
+    }
+
+    /// Notes a packet for which [`is_new`](Self::is_new) held.
+    #[inline]
+    pub(crate) fn record(&mut self, number: u64, asked: bool, arrival: &Arrival) {
+        let in_order = number == self.largest + 1;
+        if number > self.largest {
+            let new_words = (number / 64 - self.largest / 64).min(WORDS as u64);
+            for back in 0..new_words {
+                self.words[word_of(number - back * 64)] = 0;
+            }
+            if !in_order {
+                self.gap_at = number - 1;
+            }
+            (self.largest, self.largest_at, self.largest_doubt) =
+                (number, arrival.at, arrival.doubt);
+        }
+        self.words[word_of(number)] |= 1 << (number % 64);
+        if self.owed == Owed::Nothing {
+            self.lowest = [number, self.lowest[0], self.lowest[1], self.lowest[2]];
+        }
+        self.lowest[0] = self.lowest[0].min(number);
+        let owed = match (asked, in_order) {
+            (true, _) => Owed::Asked,
+            (false, false) => Owed::Gap,
+            (false, true) => Owed::Lazily,
+        };
+        self.owed = self.owed.max(owed);
+    }
+
+    /// Whether the next acknowledgement is in danger of not reaching back to the last one.
+    #[inline]
+    pub(crate) fn is_backlogged(&self) -> bool {
+        self.owed >= Owed::Gap && self.largest - self.lowest[0] >= 16 * WORDS as u64
+    }
+
+    pub(crate) fn has_any(&self) -> bool {
+        self.largest > 0
+    }
+
+    #[inline]
+    pub(crate) fn write_ack(&mut self, writer: &mut Writer<'_>, now: Instant, credit: u16) {
+        self.owed = Owed::Nothing;
+        let waited = self.largest_doubt.as_nanos().div_ceil(Ack::WAITED_UNIT_NANOS);
+        let ack = Ack {
+            largest: self.largest as u32,
+            run: u16::try_from(self.largest - self.gap_at).unwrap_or(u16::MAX),
+            bitmap: &[],
+            held_nanos: u32::try_from((now - self.largest_at).as_nanos()).unwrap_or(u32::MAX),
+            waited: u16::try_from(waited).unwrap_or(u16::MAX),
+            credit,
+        };
+        let oldest = self.lowest.into_iter().fold(self.largest.saturating_sub(32), u64::min);
+        if self.gap_at < oldest.max(1) {
+            writer.push(&Frame::Ack(ack));
+        } else {
+            self.write_with_bitmap(writer, ack, oldest);
+        }
+    }
+
+    #[cold]
+    fn write_with_bitmap(&self, writer: &mut Writer<'_>, ack: Ack<'_>, oldest: u64) {
+        let count = ((self.largest / 64 - oldest / 64) as usize + 1).min(WORDS);
+        let mut bitmap = [[0; 8]; WORDS];
+        for (back, word) in bitmap[..count].iter_mut().enumerate() {
+            *word = self.words[word_of(self.largest - back as u64 * 64)].to_le_bytes();
+        }
+        writer.push(&Frame::Ack(Ack { run: 0, bitmap: &bitmap[..count], ..ack }));
+    }
+}
+
+#[inline]
+fn word_of(number: u64) -> usize {
+    (number / 64) as usize % WORDS
+}

@@ -1,0 +1,118 @@
+//! A queue whose entries keep their position number for as long as they are in it.
+
+use crate::storage::{Store, Table};
+
+pub(crate) struct Ring<T: Default, S: Store> {
+    /// Its length is zero or a power of two.
+    table: S::Table<T>,
+    head: u64,
+    tail: u64,
+}
+
+impl<T: Default, S: Store> Default for Ring<T, S> {
+    fn default() -> Self {
+        Self::starting_at(1 << 32)
+    }
+}
+
+impl<T: Default, S: Store> Ring<T, S> {
+    pub(crate) fn starting_at(position: u64) -> Self {
+        Self { table: Default::default(), head: position, tail: position }
+    }
+}
+
+impl<T: Copy + Default, S: Store> Ring<T, S> {
+    #[inline(always)]
+    pub(crate) fn head(&self) -> u64 {
+        self.head
+    }
+
+    #[inline(always)]
+    pub(crate) fn tail(&self) -> u64 {
+        self.tail
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.tail.wrapping_sub(self.head) as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.head == self.tail
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        self.len() >= S::ENTRIES
+    }
+
+    /// The entry at a position from `head` up to `tail`.
+    #[inline(always)]
+    pub(crate) fn at(&mut self, position: u64) -> &mut T {
+        let mask = self.table.len().wrapping_sub(1);
+        &mut self.table[position as usize & mask]
+    }
+
+    #[inline(always)]
+    pub(crate) fn front(&mut self) -> Option<T> {
+        (!self.is_empty()).then(|| *self.at(self.head))
+    }
+
+    /// Drops the entries before `position`.
+    #[inline(always)]
+    pub(crate) fn advance_to(&mut self, position: u64) {
+        self.head = position;
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop(&mut self) {
+        self.head = self.head.wrapping_add(1);
+    }
+
+    /// The ring must not be full.
+    #[inline(always)]
+    pub(crate) fn push_back(&mut self, entry: T) {
+        if self.len() == self.table.len() {
+            self.grow();
+        }
+        *self.at(self.tail) = entry;
+        self.tail = self.tail.wrapping_add(1);
+    }
+
+    /// The ring must not be full.
+    pub(crate) fn push_front(&mut self, entry: T) {
+        if self.len() == self.table.len() {
+            self.grow();
+        }
+        self.head = self.head.wrapping_sub(1);
+        *self.at(self.head) = entry;
+    }
+
+    pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        for _ in 0..self.len() {
+            let entry = *self.at(self.head);
+            self.pop();
+            if keep(&entry) {
+                self.push_back(entry);
+            }
+        }
+    }
+
+    /// Gives the storage back, if nothing is in it.
+    pub(crate) fn shrink(&mut self) {
+        if self.is_empty() {
+            self.table = Default::default();
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let old = self.table.len();
+        self.table.set_len((old * 2).max(2));
+        for step in 0..self.len() {
+            let position = self.head.wrapping_add(step as u64);
+            *self.at(position) = self.table[position as usize & (old - 1)];
+        }
+    }
+}
