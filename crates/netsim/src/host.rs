@@ -118,6 +118,7 @@ impl Host {
         let mut limits = Limits::new(machine.config.receive_ring);
         limits.fill_datagrams = machine.config.fill_ring;
         limits.fill_is_isolated = true;
+        limits.spinning_passes_time = false;
         limits.link_bits_per_second = Some(link.rate.bits_per_second());
         let max_datagram = machine.config.mtu - ip_overhead(machine.addr);
         let (rx, tx) = (HostRx(handle.clone()), HostTx { handle, max_datagram });

@@ -129,6 +129,8 @@ pub struct Limits {
     pub link_bits_per_second: Option<u64>,
     /// Whether a flush costs no system call, so that flushing in mid-burst pays.
     pub flush_is_cheap: bool,
+    /// Whether time passes while the owner spins. In a simulation only `wait` lets it.
+    pub spinning_passes_time: bool,
     /// Which of the endpoints behind this address the transport serves.
     pub shard: u8,
 }
@@ -142,6 +144,7 @@ impl Limits {
             fill_is_isolated: false,
             link_bits_per_second: None,
             flush_is_cheap: false,
+            spinning_passes_time: true,
             shard: 0,
         }
     }
@@ -168,19 +171,28 @@ pub struct Counters {
 /// Why a peer can never be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[error("{}", self.reason())]
 pub enum RouteError {
     /// The peer is IPv4 and the transport IPv6, or the reverse.
-    #[error("the peer's address family differs from the local address's: bind one that matches")]
     AddressFamily,
     /// The peer is outside the subnet, and there is no gateway.
-    #[error("the peer is outside the local subnet: configure a gateway")]
     NoGateway,
     /// The address is unspecified or multicast, or the port is zero.
-    #[error("the peer's address must name one host and a port other than 0")]
     NotUnicast,
 }
 
 impl RouteError {
+    /// The cause and the remedy, in words.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::AddressFamily => {
+                "the peer's address family differs from the local address's: bind one that matches"
+            }
+            Self::NoGateway => "the peer is outside the local subnet: configure a gateway",
+            Self::NotUnicast => "the peer's address must name one host and a port other than 0",
+        }
+    }
+
     /// The check that every backend's [`Transmit::route`] starts with.
     ///
     /// # Errors

@@ -1,1 +1,44 @@
-//! Reliable RPC over UDP for datacenters.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod app;
+mod budget;
+mod buffer;
+mod config;
+mod connection;
+mod context;
+mod credit;
+mod endpoint;
+mod entry;
+mod error;
+mod message;
+mod reply;
+mod responder;
+mod router;
+mod stats;
+mod table;
+mod timers;
+mod workers;
+
+pub use app::{App, Event, Method, Request, Upcoming};
+pub use bytes::Bytes;
+pub use carousel_wheel::Rate;
+pub use config::{Config, ConfigError, Wait};
+pub use context::{CallId, Context};
+pub use endpoint::Endpoint;
+pub use error::{AppError, CallError, ConnectError, OpenError, Refusal, Refused};
+pub use message::Message;
+pub use packet_codec::wire::Refusal as SessionRefusal;
+pub use rc3_fill::Levels;
+pub use reply::Reply;
+pub use responder::{RequestId, Responder};
+pub use rondo_session::{CloseReason, Counters, Gauges, congestion};
+pub use rondo_transport::{self as transport, Transport};
+#[cfg(feature = "dpdk")]
+pub use rondo_transport_dpdk as dpdk;
+pub use rondo_transport_udp as udp;
+pub use router::Router;
+pub use rtt_clock::{Instant, Nanos};
+pub use stats::{DropReason, Drops, SessionStats, Stats};
+pub use table::SessionId;
+pub use workers::Workers;

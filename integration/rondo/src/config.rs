@@ -1,0 +1,156 @@
+//! An endpoint's settings.
+
+use std::time::Duration;
+
+use carousel_wheel::Rate;
+use rc3_fill::Levels;
+use rondo_session::{Heap, Settings, SettingsError};
+use rondo_transport::Limits;
+
+/// An endpoint's settings. Start from the default and assign to the fields.
+///
+/// The budgets are bounds, not reservations. No session can take more than half of what the others
+/// leave of one, so a greedy peer cannot starve them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The longest request or reply, up to 1 GiB. The lower of two peers' limits holds.
+    /// Default: 64 MiB.
+    pub max_message: usize,
+    /// How many calls a session may have open in each direction. A slot takes about 150 bytes, from
+    /// its first use until the session has been idle for a second. Default: 4096.
+    pub slots: u16,
+    /// How many sessions the endpoint holds. An idle one takes under 2 KiB. Default: 65,536.
+    pub max_sessions: usize,
+    /// How many slots all peers together may make this endpoint hold. Default: 2,097,152.
+    pub max_served_slots: usize,
+    /// How many requests may be deferred at once; more are answered as overloaded. Default: 65,536.
+    pub max_deferred: usize,
+    /// How many bytes of requests may be held for sending, and as many again for serving. At least
+    /// twice `max_message`. Default (`None`): 1 GiB, or four times `max_message` if that is more.
+    pub request_budget: Option<usize>,
+    /// The same for replies. They are apart so that nested calls cannot deadlock.
+    pub reply_budget: Option<usize>,
+    /// How long a peer may be silent while calls are open, or while connecting. A peer that does
+    /// not poll is silent. Default: 2 s.
+    pub peer_timeout: Duration,
+    /// How long a peer may be silent otherwise. An idle session exchanges two small packets four
+    /// times in this period. Default: 60 s.
+    pub idle_timeout: Duration,
+    /// Whether a datagram carries all the messages that wait for its session. It never waits for
+    /// more, so this costs no latency. Default: yes.
+    pub pack: bool,
+    /// Whether datagrams carry a CRC32C, which catches what the UDP checksum misses. It is on for
+    /// a session if either side asks. Default: no.
+    pub crc: bool,
+    /// Sends RC3 fill at these levels, to peers whose transport takes it. Default: off, because it
+    /// is harmless only where the network honours priorities.
+    pub rc3: Option<Levels>,
+    /// A hard limit on the messages that the whole endpoint sends, with their headers.
+    /// Default: none.
+    pub max_rate: Option<Rate>,
+    /// The same for each session. Default: none.
+    pub session_max_rate: Option<Rate>,
+    /// How [`Endpoint::wait`](crate::Endpoint::wait) passes idle time. Default: adaptively.
+    pub wait: Wait,
+}
+
+/// How an endpoint passes idle time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
+    /// Never sleep: the lowest latency, for a whole core.
+    Spin,
+    /// Sleep at once.
+    Sleep,
+    /// Spin for 200 µs after the last message, then sleep.
+    #[default]
+    Adaptive,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let session = Settings::default();
+        Self {
+            max_message: session.max_message as usize,
+            slots: session.slots,
+            max_sessions: 1 << 16,
+            max_served_slots: 1 << 21,
+            max_deferred: 1 << 16,
+            request_budget: None,
+            reply_budget: None,
+            peer_timeout: session.peer_timeout.into(),
+            idle_timeout: session.idle_timeout.into(),
+            pack: session.pack,
+            crc: session.crc,
+            rc3: None,
+            max_rate: None,
+            session_max_rate: None,
+            wait: Wait::default(),
+        }
+    }
+}
+
+/// A setting that is out of range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// One of those that each session has.
+    #[error(transparent)]
+    Session(#[from] SettingsError),
+    /// One of the endpoint's bounds.
+    #[error("{name} must be from {least} to {most}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The field.
+        name: &'static str,
+        /// Its lowest value, given the other settings.
+        least: usize,
+        /// Its highest.
+        most: usize,
+    },
+}
+
+impl Config {
+    /// Checks every setting. Making an endpoint does so too.
+    ///
+    /// # Errors
+    /// Names the first that is out of range.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        self.session_settings(&Limits::new(0)).validate::<Heap>()?;
+        let (bytes, count) = (usize::MAX / 4, 1 << 30);
+        let bounds = [
+            ("max_sessions", self.max_sessions, 1, 1 << 24),
+            ("max_served_slots", self.max_served_slots, 2 * usize::from(self.slots), count),
+            ("max_deferred", self.max_deferred, 2, count),
+            ("request_budget", self.budget(self.request_budget), 2 * self.max_message, bytes),
+            ("reply_budget", self.budget(self.reply_budget), 2 * self.max_message, bytes),
+        ];
+        bounds.into_iter().try_for_each(|(name, value, least, most)| {
+            (least..=most).contains(&value).then_some(()).ok_or(ConfigError::OutOfRange {
+                name,
+                least,
+                most,
+            })
+        })
+    }
+
+    pub(crate) fn budget(&self, given: Option<usize>) -> usize {
+        given.unwrap_or(self.max_message.saturating_mul(4).max(1 << 30))
+    }
+
+    pub(crate) fn session_settings(&self, limits: &Limits) -> Settings {
+        let mut settings = Settings::default();
+        settings.max_message = u32::try_from(self.max_message).unwrap_or(u32::MAX);
+        settings.slots = self.slots;
+        settings.peer_timeout = self.peer_timeout.into();
+        settings.idle_timeout = self.idle_timeout.into();
+        settings.pack = self.pack;
+        settings.crc = self.crc;
+        settings.rc3 = self.rc3;
+        settings.max_rate = self.session_max_rate;
+        settings.link_rate = limits.link_bits_per_second.map(Rate::from_bits_per_second);
+        settings.shard = limits.shard;
+        settings
+    }
+}

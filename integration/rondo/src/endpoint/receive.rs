@@ -1,0 +1,204 @@
+//! One received datagram: finding its session, and acting on each frame's verdict.
+
+use packet_codec::wire::{self, Direction, Flags, Frame, Frames, Header, ParseError};
+use rondo_session::congestion::Controller;
+use rondo_session::{Arrival, Discard, Role, Verdict};
+use rondo_transport::{Datagram, Transmit};
+
+use super::Driver;
+use crate::budget::Pool;
+use crate::context::mark_ready;
+use crate::table::Known;
+use crate::{App, DropReason, Event, Message, Method, SessionId, Upcoming, entry};
+
+/// After this many frames the answers so far are sent, so that the peer works on them meanwhile:
+/// where a flush is cheap, and where it is a system call.
+const ANSWER_AFTER_FRAMES: (usize, usize) = (24, 384);
+
+impl<X: Transmit, C: Controller> Driver<X, C> {
+    #[inline(always)]
+    pub(super) fn receive(
+        &mut self,
+        tx: &mut X,
+        datagram: &Datagram<'_>,
+        arrival: &Arrival,
+        app: &mut impl App,
+    ) {
+        let (header, frames) = match wire::parse(datagram.payload) {
+            Ok(parsed) => parsed,
+            Err(ParseError::Crc) => return self.drops.count(DropReason::Crc),
+            Err(_) => return self.drops.count(DropReason::Malformed),
+        };
+        let id = match self.cx.table.find(header.token) {
+            Some(Known::Live(id)) if header.version == wire::VERSION => id,
+            known => match self.meet_stranger(tx, datagram, &header, frames.clone(), known, app) {
+                Some(id) => id,
+                None => return,
+            },
+        };
+        if let Err(reason) = self.read(tx, id, datagram, (&header, frames), arrival, app) {
+            return self.drops.count(reason);
+        }
+        let (cheap, dear) = ANSWER_AFTER_FRAMES;
+        if self.unanswered_frames >= if self.limits.flush_is_cheap { cheap } else { dear }
+            || self.cx.table[id].session.should_acknowledge()
+        {
+            self.tick(tx);
+            self.transmit(tx);
+        }
+    }
+
+    #[inline(always)]
+    fn read(
+        &mut self,
+        tx: &mut X,
+        id: SessionId,
+        datagram: &Datagram<'_>,
+        (header, frames): (&Header, Frames<'_>),
+        arrival: &Arrival,
+        app: &mut impl App,
+    ) -> Result<(), DropReason> {
+        let connection = &mut self.cx.table[id];
+        if !connection.is_from_peer(&datagram.from) {
+            return Err(DropReason::WrongAddress);
+        }
+        connection.session.handle_header(header, arrival).map_err(|discard| match discard {
+            Discard::NoCrc => DropReason::Crc,
+            Discard::Replayed => DropReason::Replayed,
+            _ => DropReason::UnknownSession,
+        })?;
+        self.credits.note(&mut connection.activity, arrival.now);
+        mark_ready(&mut self.cx.ready, id, connection);
+        if !connection.announced && connection.session.is_open() {
+            connection.announced = true;
+            tracing::debug!(peer = %connection.peer, "connected");
+            app.on_event(&mut self.cx, Event::Connected(id));
+        }
+        app.prefetch(Upcoming(frames.clone()));
+
+        let mut outcome = Ok(());
+        for frame in frames {
+            let frame = frame.map_err(|_| DropReason::Malformed)?;
+            self.unanswered_frames += 1;
+            if !self.prepare(id, &frame) {
+                outcome = Err(DropReason::NoSlot);
+                continue;
+            }
+            match self.judge(id, header, &frame, arrival) {
+                Verdict::Nothing => {}
+                Verdict::Request { slot, method, bytes } => {
+                    self.cx.vacate(id, slot);
+                    self.run(id, slot, Method(method), Message::from(bytes), app);
+                }
+                Verdict::Reply { slot, label, bytes } => {
+                    self.complete(id, slot, label, Message::from(bytes), app);
+                }
+                Verdict::Store { id: slot, offset, bytes, completes } => {
+                    self.store(id, slot, offset, bytes, completes, app);
+                }
+                verdict => self.act(tx, id, (header, frame), verdict, arrival, app)?,
+            }
+        }
+        if outcome.is_ok() {
+            self.cx.table[id].session.handle_end(header, arrival);
+        }
+        outcome
+    }
+
+    /// Makes the entry that a frame may need. Says whether the session may be shown the frame.
+    #[inline(always)]
+    fn prepare(&mut self, id: SessionId, frame: &Frame<'_>) -> bool {
+        let slot = match frame {
+            Frame::Whole(whole) if whole.direction == Direction::Request => whole.call.slot,
+            Frame::Fragment(part) if part.direction == Direction::Request => part.call.slot,
+            Frame::Cancel(call) => call.slot,
+            // A cookie that is another session's token would take that session's place.
+            Frame::Challenge(hello) => {
+                return self
+                    .cx
+                    .table
+                    .find(wire::Token(hello.secret).reversed())
+                    .is_none_or(|known| matches!(known, Known::Live(owner) if owner == id));
+            }
+            _ => return true,
+        };
+        usize::from(slot) < self.cx.table[id].entries.0[Role::Callee as usize].len()
+            || self.add_served_slots(id, slot)
+    }
+
+    #[cold]
+    fn add_served_slots(&mut self, id: SessionId, slot: u16) -> bool {
+        if slot >= self.cx.settings.slots {
+            // The session rejects it.
+            return true;
+        }
+        let connection = &mut self.cx.table[id];
+        let entries = &mut connection.entries.0[Role::Callee as usize];
+        let more = usize::from(slot) + 1 - entries.len();
+        // A session's first few slots are its own, so that none is ever shut out.
+        let has_room =
+            slot < 4 || self.cx.budgets.has_room(Pool::ServedSlots, &connection.share, more);
+        if has_room {
+            self.cx.budgets.take(Pool::ServedSlots, &mut connection.share, more);
+            entry::grow(entries, usize::from(slot) + 1);
+        }
+        has_room
+    }
+
+    #[inline(always)]
+    fn judge<'a>(
+        &mut self,
+        id: SessionId,
+        header: &Header,
+        frame: &Frame<'a>,
+        arrival: &Arrival,
+    ) -> Verdict<'a> {
+        let connection = &mut self.cx.table[id];
+        let Some(Some(link)) = self.links.get_mut(id.index as usize) else {
+            return Verdict::Invalid;
+        };
+        let (served, share) =
+            (&mut connection.entries.0[Role::Callee as usize], &mut connection.share);
+        let released = |slot: u16| served[usize::from(slot)].clear(&mut self.cx.budgets, share);
+        connection.session.handle_frame(header, frame, arrival, &mut link.controller, released)
+    }
+
+    /// The verdicts that are off the path of a small call or of a message's later fragments.
+    #[inline(never)]
+    fn act(
+        &mut self,
+        tx: &mut X,
+        id: SessionId,
+        (header, frame): (&Header, Frame<'_>),
+        verdict: Verdict<'_>,
+        arrival: &Arrival,
+        app: &mut impl App,
+    ) -> Result<(), DropReason> {
+        match verdict {
+            Verdict::Announced { id: slot, len } => {
+                let admitted = match slot.role {
+                    Role::Callee => self.admit_request(id, slot, len as usize),
+                    Role::Caller => self.admit_reply(id, slot, len as usize, app),
+                };
+                if admitted
+                    && let Verdict::Store { offset, bytes, completes, .. } =
+                        self.judge(id, header, &frame, arrival)
+                {
+                    self.store(id, slot, offset, bytes, completes, app);
+                }
+            }
+            Verdict::Abandoned { slot } => self.cx.vacate(id, slot),
+            Verdict::Settled => self.cx.vacate_all(id),
+            Verdict::Challenged => {
+                self.cx.table.retoken(id, header.token);
+                self.fail_calls_over_limits(id, app);
+            }
+            Verdict::Goodbye if !header.flags.contains(Flags::CONTROL) => {
+                let connection = &self.cx.table[id];
+                self.reset(tx, connection.peer, connection.local, header);
+            }
+            _ => return Err(DropReason::Malformed),
+        }
+        Ok(())
+    }
+}

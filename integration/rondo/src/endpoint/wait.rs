@@ -1,0 +1,140 @@
+//! Passing the time between polls, and the loops built on that.
+
+use std::net::SocketAddr;
+use std::task::Waker;
+use std::time::Duration;
+
+use rondo_session::congestion::Controller;
+use rondo_transport::{Transmit, Transport};
+use rtt_clock::{Instant, Nanos};
+
+use crate::{
+    App, CallError, Context, Endpoint, Event, Message, Method, Request, SessionId, Upcoming, Wait,
+};
+
+/// After a message, the next is likely soon, and waking from sleep takes tens of microseconds.
+const SPIN: Nanos = Nanos::from_micros(200);
+/// From here on a spinning thread offers its core, in case the peer is waiting for that very core.
+const YIELD_AFTER: Nanos = Nanos::from_micros(10);
+/// How often [`Endpoint::run_until`] looks at its condition when nothing wakes it.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+impl<T: Transport, C: Controller> Endpoint<T, C> {
+    /// Passes time until there may be something to [`poll`](Self::poll), for at most `limit`, in
+    /// the way that [`Config::wait`](crate::Config::wait) says. It may return early.
+    #[inline]
+    pub fn wait(&mut self, limit: Duration) {
+        let driver = &self.driver;
+        if driver.limits.spinning_passes_time {
+            let idle = driver.cx.now - driver.active_at;
+            match driver.wait {
+                Wait::Spin => return,
+                _ if driver.has_more => return,
+                Wait::Adaptive if idle < YIELD_AFTER => return,
+                Wait::Adaptive if idle < SPIN => return std::thread::yield_now(),
+                _ => {}
+            }
+        }
+        self.sleep(limit.into());
+    }
+
+    fn sleep(&mut self, limit: Nanos) {
+        let driver = &mut self.driver;
+        let now = self.transport.split().1.now();
+        let is_held = !(driver.waiting.is_empty() && driver.filling.is_empty());
+        // The limit counts from the poll's time: if it has since run out, the wait is zero.
+        let released = driver
+            .rate_limit
+            .as_mut()
+            .filter(|_| is_held)
+            .and_then(|limit| limit.wait(driver.cx.now));
+        let deadline =
+            driver.cx.timers.next().min(driver.trim_at).min(released.unwrap_or(Instant::MAX));
+        let has_work =
+            driver.has_more || !(driver.cx.ready.is_empty() && driver.cx.errands.is_empty());
+        let timeout =
+            if has_work || !driver.cx.mailbox.fall_asleep() { Nanos::ZERO } else { deadline - now };
+        self.transport.wait(timeout.min(limit));
+        if timeout > Nanos::ZERO {
+            // Whatever ended the sleep has only just come.
+            driver.empty_at = driver.tick(self.transport.split().1);
+        }
+    }
+
+    /// Ends the current or the next [`wait`](Self::wait), from any thread.
+    pub fn waker(&self) -> Waker {
+        self.transport.waker()
+    }
+
+    /// Polls and waits until `done`, which is asked after each poll, and at least ten times a second.
+    pub fn run_until<A: App>(&mut self, app: &mut A, mut done: impl FnMut(&mut A) -> bool) {
+        loop {
+            self.poll(app);
+            if done(app) {
+                return;
+            }
+            self.wait(LOOK_AGAIN);
+        }
+    }
+
+    /// Makes one call, and polls until it completes. Everything else that happens meanwhile goes to
+    /// `app`. The call takes the tag `u64::MAX`, which no other pending call may have.
+    ///
+    /// # Errors
+    /// If the call is refused or fails.
+    pub fn call_blocking<'a>(
+        &mut self,
+        app: &mut impl App,
+        session: SessionId,
+        method: Method,
+        request: impl Into<Message<'a>>,
+    ) -> Result<Message<'static>, CallError> {
+        self.call(session, method, request, BLOCKING_TAG)?;
+        let mut blocking = Blocking { app, result: None };
+        loop {
+            self.run_until(&mut blocking, |blocking| blocking.result.is_some());
+            if let Some(result) = blocking.result.take() {
+                return result;
+            }
+        }
+    }
+}
+
+const BLOCKING_TAG: u64 = u64::MAX;
+
+/// Keeps one call's result, and passes everything else on.
+struct Blocking<'a, A> {
+    app: &'a mut A,
+    result: Option<Result<Message<'static>, CallError>>,
+}
+
+impl<A: App> App for Blocking<'_, A> {
+    fn on_request(&mut self, cx: &mut Context, request: Request<'_>, body: Message<'_>) {
+        self.app.on_request(cx, request, body);
+    }
+
+    fn on_completion(
+        &mut self,
+        cx: &mut Context,
+        tag: u64,
+        result: Result<Message<'_>, CallError>,
+    ) {
+        if tag == BLOCKING_TAG {
+            self.result = Some(result.map(Message::into_owned));
+        } else {
+            self.app.on_completion(cx, tag, result);
+        }
+    }
+
+    fn on_event(&mut self, cx: &mut Context, event: Event) {
+        self.app.on_event(cx, event);
+    }
+
+    fn accepts(&mut self, peer: SocketAddr) -> bool {
+        self.app.accepts(peer)
+    }
+
+    fn prefetch(&mut self, upcoming: Upcoming<'_>) {
+        self.app.prefetch(upcoming);
+    }
+}

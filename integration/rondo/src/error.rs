@@ -1,0 +1,192 @@
+//! What can go wrong, for each operation.
+
+use std::{fmt, io};
+
+use rondo_session::CloseReason;
+
+use crate::{ConfigError, Message, Method};
+
+/// An error of the application's own, which a handler sends in place of a reply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("application error {code}: {}", String::from_utf8_lossy(.detail))]
+pub struct AppError {
+    code: u16,
+    detail: Vec<u8>,
+}
+
+impl AppError {
+    /// An error with a code, and text or other bytes to go with it.
+    pub fn new(code: u16, detail: impl Into<Vec<u8>>) -> Self {
+        Self { code, detail: detail.into() }
+    }
+
+    /// The code.
+    pub fn code(&self) -> u16 {
+        self.code
+    }
+
+    /// The text or other bytes.
+    pub fn detail(&self) -> &[u8] {
+        &self.detail
+    }
+
+    pub(crate) fn into_detail(self) -> Vec<u8> {
+        self.detail
+    }
+}
+
+/// Why a call was not started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The session's slots or the request budget are used up.
+    #[error("the call would block: poll until others complete, or raise slots or request_budget")]
+    WouldBlock,
+    /// The request is over this side's `max_message`, or the peer's.
+    #[error("the request of {len} bytes is over the limit of {} (max_message)", Size(*.limit))]
+    #[non_exhaustive]
+    TooLarge {
+        /// The request's length.
+        len: usize,
+        /// The limit.
+        limit: usize,
+    },
+    /// The session is closing or has ended.
+    #[error("the session is closing or has ended: connect again")]
+    Closed,
+}
+
+/// A call that was not started, and its request.
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+#[non_exhaustive]
+pub struct Refused<'a> {
+    /// Why.
+    pub reason: Refusal,
+    /// The request, unchanged.
+    pub message: Message<'a>,
+}
+
+/// How a call failed. [`may_have_run`](Self::may_have_run) says whether it is safe to repeat.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CallError {
+    /// The handler ran, and answered with an error.
+    #[error(transparent)]
+    Application(AppError),
+    /// The call was not started, or proved to be over a limit that the handshake then told of.
+    #[error(transparent)]
+    Refused(Refusal),
+    /// The peer serves no such method.
+    #[error("the peer has no method {}", .0.0)]
+    NoSuchMethod(Method),
+    /// A queue or a budget of the peer is full.
+    #[error("the peer is overloaded and did not run the call: try again later")]
+    Overloaded,
+    /// The handler panicked, or let go of the request without an answer.
+    #[error("the handler panicked or ended without an answer")]
+    Unanswered,
+    /// The handler's answer was over this many bytes, which is the lower of the two sides' limits.
+    #[error("the call ran, but its reply is over the limit of {} (max_message)", Size(*.0))]
+    ReplyTooLarge(usize),
+    /// There was no room to receive the reply.
+    #[error(
+        "the call ran, but its reply does not fit now: make fewer at once, or raise reply_budget"
+    )]
+    ReplyBudget,
+    /// The call's time ran out.
+    #[error("the deadline passed; the call {}", outcome(*.may_have_run))]
+    #[non_exhaustive]
+    DeadlineExceeded {
+        /// Whether any of the request had been sent.
+        may_have_run: bool,
+    },
+    /// The caller cancelled it.
+    #[error("the call was cancelled; it {}", outcome(*.may_have_run))]
+    #[non_exhaustive]
+    Cancelled {
+        /// Whether any of the request had been sent.
+        may_have_run: bool,
+    },
+    /// The session ended, or the peer is ending it.
+    #[error("{reason}; the call {}", outcome(*.may_have_run))]
+    #[non_exhaustive]
+    SessionEnded {
+        /// Why.
+        reason: CloseReason,
+        /// Whether the handler can have seen the request.
+        may_have_run: bool,
+    },
+    /// The reply has a status that this version does not know.
+    #[error("the peer answered with the unknown status {0}")]
+    Other(u8),
+}
+
+impl CallError {
+    /// `false` if the handler surely did not run and never will, so that any call may be repeated.
+    pub fn may_have_run(&self) -> bool {
+        match *self {
+            Self::Refused(_) | Self::NoSuchMethod(_) | Self::Overloaded => false,
+            Self::Application(_)
+            | Self::Unanswered
+            | Self::ReplyTooLarge(_)
+            | Self::ReplyBudget => true,
+            Self::DeadlineExceeded { may_have_run }
+            | Self::Cancelled { may_have_run }
+            | Self::SessionEnded { may_have_run, .. } => may_have_run,
+            Self::Other(status) => !packet_codec::wire::Status(status).is_refusal(),
+        }
+    }
+}
+
+impl From<Refused<'_>> for CallError {
+    fn from(refused: Refused<'_>) -> Self {
+        Self::Refused(refused.reason)
+    }
+}
+
+/// Why a session was not started. One that starts and then fails ends with an
+/// [`Event::Closed`](crate::Event::Closed).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConnectError {
+    /// The endpoint holds this many sessions, which is its limit.
+    #[error("this endpoint is at its limit of {0} sessions (max_sessions)")]
+    SessionLimit(usize),
+    /// The endpoint is shutting down.
+    #[error("this endpoint is shutting down")]
+    ShuttingDown,
+}
+
+/// Why an endpoint was not made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum OpenError {
+    /// A setting is out of range.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The socket could not be set up.
+    #[error(transparent)]
+    Bind(#[from] rondo_transport_udp::BindError),
+    /// The name did not resolve, or the system had no randomness to give.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+fn outcome(may_have_run: bool) -> &'static str {
+    if may_have_run { "may have run" } else { "did not run" }
+}
+
+/// A number of bytes, with its size in MiB too where that is whole.
+struct Size(usize);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            bytes if bytes > 0 && bytes % (1 << 20) == 0 => {
+                write!(f, "{} MiB, {bytes} bytes", bytes >> 20)
+            }
+            bytes => write!(f, "{bytes} bytes"),
+        }
+    }
+}

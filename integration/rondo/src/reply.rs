@@ -1,0 +1,54 @@
+//! What a handler answers with.
+
+use packet_codec::wire::{Label, Status};
+
+use crate::{AppError, Message};
+
+/// An answer to a request. Anything that makes a [`Message`] makes one, and so do an [`AppError`]
+/// and a `Result` of the two.
+#[derive(Debug)]
+pub struct Reply<'a> {
+    pub(crate) label: Label,
+    pub(crate) message: Message<'a>,
+}
+
+impl Reply<'_> {
+    /// Says that no such method is served. The caller takes it that nothing ran.
+    pub fn no_such_method() -> Self {
+        Self::bare(Status::NO_SUCH_METHOD)
+    }
+
+    /// Says that there is no room for the request now. The caller takes it that nothing ran.
+    pub fn overloaded() -> Self {
+        Self::bare(Status::OVERLOADED)
+    }
+
+    pub(crate) fn bare(status: Status) -> Self {
+        Self { label: Label { status, code: 0 }, message: Message::default() }
+    }
+
+    pub(crate) fn into_owned(self) -> Reply<'static> {
+        Reply { label: self.label, message: self.message.into_owned() }
+    }
+}
+
+impl<'a, M: Into<Message<'a>>> From<M> for Reply<'a> {
+    #[inline(always)]
+    fn from(message: M) -> Self {
+        Self { label: Label::default(), message: message.into() }
+    }
+}
+
+impl From<AppError> for Reply<'_> {
+    fn from(error: AppError) -> Self {
+        let label = Label { status: Status::APPLICATION, code: error.code() };
+        Self { label, message: error.into_detail().into() }
+    }
+}
+
+impl<'a, M: Into<Message<'a>>> From<Result<M, AppError>> for Reply<'a> {
+    #[inline]
+    fn from(result: Result<M, AppError>) -> Self {
+        result.map_or_else(Self::from, |message| Self::from(message.into()))
+    }
+}
