@@ -34,6 +34,7 @@ impl Group {
         for index in 0..count {
             let cannot_open = BindError::os("open a UDP socket for", address);
             let socket = socket::open(address, config).map_err(&cannot_open)?;
+            socket::set_timestamps(&socket, config.timestamps);
             if config.gro {
                 socket::enable_gro(&socket);
             }

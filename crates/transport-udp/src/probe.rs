@@ -37,7 +37,7 @@ pub fn probe(config: &UdpConfig) -> io::Result<HostSupport> {
     Ok(HostSupport {
         gso: socket::has_gso(&socket),
         gro: socket::enable_gro(&socket),
-        timestamps: socket::enable_timestamps(&socket),
+        timestamps: socket::set_timestamps(&socket, true),
         steering: socket
             .set_reuse_port(true)
             .and_then(|()| sys::attach_steering(&socket, &program))

@@ -10,7 +10,7 @@ use crate::UdpConfig;
 use crate::sys::set_option;
 use rondo_transport::Priority;
 
-/// A socket for `address`, not yet bound, with GRO still off.
+/// A socket for `address`, not yet bound, with GRO and timestamps still off.
 pub(crate) fn open(address: SocketAddr, config: &UdpConfig) -> io::Result<Socket> {
     let kind = Type::DGRAM.nonblocking();
     let socket = Socket::new(Domain::for_address(address), kind, Some(Protocol::UDP))?;
@@ -31,15 +31,12 @@ pub(crate) fn open(address: SocketAddr, config: &UdpConfig) -> io::Result<Socket
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_TCLASS, tos)?;
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, is_wildcard)?;
     }
-    if config.timestamps {
-        enable_timestamps(&socket);
-    }
     Ok(socket)
 }
 
 /// Says whether the kernel agreed.
-pub(crate) fn enable_timestamps(socket: &Socket) -> bool {
-    set_option(socket, SOL_SOCKET, libc::SO_TIMESTAMPNS, 1).is_ok()
+pub(crate) fn set_timestamps(socket: &Socket, on: bool) -> bool {
+    set_option(socket, SOL_SOCKET, libc::SO_TIMESTAMPNS, on.into()).is_ok()
 }
 
 /// Says whether the kernel agreed. GRO must never be turned off again: the kernel would hand over

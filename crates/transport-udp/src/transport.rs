@@ -133,7 +133,7 @@ impl UdpTransport {
         }
         match Direct::connect(&self.rx.main.socket, self.group.address, ends.peer, &self.config) {
             Ok(direct) => {
-                self.rx.direct = Some(DirectLane::new(&direct, self.config.gro));
+                self.rx.direct = Some(DirectLane::new(&direct, &self.config));
                 self.tx.direct = Some(direct);
                 self.rx.main.stir();
             }

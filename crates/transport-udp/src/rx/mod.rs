@@ -1,5 +1,6 @@
 //! The receiving half.
 
+mod direct_lane;
 mod lane;
 #[cfg(test)]
 mod tests;
@@ -12,15 +13,13 @@ use rondo_transport::{Datagram, Instant, Nanos, Receive};
 use rtt_clock::{Clock, ForeignClock};
 use socket2::Socket;
 
+pub(crate) use self::direct_lane::DirectLane;
 use self::lane::{BURST_MESSAGES, Lane};
-use crate::direct::{Direct, Ends, Streak};
-use crate::socket;
+use crate::direct::{Ends, Streak};
 use crate::sys::{Inbox, Incoming};
 
 /// Holds any datagram or GRO batch. The excess starts each slot in a different cache set.
 const SLOT_LEN: usize = (64 << 10) + 320;
-/// A read of this many datagrams at once shows that GRO would pay.
-const CROWD: usize = 4;
 
 /// The receiving half of a [`UdpTransport`](crate::UdpTransport).
 pub struct UdpRx {
@@ -29,23 +28,6 @@ pub struct UdpRx {
     pub(crate) fill: Option<Lane>,
     pub(crate) direct: Option<DirectLane>,
     pub(crate) streak: Streak,
-}
-
-pub(crate) struct DirectLane {
-    pub(crate) lane: Lane,
-    /// Set while GRO is off and only this peer can be heard, so that a plain `recv` says enough.
-    only_from: Option<Ends>,
-    wants_gro: bool,
-}
-
-impl DirectLane {
-    pub(crate) fn new(direct: &Direct, wants_gro: bool) -> Self {
-        Self { lane: Lane::new(&direct.socket), only_from: Some(direct.ends), wants_gro }
-    }
-
-    pub(crate) fn forget_peer(&mut self) {
-        self.only_from = None;
-    }
 }
 
 impl UdpRx {
@@ -84,7 +66,7 @@ impl UdpRx {
             emptied &= reader.read(main, now, |ends| streak.note(ends), deliver);
         }
         if let Some(direct) = direct {
-            emptied &= reader.read_direct(direct, now, deliver);
+            emptied &= direct.read(reader, now, deliver);
         }
         match fill {
             Some(fill) if emptied && !fill.is_quiet(now) => reader.read(fill, now, |_| {}, deliver),
@@ -109,36 +91,6 @@ struct Reader {
 }
 
 impl Reader {
-    #[inline]
-    fn read_direct(
-        &mut self,
-        direct: &mut DirectLane,
-        now: Instant,
-        deliver: &mut dyn FnMut(&Datagram<'_>),
-    ) -> bool {
-        let lane = &mut direct.lane;
-        let Some(ends) = direct.only_from.filter(|_| lane.was_just_empty(now)) else {
-            let mut count = 0;
-            let emptied = self.read(lane, now, |_| count += 1, deliver);
-            if count >= CROWD
-                && std::mem::take(&mut direct.wants_gro)
-                && socket::enable_gro(&lane.socket)
-            {
-                direct.forget_peer();
-            }
-            return emptied;
-        };
-        match self.inbox.read_bare(&lane.socket) {
-            Ok(payload) => {
-                let mut datagram = Datagram::new(payload, ends.peer);
-                datagram.to = ends.local;
-                deliver(&datagram);
-                lane.note(now, Some(payload.len()), false)
-            }
-            Err(error) => lane.note(now, None, is_empty(&error)),
-        }
-    }
-
     /// Reads one burst, and says whether that emptied the socket.
     fn read(
         &mut self,

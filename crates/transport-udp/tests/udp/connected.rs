@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::UdpSocket;
 use std::time::Instant;
 
-use rondo_transport::{Priority, Receive, Transmit, Transport, conformance};
+use rondo_transport::{Nanos, Priority, Receive, Transmit, Transport, conformance};
 use rondo_transport_udp::UdpTransport;
 
 use crate::{PATIENCE, V4, bind, bind_with, loopbacks, one, plain, send, waiting};
@@ -102,5 +102,11 @@ fn a_connected_pair_allocates_nothing_and_conforms() {
         (a.connected_peer(), b.connected_peer()),
         (Some(b.local_addr()), Some(a.local_addr()))
     );
+    let stamped_after_a_pause = (0..100).any(|_| {
+        send(&mut a, b.local_addr(), None, &[0]);
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        one(&mut b).timestamp.is_some_and(|at| b.split().1.now() - at > Nanos::from_millis(1))
+    });
+    assert!(stamped_after_a_pause);
     conformance::run(&mut a, &mut b, conformance::sleep);
 }
