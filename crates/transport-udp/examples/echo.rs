@@ -2,6 +2,7 @@
 //!
 //! `echo latency` keeps one 48 B datagram in flight. `echo rate` keeps 32 full ones in flight, and
 //! has them echoed. `echo bulk` streams full datagrams, copied from and into 4 MiB of memory.
+//! Add `--fill` to open the fill lane, or `--unconnected` to do without a connected socket.
 
 use std::error::Error;
 use std::io::{BufRead, BufReader};
@@ -11,7 +12,7 @@ use std::process::{Command, Stdio};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use rondo_transport::{Nanos, Priority, Receive, Transmit, Transport};
-use rondo_transport_udp::UdpTransport;
+use rondo_transport_udp::{UdpConfig, UdpTransport};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -27,11 +28,13 @@ fn main() -> Outcome<()> {
         "bulk" => (FULL, 352, false),
         _ => return Err("expected one of: latency, rate, bulk".into()),
     };
-    if std::env::args().nth(2).is_some_and(|role| role == "serve") {
+    if has_flag("--serve") {
         return serve(echoes);
     }
     let mut server = Command::new(std::env::current_exe()?)
-        .args([&mode, "serve"])
+        .arg(&mode)
+        .args(std::env::args().skip(2))
+        .arg("--serve")
         .stdout(Stdio::piped())
         .spawn()?;
     let mut address = String::new();
@@ -48,6 +51,16 @@ fn main() -> Outcome<()> {
         _ => println!("{:.3} Gbit/s", per_second * (len * 8) as f64 / 1e9),
     }
     Ok(())
+}
+
+fn has_flag(flag: &str) -> bool {
+    std::env::args().any(|argument| argument == flag)
+}
+
+fn bind() -> Outcome<UdpTransport> {
+    let mut config = UdpConfig::default();
+    (config.fill, config.connect_busy_peer) = (has_flag("--fill"), !has_flag("--unconnected"));
+    Ok(UdpTransport::bind_with("127.0.0.1:0".parse()?, &config)?)
 }
 
 /// Pins this process to the `nth` core that it may use, if there is one.
@@ -72,7 +85,7 @@ fn copy_of(bytes: &[u8]) -> impl FnOnce(&mut [u8]) -> usize {
 /// Echoes each datagram, or else stores it and answers each burst with its count.
 fn serve(echoes: bool) -> Outcome<()> {
     pin(0)?;
-    let mut transport = UdpTransport::bind("127.0.0.1:0".parse()?)?;
+    let mut transport = bind()?;
     let (mut memory, mut at) = (vec![1; MEMORY], 0);
     println!("{}", transport.local_addr());
     // It ends by itself if the client dies.
@@ -109,7 +122,7 @@ fn measure(
     echoes: bool,
 ) -> Outcome<(Vec<Nanos>, u32)> {
     pin(1)?;
-    let mut transport = UdpTransport::bind("127.0.0.1:0".parse()?)?;
+    let mut transport = bind()?;
     let window = window.min(transport.limits().receive_datagrams);
     let (memory, mut times) = (vec![1; MEMORY], Vec::new());
     let mut source = memory.chunks(FULL).take(if echoes { 1 } else { usize::MAX }).cycle();

@@ -6,7 +6,7 @@ use crate::Priority;
 ///
 /// The default is 0 for normal traffic and 8, 3, 2, 1 for levels 1 to 4. The first and the last of
 /// those are the standard lower-effort code points (CS1 and LE), and Linux queues none of the four
-/// ahead of DSCP 0.
+/// ahead of DSCP 0. Its `pfifo_fast` queue puts 3 and 2 behind DSCP 0, and 8 and 1 beside it.
 ///
 /// ```
 /// use rondo_transport::{DscpMap, Priority};

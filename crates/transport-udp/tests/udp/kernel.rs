@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
-use rondo_transport::{DscpMap, Nanos, Transmit, Transport};
+use rondo_transport::{DscpMap, Faults, Faulty, Nanos, Priority, Transmit, Transport};
 use rondo_transport_udp::probe;
 
 use crate::{
@@ -114,4 +114,21 @@ fn an_idle_wait_sleeps_even_after_a_wake() {
     let start = std::time::Instant::now();
     transport.wait(Nanos::from_millis(20));
     assert!(start.elapsed() >= Duration::from_millis(20));
+}
+
+#[test]
+fn injected_loss_keeps_a_batch_whole() {
+    let mut faults = Faults::default();
+    faults.loss = 0.2;
+    let (mut sender, peer) = (Faulty::new(bind(V4), faults).unwrap(), plain(V4));
+    setsockopt(&peer, sockopt::UdpGroSegment, &true).unwrap();
+    let (_, tx) = sender.split();
+    let mut route = tx.route(peer.local_addr().unwrap(), None).unwrap();
+    for _ in 0..40 {
+        tx.send(&mut route, Priority::NORMAL, |buffer| buffer.len()).unwrap();
+    }
+    tx.flush();
+    let survivors = 40 - sender.injected().lost as usize;
+    assert!(survivors < 40);
+    assert_eq!(peer.recv(&mut vec![0; 1 << 16]).unwrap(), survivors * 1472);
 }

@@ -5,6 +5,8 @@ mod conformance;
 mod connected;
 mod groups;
 mod kernel;
+#[cfg(feature = "netns-tests")]
+mod namespace;
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::Duration;

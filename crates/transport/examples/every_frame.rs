@@ -1,0 +1,106 @@
+//! Writes a synthetic capture with one datagram for each kind of Rondo frame, and some bad ones.
+//!
+//! `cargo run -p rondo-transport --example every_frame -- FILE.pcap`. The Wireshark dissector is
+//! checked against it.
+
+use packet_codec::wire::{
+    Ack, CallRef, CloseCode, Direction, Features, FillAck, Flags, Fragment, Frame, Header, Hello,
+    Label, Parameters, Refusal, Status, Token, VERSION, Whole, Writer,
+};
+use rondo_transport::memory::MemoryTransport;
+use rondo_transport::{Capture, DscpMap, Pcap, Transmit, Transport, steering};
+
+fn datagram(flags: Flags, frames: &[Frame<'_>], is_padded: bool) -> Vec<u8> {
+    let token = Token(0x1122_3344_5566_7789);
+    let header =
+        Header { version: VERSION, flags, to_shard: 2, from_shard: 3, token, number: 1 << 40 };
+    let mut buffer = vec![0; 200];
+    let mut writer = Writer::new(&mut buffer, flags.contains(Flags::CRC));
+    assert!(frames.iter().all(|frame| writer.push(frame)));
+    if is_padded {
+        writer.pad();
+    }
+    let len = writer.finish(&header);
+    buffer.truncate(len);
+    buffer
+}
+
+fn datagrams() -> Vec<Vec<u8>> {
+    let parameters = Parameters {
+        features: Features::CRC,
+        max_message: 64 << 20,
+        idle_timeout_millis: 30_000,
+        slots: 1024,
+        max_datagram: 1472,
+        credit: 500,
+        fill_credit: 600,
+    };
+    let hello = |secret| Hello { secret, issued: 77, parameters };
+    let call = CallRef { slot: 7, number: 4_000_000_000 };
+    let method = Label { status: Status::OK, code: 513 };
+    let error = Label { status: Status::APPLICATION, code: 404 };
+    let whole = |direction, label, bytes| Frame::Whole(Whole { direction, call, label, bytes });
+    let part = |direction, label| {
+        Frame::Fragment(Fragment {
+            direction,
+            call,
+            label,
+            total: 100_000,
+            offset: 4096,
+            bytes: &[9; 32],
+        })
+    };
+    let ack =
+        Ack { largest: 70_000, run: 12, bitmap: &[], held_nanos: 1500, waited: 4, credit: 300 };
+    let bitmap = [0xf0_u64, 1 << 63].map(u64::to_le_bytes);
+    let fill_ack =
+        FillAck { direction: Direction::Reply, call, offset: 4096, len: 32, credit: 400 };
+    let request = whole(Direction::Request, method, b"hello");
+
+    let one = |flags, frame| datagram(flags, &[frame], false);
+    let control = |frame| one(Flags::CONTROL | Flags::CRC, frame);
+    let spoilt = |mut bytes: Vec<u8>, at: usize, byte| {
+        bytes[at] = byte;
+        bytes
+    };
+    vec![
+        control(Frame::Connect(hello(0))),
+        control(Frame::Challenge(hello(0xc00c1e))),
+        one(Flags::TRACKED, Frame::Confirm(hello(0xabc))),
+        one(Flags::TRACKED | Flags::ACK_NOW, request),
+        one(Flags::TRACKED, whole(Direction::Reply, error, b"")),
+        one(Flags::TRACKED, part(Direction::Request, method)),
+        one(Flags::at_level(2), part(Direction::Reply, error)),
+        one(Flags::NONE, Frame::Ack(ack)),
+        one(Flags::NONE, Frame::Ack(Ack { bitmap: &bitmap, run: 0, ..ack })),
+        one(Flags::at_level(1), Frame::FillAck(fill_ack)),
+        one(Flags::TRACKED, Frame::Ping { settled: 1 << 33 }),
+        one(Flags::TRACKED, Frame::Cancel(call)),
+        one(Flags::NONE, Frame::Close(CloseCode::Mtu(1472))),
+        control(Frame::Refuse(Refusal::SessionLimit(20_000))),
+        control(Frame::Reset),
+        datagram(Flags::CRC, &[Frame::Ack(ack), Frame::Unknown(0x77), request, request], true),
+        spoilt(control(Frame::Reset), 4, 0),
+        spoilt(one(Flags::NONE, request), 0, VERSION + 1),
+        spoilt(one(Flags::NONE, request), Header::LEN, 0x0f),
+        spoilt(one(Flags::NONE, part(Direction::Request, method)), Header::LEN + 16, 1),
+        one(Flags::NONE, request)[..Header::LEN + Whole::OVERHEAD + 1].to_vec(),
+        vec![VERSION; 5],
+    ]
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let path = std::env::args().nth(1).ok_or("usage: every_frame FILE.pcap")?;
+    let pcap = Pcap::create(path, DscpMap::default())?;
+    let (sender, receiver) = MemoryTransport::pair();
+    let mut sender = Capture::new(sender, Some(pcap.clone()));
+    let (_, tx) = sender.split();
+    let mut route = tx.route(receiver.local_addr(), None)?;
+    for bytes in datagrams() {
+        tx.send(&mut route, steering::priority(&bytes), |buffer| {
+            buffer[..bytes.len()].copy_from_slice(&bytes);
+            bytes.len()
+        })?;
+    }
+    Ok(pcap.flush()?)
+}
