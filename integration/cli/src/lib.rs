@@ -13,7 +13,7 @@
 mod command;
 mod logging;
 mod output;
-mod sim;
+pub mod sim;
 pub mod units;
 
 pub use command::main;
