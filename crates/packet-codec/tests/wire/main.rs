@@ -1,0 +1,190 @@
+//! Rondo's frames: the bytes that the specification shows, round trips, and hostile input.
+
+use packet_codec::wire::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const CALL: CallRef = CallRef { slot: 0, number: 0xffff_fff0 };
+
+fn header(flags: Flags, token: u64, number: u64) -> Header {
+    Header { version: VERSION, flags, to_shard: 0, from_shard: 0, token: Token(token), number }
+}
+
+fn write(header: &Header, frames: &[Frame<'_>]) -> Vec<u8> {
+    let mut buffer = vec![0xaa; 4096];
+    let mut writer = Writer::new(&mut buffer, header.flags.contains(Flags::CRC));
+    assert!(frames.iter().all(|frame| writer.push(frame)));
+    let len = writer.finish(header);
+    buffer.truncate(len);
+    buffer
+}
+
+fn hex(text: &str) -> Vec<u8> {
+    text.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect()
+}
+
+fn whole(direction: Direction, code: u16, bytes: &[u8]) -> Frame<'_> {
+    Frame::Whole(Whole { direction, call: CALL, label: Label { status: Status::OK, code }, bytes })
+}
+
+fn every_kind(bytes: &[u8]) -> Vec<Frame<'_>> {
+    let parameters = Parameters {
+        features: Features::CRC,
+        max_message: 1,
+        idle_timeout_millis: 2,
+        slots: 3,
+        max_datagram: 4,
+        credit: 5,
+        fill_credit: 6,
+    };
+    let hello = Hello { secret: 7, issued: 8, parameters };
+    let (direction, call) = (Direction::Reply, CallRef { slot: 9, number: 10 });
+    let label = Label { status: Status::APPLICATION, code: 11 };
+    let total = 32 + bytes.len() as u32;
+    vec![
+        whole(Direction::Request, 12, bytes),
+        Frame::Fragment(Fragment { direction, call, label, total, offset: 32, bytes }),
+        Frame::Ack(Ack {
+            largest: 13,
+            run: 0,
+            bitmap: &[[14; 8]],
+            held_nanos: 15,
+            waited: 16,
+            credit: 17,
+        }),
+        Frame::FillAck(FillAck { direction, call, offset: 32, len: 18, credit: 19 }),
+        Frame::Ping { settled: 20 },
+        Frame::Cancel(call),
+        Frame::Close(CloseCode::Mtu(21)),
+        Frame::Confirm(hello),
+        Frame::Connect(hello),
+        Frame::Challenge(hello),
+        Frame::Refuse(Refusal::SessionLimit(22)),
+        Frame::Reset,
+    ]
+}
+
+#[test]
+fn the_specifications_example_is_what_is_written() {
+    let request = write(
+        &header(Flags::TRACKED | Flags::ACK_NOW, 0x1122_3344_5566_7788, 2),
+        &[whole(Direction::Request, 1, b"hi")],
+    );
+    let expected = "01 18 00 00  88 77 66 55 44 33 22 11  02 00 00 00 00 00 00 00
+                    02 00 00 00  f0 ff ff ff  01 00  02 00  68 69";
+    assert_eq!(request, hex(expected));
+
+    let ack = Ack { largest: 2, run: 2, bitmap: &[], held_nanos: 500, waited: 0, credit: 64 };
+    let reply = write(
+        &header(Flags::TRACKED, 0x1122_3344_5566_7789, 1),
+        &[Frame::Ack(ack), whole(Direction::Reply, 0, b"ok")],
+    );
+    let expected = "01 08 00 00  89 77 66 55 44 33 22 11  01 00 00 00 00 00 00 00
+                    01 00 40 00  02 00 00 00  f4 01 00 00  00 00  02 00
+                    03 00 00 00  f0 ff ff ff  00 00  02 00  6f 6b";
+    assert_eq!(reply, hex(expected));
+}
+
+/// Peers of other releases rely on each of these bytes.
+#[test]
+fn version_1_is_laid_out_as_specified() {
+    let hello = "07 00 00 00 00 00 00 00  08 00 00 00 00 00 00 00  01 00 00 00  01 00 00 00
+                 02 00 00 00  03 00  04 00  05 00  06 00";
+    let expected = format!(
+        "02 00 00 00 f0 ff ff ff 0c 00 01 00 78
+         05 01 09 00 0a 00 00 00 0b 00 01 00 21 00 00 00 20 00 00 00 78
+         01 01 11 00 0d 00 00 00 0f 00 00 00 10 00 00 00 0e 0e 0e 0e 0e 0e 0e 0e
+         06 01 09 00 0a 00 00 00 20 00 00 00 12 00 00 00 13 00
+         10 00 08 00 14 00 00 00 00 00 00 00
+         11 00 08 00 0a 00 00 00 09 00 00 00
+         12 02 04 00 15 00 00 00
+         13 00 24 00 {hello}  20 00 24 00 {hello}  21 00 24 00 {hello}
+         22 02 04 00 16 00 00 00
+         23 00 00 00"
+    );
+    assert_eq!(write(&header(Flags::NONE, 0, 0), &every_kind(b"x"))[Header::LEN..], hex(&expected));
+}
+
+#[test]
+fn the_crc_is_castagnolis() {
+    let datagram = write(&header(Flags::CRC, 1, 2), &[Frame::Reset]);
+    let (covered, trailer) = datagram.split_last_chunk().unwrap();
+    let bitwise = covered.iter().fold(u32::MAX, |crc, &byte| {
+        (0..8).fold(crc ^ u32::from(byte), |crc, _| (crc >> 1) ^ (0x82f6_3b78 * (crc & 1)))
+    });
+    assert_eq!(u32::from_le_bytes(*trailer), !bitwise);
+}
+
+#[test]
+fn what_a_later_version_may_add_is_skipped() {
+    let mut datagram = write(&header(Flags::NONE, 0, 0), &[]);
+    datagram
+        .extend(hex("7f 01 03 00 aa bb cc   10 00 0a 00 05 00 00 00 00 00 00 00 ee ee   00 ff"));
+    let frames: Vec<_> = parse(&datagram).unwrap().1.collect();
+    assert_eq!(frames, [Ok(Frame::Unknown(0x7f)), Ok(Frame::Ping { settled: 5 })]);
+}
+
+#[test]
+fn a_fragment_outside_its_message_or_off_a_boundary_is_malformed() {
+    for (total, offset, len) in
+        [(16, 16, 1), (64, 8, 16), (64, 0, 17), (64, 0, 0), (8, u32::MAX - 15, 24)]
+    {
+        let (direction, label, bytes) = (Direction::Request, Label::default(), &vec![0; len]);
+        let part = Fragment { direction, call: CALL, label, total, offset, bytes };
+        let datagram = write(&header(Flags::NONE, 0, 0), &[Frame::Fragment(part), Frame::Reset]);
+        assert_eq!(parse(&datagram).unwrap().1.collect::<Vec<_>>(), [Err(ParseError::Frame(4))]);
+    }
+}
+
+#[test]
+fn a_bitmap_is_aligned_to_packet_numbers() {
+    // Packets 130, 128 and 127 arrived.
+    let bitmap = &[0b101_u64.to_le_bytes(), (1_u64 << 63).to_le_bytes()];
+    let ack = Ack { largest: 130, run: 0, bitmap, held_nanos: 0, waited: 0, credit: 0 };
+    let covered: Vec<u64> =
+        (0..=130).filter(|behind| ack.covers(*behind)).map(|behind| 130 - behind).collect();
+    assert_eq!(covered, [130, 128, 127]);
+    assert!(!ack.covers(u64::MAX));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+    })]
+
+    #[test]
+    fn what_fits_reads_back_and_the_rest_is_refused(
+        bytes in prop::collection::vec(any::<u8>(), 1..100), room in 24usize..600, crc: bool, pad: bool,
+    ) {
+        let header = header(if crc { Flags::CRC } else { Flags::NONE }, 1, 2);
+        let mut buffer = vec![0xaa; room];
+        let mut writer = Writer::new(&mut buffer, crc);
+        let mut frames = every_kind(&bytes);
+        frames.retain(|frame| writer.push(frame));
+        if pad {
+            writer.pad();
+        }
+        let len = writer.finish(&header);
+        prop_assert!(!pad || len == room);
+        let (read, rest) = parse(&buffer[..len]).unwrap();
+        prop_assert_eq!(read, header);
+        prop_assert_eq!(rest.collect::<Result<Vec<_>, _>>(), Ok(frames));
+    }
+
+    #[test]
+    fn a_cut_datagram_yields_only_frames_that_were_written(cut in 0usize..300) {
+        let frames = every_kind(b"some bytes");
+        let datagram = write(&header(Flags::NONE, 1, 2), &frames);
+        match parse(&datagram[..cut.min(datagram.len())]) {
+            Ok((_, read)) => prop_assert!(frames.starts_with(&read.flatten().collect::<Vec<_>>())),
+            Err(error) => prop_assert!(cut < Header::LEN && error == ParseError::Truncated),
+        }
+    }
+
+    #[test]
+    fn the_crc_catches_any_changed_byte(at in 2usize..200, flip in 1u8..) {
+        let mut datagram = write(&header(Flags::CRC, 1, 2), &every_kind(b"x"));
+        datagram[at] ^= flip;
+        prop_assert_eq!(parse(&datagram).err(), Some(ParseError::Crc));
+    }
+}
