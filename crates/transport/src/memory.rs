@@ -89,6 +89,7 @@ impl MemoryTransport {
         limits.fill_datagrams = config.fill_datagrams;
         limits.fill_is_isolated = true;
         limits.flush_is_cheap = true;
+        limits.spinning_passes_time = config.clock.is_none();
         let end = |own: usize, other: usize| Self {
             address: config.addresses[own],
             limits,

@@ -29,8 +29,10 @@ pub(crate) fn set_option(
 
 /// Sets the program that picks among the sockets that share this one's port.
 pub(crate) fn attach_steering(socket: &Socket, program: &[libc::sock_filter]) -> io::Result<()> {
-    let program =
-        libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    // A `sock_fprog`, spelt out so that its padding is initialised, as memory checkers demand.
+    #[repr(C)]
+    struct Program(u16, [u8; size_of::<usize>() - 2], *const libc::sock_filter);
+    let program = Program(program.len() as u16, Default::default(), program.as_ptr());
     set(socket, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
 }
 
