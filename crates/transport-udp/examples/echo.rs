@@ -18,6 +18,8 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 
 const DURATION: Nanos = Nanos::from_millis(500);
 const FULL: usize = 1472;
+/// Not zero, so that its pages are real, but with the priority bits clear.
+const FILLER: u8 = 8;
 const MEMORY: usize = (4 << 20) / FULL * FULL;
 
 fn main() -> Outcome<()> {
@@ -86,7 +88,7 @@ fn copy_of(bytes: &[u8]) -> impl FnOnce(&mut [u8]) -> usize {
 fn serve(echoes: bool) -> Outcome<()> {
     pin(0)?;
     let mut transport = bind()?;
-    let (mut memory, mut at) = (vec![1; MEMORY], 0);
+    let (mut memory, mut at) = (vec![FILLER; MEMORY], 0);
     println!("{}", transport.local_addr());
     // It ends by itself if the client dies.
     let end = transport.split().1.now() + DURATION * 4;
@@ -124,7 +126,7 @@ fn measure(
     pin(1)?;
     let mut transport = bind()?;
     let window = window.min(transport.limits().receive_datagrams);
-    let (memory, mut times) = (vec![1; MEMORY], Vec::new());
+    let (memory, mut times) = (vec![FILLER; MEMORY], Vec::new());
     let mut source = memory.chunks(FULL).take(if echoes { 1 } else { usize::MAX }).cycle();
     let (_, tx) = transport.split();
     let (mut route, mut sent_at) = (tx.route(server, None)?, tx.now());

@@ -25,7 +25,8 @@ pub struct UdpConfig {
     /// Whether to take runs of datagrams from the kernel as one (`UDP_GRO`). Default: on.
     pub gro: bool,
     /// Whether to report when the kernel received each datagram, so that time spent waiting in this
-    /// host is not taken for congestion. Default: on.
+    /// host is not taken for congestion. One that is read within 10 µs of a look at the empty socket
+    /// has no timestamp. Default: on.
     pub timestamps: bool,
     /// Whether to accept RC3 fill, on a second socket with buffers of its own. Default: off.
     pub fill: bool,

@@ -51,8 +51,10 @@ pub(crate) fn program(live: &[bool], fill: bool) -> Vec<sock_filter> {
     let departed = || (0..).zip(live).filter(|(_, live)| !**live).map(|(shard, _)| shard);
 
     // The hash picks the n-th of the live shards.
-    let mut any_shard = hash_of_source();
-    any_shard.push(op(BPF_ALU | BPF_MOD, (live.len() - departed().count()) as u32));
+    let mut any_shard = match live.len() - departed().count() {
+        1 => vec![op(BPF_LD | BPF_IMM, 0)],
+        count => [hash_of_source(), vec![op(BPF_ALU | BPF_MOD, count as u32)]].concat(),
+    };
     any_shard
         .extend(departed().flat_map(|shard| when(BPF_JGE, shard, &[op(BPF_ALU | BPF_ADD, 1)])));
 

@@ -104,7 +104,8 @@ impl Reader {
             Ok(count) => count,
             Err(error) => return lane.note(now, None, is_empty(&error)),
         };
-        let now = self.read_clocks();
+        // A message that was spun for has not waited, and reading the clocks would delay it.
+        let read_at = (!lane.was_just_empty(now)).then(|| self.read_clocks());
         let mut longest = 0;
         for index in 0..count {
             let Some(message) = self.inbox.message(index) else {
@@ -114,7 +115,8 @@ impl Reader {
             longest = longest.max(message.bytes.len());
             self.malformed += u64::from(message.truncated);
             note_sender(Ends { peer: message.from, local: message.notes.to });
-            let arrival = message.notes.unix_nanos.and_then(|at| self.calendar.convert(at, now));
+            let arrival =
+                read_at.and_then(|now| self.calendar.convert(message.notes.unix_nanos?, now));
             deliver_segments(&message, arrival, deliver);
         }
         lane.note(now, Some(longest), count < asked)
