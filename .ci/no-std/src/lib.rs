@@ -9,7 +9,9 @@ use core::time::Duration;
 use carousel_wheel::{
     Block, Config, Flow, Horizon, Policy, Shaper, Span, Time, Wheel, index_words,
 };
+use packet_codec::wire::Token;
 use rondo_session::congestion::{Controller, Path, Timely};
+use rondo_session::{Allow, Fixed, Session, Settings};
 use rtt_clock::{ForeignClock, Instant, Nanos, RttEstimator};
 
 #[panic_handler]
@@ -63,5 +65,8 @@ extern "C" fn use_rc3_fill(len: u32) -> u8 {
 extern "C" fn use_rondo_session(rtt_nanos: u64) -> u32 {
     let mut controller = Timely::new(timely_cc::Params::RONDO);
     controller.on_start(&Path::new(Instant::ZERO, Nanos::from_nanos(rtt_nanos), 1514));
-    controller.window()
+    let mut session = Session::<Fixed<8, 4>>::connect(&Settings::default(), Token(1), Instant::ZERO);
+    let sends = session.call(1, 0).is_ok()
+        && session.poll_transmit(Instant::ZERO, Allow::Fill, &mut controller).is_some();
+    controller.window() * u32::from(sends)
 }

@@ -1,5 +1,6 @@
-//! Micro-benchmarks of the algorithm crates. All inputs are synthetic.
+//! Micro-benchmarks of the algorithm crates, and of a whole call. All inputs are synthetic.
 
+mod call;
 mod clock;
 mod codec;
 mod rate;
@@ -21,6 +22,6 @@ fn brief() -> Criterion {
 criterion_group! {
     name = benches;
     config = brief();
-    targets = wheel::bench, clock::bench, rate::bench, codec::bench
+    targets = wheel::bench, clock::bench, rate::bench, codec::bench, call::bench
 }
 criterion_main!(benches);
