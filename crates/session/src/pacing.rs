@@ -36,6 +36,51 @@ impl Spacer {
     }
 }
 
+/// Paces at a controller's rate, and applies a new rate to the wait that is under way.
+///
+/// At one packet a round trip or less, that wait is all there is to control. Leaving it to the old
+/// rate would delay every correction by a whole gap, and the queue would swing.
+#[derive(Clone, Copy, Debug, Default)]
+struct Follower {
+    spacer: Spacer,
+    /// The last packet: when its gap began, its size, and the rate that it is booked at.
+    began: Time,
+    bytes: u32,
+    rate: Option<Rate>,
+}
+
+impl Follower {
+    #[inline]
+    fn wait(&mut self, now: Instant, rate: Rate) -> Option<Instant> {
+        if self.rate != Some(rate) {
+            let overdue = self.spacer.pacer.is_ready(Time::from_nanos(now.as_nanos()));
+            self.rate = Some(rate);
+            self.spacer.pacer = Pacer::new();
+            self.spacer.pacer.stamp(self.began, self.bytes, rate, Span::ZERO);
+            // A higher rate may put the packet in the past, but the sender is not late for it.
+            self.spacer.waited &= overdue;
+        }
+        self.spacer.wait(now)
+    }
+
+    #[inline(always)]
+    fn book(&mut self, now: Instant, bytes: u32, rate: Option<Rate>) {
+        (self.began, self.bytes, self.rate) = (Time::from_nanos(now.as_nanos()), bytes, rate);
+        if let Some(rate) = rate {
+            if self.spacer.waited {
+                self.began = self.spacer.pacer.ready_at().max(self.began - PACING_SLACK);
+            }
+            self.spacer.book(now, bytes, rate, PACING_SLACK);
+        }
+    }
+
+    /// Something else holds the sender back, so the time from here on is not to be caught up.
+    #[inline(always)]
+    fn rest(&mut self) {
+        self.spacer.waited = false;
+    }
+}
+
 /// A hard limit on bytes per second. A host can share one among its sessions, by withholding
 /// [`Allow::Data`](crate::Allow::Data) while it says to wait.
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +116,7 @@ impl RateLimit {
 
 #[derive(Debug)]
 pub(crate) struct Pacing {
-    spacer: Spacer,
+    follower: Follower,
     pub(crate) limit: Option<RateLimit>,
     /// When a pacer will let the waiting data go.
     pub(crate) wake_at: Instant,
@@ -84,7 +129,7 @@ pub(crate) struct Pacing {
 impl Pacing {
     pub(crate) fn new(max_rate: Option<Rate>) -> Self {
         Self {
-            spacer: Spacer::default(),
+            follower: Follower::default(),
             limit: max_rate.map(RateLimit::new),
             wake_at: Instant::MAX,
             limited_until: 0,
@@ -131,13 +176,15 @@ impl<S: Store> Session<S> {
         }
         if self.sent.bytes_in_flight >= controller.window().max(1) {
             self.pacing.limited_until = self.sent.next_number();
+            self.pacing.follower.rest();
             return false;
         }
         if self.sent.packets_in_flight >= self.sent.credit || !self.sent.has_room() {
+            self.pacing.follower.rest();
             return false;
         }
-        if controller.rate().is_some()
-            && let Some(ready_at) = self.pacing.spacer.wait(now)
+        if let Some(rate) = controller.rate()
+            && let Some(ready_at) = self.pacing.follower.wait(now, rate)
         {
             // The packet that waits counts too: at a low rate nothing else is in flight.
             self.pacing.limited_until = self.sent.next_number() + 1;
@@ -150,14 +197,12 @@ impl<S: Store> Session<S> {
     /// Charges a datagram of `len` bytes that carried data at normal priority.
     #[inline(always)]
     pub(crate) fn book(&mut self, now: Instant, len: usize, controller: &impl Controller) {
-        if let Some(rate) = controller.rate() {
-            let wire_bytes = len as u32 + crate::sent::WIRE_OVERHEAD;
-            self.pacing.spacer.book(now, wire_bytes, rate, PACING_SLACK);
-        }
+        let wire_bytes = len as u32 + crate::sent::WIRE_OVERHEAD;
+        self.pacing.follower.book(now, wire_bytes, controller.rate());
         self.pacing.book_limit(now, len);
         if !self.outbox.has_work() {
             self.pacing.rested_at = Some(now);
-            self.pacing.spacer.waited = false;
+            self.pacing.follower.rest();
             if let Some(limit) = &mut self.pacing.limit {
                 limit.rest();
             }

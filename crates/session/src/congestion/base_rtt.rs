@@ -10,7 +10,7 @@ use rtt_clock::{Instant, Nanos};
 /// The first check comes at 2²⁰ ns, about 1 ms. The interval then doubles...
 const FIRST_INTERVAL_LOG2: u8 = 20;
 /// ...to 2²⁷ ns, about 134 ms...
-const LAST_INTERVAL_LOG2: u8 = 27;
+const LAST_INTERVAL: u64 = 1 << 27;
 /// ...or on to this many RTTs, so that pauses cost under 1% on any path.
 const LAST_INTERVAL_RTTS: u64 = 256;
 /// Checks are never closer than this many RTTs.
@@ -71,13 +71,11 @@ impl BaseRtt {
 
     /// Records that the sender pauses for a check that was due.
     pub(super) fn check(&mut self, now: Instant) {
-        let interval = 1_u64 << self.interval_log2;
-        if self.interval_log2 < LAST_INTERVAL_LOG2
-            || interval < LAST_INTERVAL_RTTS * u64::from(self.lowest)
-        {
+        let interval = self.interval();
+        if interval < LAST_INTERVAL.max(LAST_INTERVAL_RTTS * u64::from(self.lowest)) {
             // Only at an even multiple, so that senders of one age keep one schedule.
             if (now - self.origin).as_nanos() & interval == 0 {
-                self.interval_log2 += 1;
+                self.interval_log2 = interval.ilog2() as u8 + 1;
             }
         } else {
             // Two spans, each with its pause, never came down to the estimate: the route has
@@ -93,10 +91,15 @@ impl BaseRtt {
 
     /// Puts the next check at the next multiple of the interval.
     pub(super) fn postpone(&mut self, now: Instant) {
-        let least = (LEAST_INTERVAL_RTTS * u64::from(self.lowest)).next_power_of_two();
-        let interval = least.max(1 << self.interval_log2);
+        let interval = self.interval();
         let age = (now - self.origin).as_nanos();
         self.next_check = self.origin + Nanos::from_nanos((age | (interval - 1)).saturating_add(1));
+    }
+
+    /// A power of two, so that senders whose estimates differ still have checks in common.
+    fn interval(&self) -> u64 {
+        let least = (LEAST_INTERVAL_RTTS * u64::from(self.lowest)).next_power_of_two();
+        least.max(1 << self.interval_log2)
     }
 }
 
