@@ -6,20 +6,15 @@
 use arrayvec::ArrayVec;
 use packet_codec::wire::{BLOCK, CRC_LEN, FillAck, Flags, Fragment, Frame, Header, Writer};
 use rc3_fill::{Cursor, Fill};
-use rtt_clock::{Instant, Nanos};
+use rtt_clock::Instant;
 
 use crate::congestion::Feedback;
+use crate::harm::{FillBackOff, HarmWatch};
 use crate::outbox::Queue;
 use crate::session::Session;
 use crate::slot::{Role, SlotId, State};
 use crate::storage::Store;
 use crate::transmit::Payloads;
-
-/// Normal packets that queue this much longer than the path's best, with fill about, may be
-/// queueing behind it.
-const HARMFUL_DELAY: Nanos = Nanos::from_micros(50);
-const FIRST_SUSPENSION: Nanos = Nanos::from_millis(10);
-const LONGEST_SUSPENSION: Nanos = Nanos::from_secs(10);
 
 /// One message's fill.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,7 +25,7 @@ pub(crate) struct MessageFill {
     in_flight: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct SessionFill {
     /// The level of the datagram that is being read.
     pub(crate) arriving_level: u8,
@@ -39,25 +34,7 @@ pub(crate) struct SessionFill {
     in_flight: u32,
     /// What arrived as fill and is yet to be acknowledged, with its level.
     arrived: ArrayVec<(u8, FillAck), 6>,
-    last_sent_at: Option<Instant>,
-    pub(crate) base_rtt: Nanos,
-    suspended_until: Instant,
-    suspension: Nanos,
-}
-
-impl Default for SessionFill {
-    fn default() -> Self {
-        Self {
-            arriving_level: 0,
-            credit: 0,
-            in_flight: 0,
-            arrived: ArrayVec::new(),
-            last_sent_at: None,
-            base_rtt: Nanos::MAX,
-            suspended_until: Instant::ZERO,
-            suspension: FIRST_SUSPENSION,
-        }
-    }
+    pub(crate) harm: HarmWatch,
 }
 
 impl SessionFill {
@@ -101,7 +78,7 @@ impl<S: Store> Session<S> {
     /// The fill packet that may go next, and its message.
     pub(crate) fn next_fill(&mut self, now: Instant) -> Option<(SlotId, Fill)> {
         let levels = self.settings.rc3?;
-        if self.fill.in_flight >= self.fill.credit || now < self.fill.suspended_until {
+        if self.fill.in_flight >= self.fill.credit || self.fill.harm.is_backing_off(now) {
             return None;
         }
         let payload = self.fill_payload();
@@ -112,7 +89,14 @@ impl<S: Store> Session<S> {
             if slot.state == State::SendingParts {
                 let transfer = &mut side.transfers[usize::from(id.index)];
                 let cursor = transfer.fill.cursor.get_or_insert(Cursor::new(slot.len, payload));
-                if let Some(fill) = cursor.peek(&levels, transfer.frontier) {
+                // The cautious loop cuts its packets to the room that it has, and so can stop within
+                // one of the cursor's. Left to it, the rest of that packet would cost a round trip.
+                let cautious = transfer.frontier;
+                if let Some(mut fill) = cursor.peek(&levels, cautious - cautious % payload)
+                    && cautious < cursor.frontier()
+                {
+                    fill.offset = fill.offset.max(cautious);
+                    fill.len = cursor.frontier() - fill.offset;
                     return self.pacing.is_within_limit(now).then_some((id, fill));
                 }
             }
@@ -145,7 +129,6 @@ impl<S: Store> Session<S> {
         message.cursor.iter_mut().for_each(Cursor::advance);
         message.in_flight += 1;
         self.fill.in_flight += 1;
-        self.fill.last_sent_at = Some(now);
         self.counters.fill_sent += 1;
         let len = writer.finish(&self.header(Flags::at_level(fill.level.get())));
         self.pacing.book_limit(now, len);
@@ -165,9 +148,15 @@ impl<S: Store> Session<S> {
     }
 
     #[inline(never)]
-    pub(crate) fn handle_fill_ack(&mut self, ack: FillAck, released: &mut impl FnMut(u16)) {
+    pub(crate) fn handle_fill_ack(
+        &mut self,
+        ack: FillAck,
+        at: Instant,
+        released: &mut impl FnMut(u16),
+    ) {
         let id = SlotId { role: Role::sending(ack.direction), index: ack.call.slot };
         let payload = self.fill_payload();
+        self.fill.harm.fill_acknowledged(ack.len.div_ceil(payload), at);
         let side = &mut self.sides[id.role as usize];
         let Some(&mut slot) = side.find(ack.call).filter(|slot| slot.state == State::SendingParts)
         else {
@@ -198,22 +187,16 @@ impl<S: Store> Session<S> {
         message.cursor = Some(Cursor::default());
     }
 
-    /// Suspends fill if normal packets that travelled beside it were delayed or lost, as they are
-    /// where the network ignores the priorities. Each suspension is twice as long as the last.
     pub(crate) fn watch_fill(&mut self, feedback: &Feedback) {
-        let fill = &mut self.fill;
-        let delay = feedback.rtt.map_or(Nanos::ZERO, |rtt| {
-            fill.base_rtt = fill.base_rtt.min(rtt.at_most);
-            rtt.at_least - fill.base_rtt
-        });
-        let beside_fill =
-            fill.last_sent_at.is_some_and(|at| feedback.sent_at <= at + fill.base_rtt + delay);
-        if beside_fill && delay > HARMFUL_DELAY.max(fill.base_rtt / 4) {
-            fill.last_sent_at = None;
-            fill.suspended_until = feedback.now + fill.suspension;
-            fill.suspension = (fill.suspension * 2).min(LONGEST_SUSPENSION);
-            self.counters.fill_back_offs += 1;
-        }
+        self.counters.fill_back_offs += u64::from(self.fill.harm.judge(feedback));
+    }
+
+    /// Gives both the session and `shared` the later of their two back-offs. Call it before asking
+    /// for fill, and after acknowledgements have been read.
+    #[inline]
+    pub fn share_back_off(&mut self, shared: &mut FillBackOff) {
+        *shared = self.fill.harm.back_off.max(*shared);
+        self.fill.harm.back_off = *shared;
     }
 
     fn fill_payload(&self) -> u32 {

@@ -147,7 +147,7 @@ impl<S: Store> Session<S> {
         self.sent.credit = u32::from(peer.credit).max(1);
         self.sent.handshake_rtt = rtt;
         self.loss.network_rtt = rtt;
-        (self.fill.credit, self.fill.base_rtt) = (peer.fill_credit.into(), rtt);
+        (self.fill.credit, self.fill.harm.base_rtt) = (peer.fill_credit.into(), rtt);
         let peer_idle = Nanos::from_millis(peer.idle_timeout_millis.into());
         self.liveness.shared_idle_timeout = self.settings.idle_timeout.min(peer_idle);
 

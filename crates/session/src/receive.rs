@@ -144,7 +144,7 @@ impl<S: Store> Session<S> {
                 Verdict::Nothing
             }
             Frame::FillAck(ack) => {
-                self.handle_fill_ack(ack, &mut released);
+                self.handle_fill_ack(ack, arrival.at, &mut released);
                 Verdict::Nothing
             }
             Frame::Ping { settled } => self.handle_settled(settled),

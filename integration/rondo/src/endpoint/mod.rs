@@ -14,7 +14,7 @@ use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 
 use rondo_session::congestion::{Builtin, Controller};
-use rondo_session::{Arrival, Counters, RateLimit};
+use rondo_session::{Arrival, Counters, FillBackOff, RateLimit};
 use rondo_transport::{Limits, Receive, Transmit, Transport};
 use rondo_transport_udp::UdpTransport;
 use rtt_clock::Instant;
@@ -64,6 +64,8 @@ struct Driver<X: Transmit, C> {
     waiting: VecDeque<SessionId>,
     /// Sessions with RC3 fill, which goes once nothing else can.
     filling: VecDeque<SessionId>,
+    /// With RC3 on: what any session has learnt of its harm.
+    back_off: Option<FillBackOff>,
     ended: Vec<SessionId>,
     letters: Vec<Letter>,
     /// Frames read since the sessions last had a chance to send.
@@ -114,6 +116,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             rate_limit: config.max_rate.map(RateLimit::new),
             waiting: VecDeque::new(),
             filling: VecDeque::new(),
+            back_off: config.rc3.map(|_| FillBackOff::default()),
             ended: Vec::new(),
             letters: Vec::new(),
             unanswered_frames: 0,

@@ -108,6 +108,9 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     fn turn(&mut self, tx: &mut X, id: SessionId, allow: Allow, left: &mut usize) -> Stop {
         let connection = &mut self.cx.table[id];
         let (session, now, grant) = (&mut connection.session, self.cx.now, self.credits.grant);
+        if let Some(back_off) = &mut self.back_off {
+            session.share_back_off(back_off);
+        }
         let (mut stop, mut retry_at) = (Stop::Done, Instant::MAX);
         if let Some(Some(link)) = self.links.get_mut(id.index as usize) {
             let last = left.saturating_sub(TURN);

@@ -1,0 +1,104 @@
+//! Noticing that the network does not honour RC3's priorities, and backing off.
+//!
+//! Delay alone proves nothing, as normal packets also queue behind each other. But a port with
+//! strict priorities serves no fill while a normal packet waits. So the sign of a FIFO queue, or of
+//! a wiped DSCP, is fill that gets through during the very time that a normal packet was delayed.
+
+use rtt_clock::{Instant, Nanos};
+
+use crate::congestion::{Feedback, RttSample};
+
+/// This much fill must get through. A port may finish one packet of fill at each hop, however strict.
+const WITNESSES: u32 = 8;
+/// Shorter delays are noise, as are those below an eighth of the base RTT.
+const LEAST_DELAY: Nanos = Nanos::from_micros(5);
+/// Losses count as harm once they are this many bytes beyond an eighth of what arrived.
+const HARMFUL_LOSS: u32 = 6_000;
+const SHORTEST_PAUSE: Nanos = Nanos::from_millis(100);
+const LONGEST_PAUSE: Nanos = Nanos::from_secs(10);
+const GROWTH: u64 = 4;
+
+/// How long RC3 fill is suspended for having harmed normal traffic.
+///
+/// A host keeps one, and [shares](crate::Session::share_back_off) it among its sessions, so that
+/// each new session does not do the harm again to learn of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FillBackOff {
+    until: Instant,
+    pause: Nanos,
+}
+
+impl FillBackOff {
+    /// The pause grows while harm comes back soon after each, and else shrinks, so that a rare
+    /// false alarm stays cheap.
+    fn extend(&mut self, now: Instant, base_rtt: Nanos) {
+        let came_back = now - self.until < self.pause;
+        let pause = if came_back { self.pause * GROWTH } else { self.pause / GROWTH };
+        self.pause = pause.max(SHORTEST_PAUSE).max(base_rtt * 16).min(LONGEST_PAUSE);
+        self.until = now + self.pause;
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct HarmWatch {
+    pub(crate) base_rtt: Nanos,
+    pub(crate) back_off: FillBackOff,
+    /// When each of the last two groups of [`WITNESSES`] had been acknowledged, the older first.
+    groups: [Instant; 2],
+    ungrouped: u32,
+    excess_loss: u32,
+}
+
+impl Default for HarmWatch {
+    fn default() -> Self {
+        Self {
+            base_rtt: Nanos::MAX,
+            back_off: FillBackOff::default(),
+            groups: [Instant::ZERO; 2],
+            ungrouped: 0,
+            excess_loss: 0,
+        }
+    }
+}
+
+impl HarmWatch {
+    #[inline]
+    pub(crate) fn is_backing_off(&self, now: Instant) -> bool {
+        now < self.back_off.until
+    }
+
+    pub(crate) fn fill_acknowledged(&mut self, packets: u32, at: Instant) {
+        self.ungrouped = self.ungrouped.saturating_add(packets);
+        if self.ungrouped >= WITNESSES {
+            (self.groups, self.ungrouped) = ([self.groups[1], at], 0);
+        }
+    }
+
+    /// Looks at what became of normal packets. Says whether it began a back-off.
+    pub(crate) fn judge(&mut self, feedback: &Feedback) -> bool {
+        let delayed = feedback.rtt.is_some_and(|rtt| self.waited_behind_fill(rtt, feedback));
+        let harmed = (delayed | self.lost_to_fill(feedback)) && !self.is_backing_off(feedback.now);
+        if harmed {
+            self.back_off.extend(feedback.now, self.base_rtt);
+            self.excess_loss = 0;
+        }
+        harmed
+    }
+
+    fn waited_behind_fill(&mut self, rtt: RttSample, feedback: &Feedback) -> bool {
+        self.base_rtt = self.base_rtt.min(rtt.at_most);
+        let delay = rtt.at_least - self.base_rtt - LEAST_DELAY.max(self.base_rtt / 8);
+        // The longer a host held the packet, the less is known of when it waited.
+        let held = feedback.now - feedback.sent_at - rtt.at_least;
+        held < delay && feedback.now - self.groups[0] < delay
+    }
+
+    /// A FIFO too shallow to show a delay drops normal packets while it passes fill.
+    fn lost_to_fill(&mut self, feedback: &Feedback) -> bool {
+        let beside_fill = self.groups[1] > feedback.sent_at;
+        let lost = if beside_fill { feedback.lost_bytes } else { 0 };
+        self.excess_loss =
+            self.excess_loss.saturating_add(lost).saturating_sub(feedback.acked_bytes / 8);
+        lost > 0 && self.excess_loss >= HARMFUL_LOSS
+    }
+}
