@@ -21,7 +21,7 @@ pub(crate) struct Served {
     floor: u64,
     /// Requests that are arriving or running.
     pub(crate) open: u32,
-    /// Replies that are not yet acknowledged, but for refusals due to closing.
+    /// Replies that are not known to be acknowledged, but for refusals due to closing.
     pub(crate) replying: u32,
 }
 
@@ -53,7 +53,31 @@ impl<S: Store> Session<S> {
         true
     }
 
+    /// The straight line through [`handle_frame`](Self::handle_frame) for a request that is the newest
+    /// yet, in a slot with nothing to end. `true` stands for [`Verdict::Request`]. With `false`
+    /// nothing has changed, and the frame must go the long way.
     #[inline(always)]
+    pub fn try_request(&mut self, request: &Whole<'_>) -> bool {
+        let CallRef { slot: index, number } = request.call;
+        let Some(slot) = self.sides[CALLEE].slots.get_mut(usize::from(index)) else { return false };
+        let ahead = number.wrapping_sub(self.served.highest as u32) as i32;
+        if ahead <= 0
+            || !matches!(slot.state, State::Free | State::SendingWhole)
+            || slot.number as u32 == number
+            || self.draining
+            || request.bytes.len() > self.settings.max_message as usize
+        {
+            return false;
+        }
+        self.served.replying -= u32::from(slot.state == State::SendingWhole);
+        self.served.highest += ahead as u64;
+        (slot.number, slot.state) = (self.served.highest, State::Running);
+        self.served.open += 1;
+        self.counters.requests += 1;
+        true
+    }
+
+    #[inline]
     pub(crate) fn handle_request<'a>(&mut self, request: &Whole<'a>) -> Verdict<'a> {
         let index = request.call.slot;
         if let Err(verdict) = self.claim(request.call) {

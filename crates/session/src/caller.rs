@@ -94,16 +94,26 @@ impl<S: Store> Session<S> {
         self.calls.limit
     }
 
+    /// The straight line through [`handle_frame`](Self::handle_frame) for the reply to a request
+    /// that went whole. `true` stands for [`Verdict::Reply`]. With `false` nothing has changed, and
+    /// the frame must go the long way.
     #[inline(always)]
+    pub fn try_reply(&mut self, reply: &Whole<'_>) -> bool {
+        let slot = self.sides[CALLER].find(reply.call);
+        let is_awaited = slot.is_some_and(|slot| slot.state == State::SendingWhole && slot.sent);
+        if is_awaited {
+            self.free_call(reply.call.slot);
+        }
+        is_awaited
+    }
+
+    #[inline]
     pub(crate) fn handle_reply<'a>(&mut self, reply: &Whole<'a>) -> Verdict<'a> {
         let index = reply.call.slot;
-        match self.sides[CALLER].find(reply.call) {
-            Some(slot) if slot.state == State::SendingWhole && slot.sent => {}
-            Some(slot) if slot.is_open() && slot.sent => {
-                self.end_transfer(SlotId { role: Role::Caller, index });
-            }
-            _ => return self.duplicate(),
+        if !self.sides[CALLER].find(reply.call).is_some_and(|slot| slot.is_open() && slot.sent) {
+            return self.duplicate();
         }
+        self.end_transfer(SlotId { role: Role::Caller, index });
         self.free_call(index);
         Verdict::Reply { slot: index, label: reply.label, bytes: reply.bytes }
     }

@@ -5,8 +5,10 @@ use core::time::Duration;
 use packet_codec::wire::{CloseCode, Flags, Frame, Refusal, Writer};
 use rtt_clock::Instant;
 
+use crate::outbox::Queue;
 use crate::receive::Verdict;
 use crate::session::{Phase, Session};
+use crate::slot::{Role, SlotId, State};
 use crate::storage::Store;
 
 /// Why a session ended.
@@ -60,7 +62,15 @@ impl CloseReason {
 impl<S: Store> Session<S> {
     /// Refuses new calls in both directions, lets the open ones finish, and then says goodbye.
     pub fn close(&mut self) {
-        self.draining = true;
+        if core::mem::replace(&mut self.draining, true) {
+            return;
+        }
+        // Acknowledgements of short replies went unheeded. From now on they count, so ask again.
+        for (slot, index) in self.sides[Role::Callee as usize].slots.iter_mut().zip(0..) {
+            if slot.state == State::SendingWhole {
+                self.outbox.push_back(Queue::Small, SlotId { role: Role::Callee, index }, slot);
+            }
+        }
     }
 
     /// Says goodbye at once.
@@ -77,7 +87,7 @@ impl<S: Store> Session<S> {
     /// [`cancel`](Self::cancel) each to learn whether it was sent.
     #[inline]
     pub fn closed(&self) -> Option<CloseReason> {
-        if let Phase::Closed(reason) = self.phase { Some(reason) } else { None }
+        (self.phase == Phase::Closed).then_some(self.reason)
     }
 
     pub(crate) fn close_if_drained(&mut self, now: Instant) {
@@ -90,28 +100,27 @@ impl<S: Store> Session<S> {
         match self.phase {
             Phase::Connecting => self.set_closed(reason),
             Phase::Confirming | Phase::Open => {
-                (self.phase, self.draining) = (Phase::Closing(reason), true);
+                (self.phase, self.reason, self.draining) = (Phase::Closing, reason, true);
                 (self.liveness.probe_due, self.liveness.asked_at) = (true, now);
                 self.sent.rtt.reset_back_off();
             }
-            Phase::Closing(_) | Phase::Closed(_) => {}
+            Phase::Closing | Phase::Closed => {}
         }
     }
 
     pub(crate) fn set_closed(&mut self, reason: CloseReason) {
-        self.draining = true;
-        self.phase = match self.phase {
-            Phase::Closing(first) | Phase::Closed(first) => Phase::Closed(first),
-            _ => Phase::Closed(reason),
-        };
+        if !matches!(self.phase, Phase::Closing | Phase::Closed) {
+            self.reason = reason;
+        }
+        (self.phase, self.draining) = (Phase::Closed, true);
     }
 
     #[cold]
     pub(crate) fn write_close(&mut self, mut writer: Writer<'_>, now: Instant) -> usize {
         (self.liveness.probe_due, self.liveness.asked_at) = (false, now);
-        writer.push(&Frame::Close(match self.phase {
-            Phase::Closing(CloseReason::Closed) => CloseCode::Drained,
-            Phase::Closing(CloseReason::Mtu(size)) => CloseCode::Mtu(size),
+        writer.push(&Frame::Close(match self.reason {
+            CloseReason::Closed => CloseCode::Drained,
+            CloseReason::Mtu(size) => CloseCode::Mtu(size),
             _ => CloseCode::Aborted,
         }));
         writer.finish(&self.header(Flags::NONE))

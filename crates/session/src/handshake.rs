@@ -46,7 +46,7 @@ impl<S: Store> Session<S> {
         let mut slots = self.sides[Role::Caller as usize].slots.iter();
         (self.initiator && self.phase == Phase::Open && !self.draining)
             && pause > self.liveness.shared_idle_timeout / 2
-            && (self.served.open | self.served.replying) == 0
+            && self.served.open == 0
             && !slots.any(|slot| slot.is_open() && slot.sent)
     }
 
@@ -120,7 +120,7 @@ impl<S: Store> Session<S> {
             (Frame::Refuse(refusal), Phase::Connecting | Phase::Confirming) => {
                 self.set_closed(CloseReason::Refused(refusal));
             }
-            (Frame::Reset, Phase::Confirming | Phase::Open | Phase::Closing(_)) => {
+            (Frame::Reset, Phase::Confirming | Phase::Open | Phase::Closing) => {
                 self.set_closed(CloseReason::Reset);
             }
             _ => return Verdict::Invalid,

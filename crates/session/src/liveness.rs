@@ -91,8 +91,7 @@ impl<S: Store> Session<S> {
             let timeout = self.silence_allowed();
             return self.set_closed(match self.phase {
                 Phase::Connecting => CloseReason::Unreachable(timeout.into()),
-                Phase::Closing(reason) | Phase::Closed(reason) => reason,
-                Phase::Confirming | Phase::Open => CloseReason::TimedOut(timeout.into()),
+                _ => CloseReason::TimedOut(timeout.into()),
             });
         }
         if now >= self.loss.deadline {
@@ -107,10 +106,8 @@ impl<S: Store> Session<S> {
     }
 
     fn probe(&mut self, now: Instant) {
-        if let Phase::Closing(reason) = self.phase
-            && self.sent.rtt.back_offs() >= GOODBYES
-        {
-            return self.set_closed(reason);
+        if self.phase == Phase::Closing && self.sent.rtt.back_offs() >= GOODBYES {
+            return self.set_closed(self.reason);
         }
         if self.is_asking() {
             self.sent.rtt.back_off();

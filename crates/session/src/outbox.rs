@@ -23,7 +23,7 @@ impl Queue {
     }
 
     #[inline(always)]
-    fn bit(self) -> u8 {
+    pub(crate) fn bit(self) -> u8 {
         1 << self as u8
     }
 }
@@ -61,6 +61,12 @@ impl<S: Store> Outbox<S> {
     #[inline(always)]
     pub(crate) fn front(&mut self, queue: Queue) -> Option<SlotId> {
         self.queues[queue as usize].front()
+    }
+
+    /// The queue of small messages itself. Whoever drops an entry clears its slot's bit.
+    #[inline(always)]
+    pub(crate) fn small(&mut self) -> &mut Ring<SlotId, S> {
+        &mut self.queues[Queue::Small as usize]
     }
 
     /// Drops the front entry, whose slot is `slot`.

@@ -17,18 +17,19 @@ const LEAST_FRAGMENT: usize = 128;
 pub(crate) struct Packed(u8);
 
 impl Packed {
-    const REQUESTS: u8 = 1 << Role::Caller as u8;
     const REPLIES: u8 = 1 << Role::Callee as u8;
     const OTHER: u8 = 4;
+    /// Set beside the others if a frame's acknowledgement changes something.
+    const MATTERS: u8 = 8;
 
     #[inline(always)]
-    pub(crate) fn only_whole_requests(self) -> bool {
-        self.0 == Self::REQUESTS
+    pub(crate) fn matters(self) -> bool {
+        self.0 & Self::MATTERS != 0
     }
 
     #[inline(always)]
     pub(crate) fn only_whole_replies(self) -> bool {
-        self.0 == Self::REPLIES
+        self.0 & !Self::MATTERS == Self::REPLIES
     }
 }
 
@@ -62,46 +63,53 @@ impl<S: Store> Session<S> {
         packed: &mut Packed,
         payloads: &impl Payloads,
     ) {
-        while let Some(id) = self.outbox.front(Queue::Small) {
-            let slot = &mut self.sides[id.role as usize].slots[usize::from(id.index)];
-            let call = slot.call(id.index);
-            let kind = match slot.state {
-                State::SendingWhole => {
-                    let (direction, bytes) =
-                        (id.role.sends(), &payloads.message(id)[..slot.len as usize]);
-                    if !writer.push(&Frame::Whole(Whole {
-                        direction,
-                        call,
-                        label: slot.label,
-                        bytes,
-                    })) {
-                        return;
+        // Closing must know when each reply has arrived.
+        let kept_len =
+            if self.draining { None } else { Some(u32::from(self.settings.kept_reply_len)) };
+        // The two rings are taken in runs, so that the loop keeps their positions in registers.
+        while self.outbox.holds(Queue::Small) && self.may_add(*packed) {
+            let (queue, log) = (self.outbox.small(), self.sent.pieces.spare_run());
+            let ids = queue.front_run();
+            let most = if self.settings.pack { ids.len().min(log.len()) } else { 1 };
+            let (mut taken, mut logged) = (0, 0);
+            for &id in &ids[..most] {
+                let slot = &mut self.sides[id.role as usize].slots[usize::from(id.index)];
+                let call = slot.call(id.index);
+                let kind = if slot.state == State::SendingWhole {
+                    let (direction, label) = (id.role.sends(), slot.label);
+                    let bytes = &payloads.message(id)[..slot.len as usize];
+                    if !writer.push(&Frame::Whole(Whole { direction, call, label, bytes })) {
+                        break;
                     }
                     slot.sent = true;
-                    packed.0 |= 1 << id.role as u8;
-                    Carried::Whole
-                }
-                State::Cancelled => {
+                    let matters = id.role == Role::Callee && Some(slot.len) > kept_len;
+                    packed.0 |= (1 << id.role as u8) | if matters { Packed::MATTERS } else { 0 };
+                    Some(Carried::Whole)
+                } else if slot.state == State::Cancelled {
                     if !writer.push(&Frame::Cancel(call)) {
-                        return;
+                        break;
                     }
                     packed.0 |= Packed::OTHER;
-                    Carried::Cancel
+                    Some(Carried::Cancel)
+                } else {
+                    None
+                };
+                slot.queued &= !Queue::Small.bit();
+                taken += 1;
+                if let Some(kind) = kind {
+                    log[logged] = Piece { id, number: call.number, offset: 0, len: 0, kind };
+                    logged += 1;
                 }
-                _ => {
-                    self.outbox.pop(Queue::Small, slot);
-                    continue;
-                }
-            };
-            self.outbox.pop(Queue::Small, slot);
-            self.sent.pieces.push_back(Piece { id, number: call.number, offset: 0, len: 0, kind });
-            if !self.may_add(*packed) {
+            }
+            queue.advance_to(queue.head().wrapping_add(taken as u64));
+            self.sent.pieces.extend(logged);
+            if taken < most {
                 return;
             }
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn pack_parts(
         &mut self,
         queue: Queue,
@@ -140,7 +148,7 @@ impl<S: Store> Session<S> {
                 bytes: &payloads.message(id)[range.start as usize..range.end as usize],
             }));
             slot.sent = true;
-            packed.0 |= Packed::OTHER;
+            packed.0 |= Packed::OTHER | Packed::MATTERS;
             transfer.cursor = range.end;
             transfer.frontier = transfer.frontier.max(range.end);
             transfer.pieces_in_flight += 1;

@@ -107,9 +107,9 @@ impl<S: Store> Session<S> {
         };
         match self.phase {
             _ if !is_fresh => return Err(Discard::Replayed),
-            Phase::Open | Phase::Closing(_) => {}
+            Phase::Open | Phase::Closing => {}
             Phase::Confirming => self.phase = Phase::Open,
-            Phase::Connecting | Phase::Closed(_) => return Err(Discard::Unexpected),
+            Phase::Connecting | Phase::Closed => return Err(Discard::Unexpected),
         }
         self.fill.arriving_level = header.flags.level();
         self.liveness.heard(arrival.now);

@@ -59,6 +59,32 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
         (!self.is_empty()).then(|| *self.at(self.head))
     }
 
+    /// The first entries: as many as lie in one piece.
+    #[inline(always)]
+    pub(crate) fn front_run(&self) -> &[T] {
+        let run = &self.table[self.head as usize & self.table.len().wrapping_sub(1)..];
+        &run[..run.len().min(self.len())]
+    }
+
+    /// Room behind the last entry, for [`extend`](Self::extend): at least one place, unless the ring
+    /// is full.
+    #[inline(always)]
+    pub(crate) fn spare_run(&mut self) -> &mut [T] {
+        if self.len() == self.table.len() && !self.is_full() {
+            self.grow();
+        }
+        let (size, used) = (self.table.len(), self.len());
+        let run = &mut self.table[self.tail as usize & size.wrapping_sub(1)..];
+        let spare = run.len().min(size - used);
+        &mut run[..spare]
+    }
+
+    /// Takes in `count` entries that were written to the [`spare_run`](Self::spare_run).
+    #[inline(always)]
+    pub(crate) fn extend(&mut self, count: usize) {
+        self.tail = self.tail.wrapping_add(count as u64);
+    }
+
     /// Drops the entries before `position`.
     #[inline(always)]
     pub(crate) fn advance_to(&mut self, position: u64) {

@@ -37,7 +37,7 @@ pub(crate) struct Packet {
     pub(crate) wire_bytes: u16,
     /// It bore `ACK_NOW`.
     pub(crate) asked: bool,
-    /// It carried more than whole requests, for which an acknowledgement changes nothing.
+    /// Its acknowledgement changes something. That of whole requests and kept replies does not.
     pub(crate) matters: bool,
     pub(crate) settled: bool,
 }

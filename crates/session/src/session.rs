@@ -64,6 +64,8 @@ pub struct Session<S: Store> {
     /// What the initiator's confirmation repeats.
     pub(crate) hello: Hello,
     pub(crate) peer: Parameters,
+    /// Meaningful from `Phase::Closing` on.
+    pub(crate) reason: CloseReason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,8 +76,8 @@ pub(crate) enum Phase {
     Confirming,
     Open,
     /// Telling the peer that the session is over.
-    Closing(CloseReason),
-    Closed(CloseReason),
+    Closing,
+    Closed,
 }
 
 impl<S: Store> Session<S> {
@@ -105,6 +107,7 @@ impl<S: Store> Session<S> {
             settings,
             hello: Hello::default(),
             peer: Parameters::default(),
+            reason: CloseReason::Closed,
         }
     }
 

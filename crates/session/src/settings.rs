@@ -34,6 +34,9 @@ pub struct Settings {
     pub max_rate: Option<Rate>,
     /// The speed of the local link, where it is known.
     pub link_rate: Option<Rate>,
+    /// Replies up to this long cost the host nothing to keep until their slot is reused, so it need
+    /// not be told when they are acknowledged. Default: 0.
+    pub kept_reply_len: u16,
     /// Which of the endpoints behind the local address this is. Default: 0.
     pub shard: u8,
 }
@@ -50,6 +53,7 @@ impl Default for Settings {
             rc3: None,
             max_rate: None,
             link_rate: None,
+            kept_reply_len: 0,
             shard: 0,
         }
     }

@@ -85,7 +85,7 @@ impl<S: Store> Session<S> {
         match self.phase {
             Phase::Open | Phase::Confirming => {}
             Phase::Connecting if self.liveness.probe_due => return normal(Kind::Connect),
-            Phase::Closing(_) if self.liveness.probe_due => return normal(Kind::Close),
+            Phase::Closing if self.liveness.probe_due => return normal(Kind::Close),
             _ => return None,
         }
         if allow >= Allow::Data && self.outbox.has_work() && self.may_send(now, controller) {
@@ -214,7 +214,7 @@ impl<S: Store> Session<S> {
             piece_count,
             wire_bytes: (len as u32 + WIRE_OVERHEAD) as u16,
             asked: !covered,
-            matters: !packed.only_whole_requests(),
+            matters: packed.matters(),
             settled: false,
         });
         if !covered {

@@ -64,7 +64,9 @@ impl Budgets {
     /// Whether a session's next request could be deferred, and its reply held.
     #[inline(always)]
     pub(crate) fn can_serve(&self, share: &Amounts) -> bool {
-        self.has_room(Pool::Deferred, share, 1) & self.has_room(Pool::RepliesOut, share, 0)
+        (self.used[Pool::Deferred] | self.used[Pool::RepliesOut]) == 0
+            || (self.has_room(Pool::Deferred, share, 1)
+                && self.has_room(Pool::RepliesOut, share, 0))
     }
 
     #[inline]

@@ -150,6 +150,7 @@ impl Config {
         settings.rc3 = self.rc3;
         settings.max_rate = self.session_max_rate;
         settings.link_rate = limits.link_bits_per_second.map(Rate::from_bits_per_second);
+        settings.kept_reply_len = crate::entry::INLINE as u16;
         settings.shard = limits.shard;
         settings
     }

@@ -4,7 +4,7 @@ use crate::budget::{Amounts, Budgets, Pool};
 use crate::buffer::Buffer;
 use crate::message::{Message, Repr};
 
-const INLINE: usize = 66;
+pub(crate) const INLINE: usize = 66;
 const NOT_INLINE: u8 = u8::MAX;
 
 /// Two cache lines, of which a call of up to 48 bytes touches one.
@@ -64,6 +64,12 @@ impl Entry {
         self.inline.get(..self.inline_len.into()).unwrap_or_else(|| &self.outside)
     }
 
+    /// Whether the entry is `owner`'s, and holds nothing that needs clearing.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self, owner: Owner) -> bool {
+        self.owner == owner && self.inline_len != NOT_INLINE
+    }
+
     /// The entry must be clear.
     #[inline(always)]
     pub(crate) fn hold(
@@ -73,16 +79,16 @@ impl Entry {
         budgets: &mut Budgets,
         share: &mut Amounts,
     ) {
-        let len = message.len();
+        let (bytes, len) = (&*message, message.len());
         if !Self::fits(len) {
             return self.hold_outside(message, pool, budgets, share);
         }
         // Two overlapping moves beat a call of `memcpy`.
         if (16..=32).contains(&len) {
-            self.inline[..16].copy_from_slice(&message[..16]);
-            self.inline[len - 16..len].copy_from_slice(&message[len - 16..]);
+            self.inline[..16].copy_from_slice(&bytes[..16]);
+            self.inline[len - 16..len].copy_from_slice(&bytes[len - 16..]);
         } else {
-            self.inline[..len].copy_from_slice(&message);
+            self.inline[..len].copy_from_slice(bytes);
         }
         self.inline_len = len as u8;
     }

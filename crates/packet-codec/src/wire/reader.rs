@@ -3,6 +3,7 @@
 use super::crc::crc32c;
 use super::frame::Frame;
 use super::header::{Flags, Header};
+use super::message::Whole;
 
 /// Why a datagram, or the rest of one, cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,6 +44,22 @@ pub fn parse(datagram: &[u8]) -> Result<(Header, Frames<'_>), ParseError> {
 /// The frames of a datagram. It ends at the padding, or after its first error.
 #[derive(Clone, Debug)]
 pub struct Frames<'a>(&'a [u8]);
+
+impl<'a> Frames<'a> {
+    /// The next frame and those after it, if it is a whole message. It is quicker than
+    /// [`next`](Iterator::next) for a run of them.
+    #[inline(always)]
+    pub fn split_whole(&self) -> Option<(Whole<'a>, Self)> {
+        let (whole, rest) = Whole::read(self.0).filter(|_| self.0[0] | 1 == Whole::REPLY)?;
+        Some((whole, Self(rest)))
+    }
+
+    /// Whether no frame is left.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.first().is_none_or(|&kind| kind == 0)
+    }
+}
 
 impl<'a> Iterator for Frames<'a> {
     type Item = Result<Frame<'a>, ParseError>;

@@ -1,5 +1,6 @@
 //! Answering requests, now or later.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use packet_codec::wire::{Label, Status};
@@ -8,7 +9,7 @@ use rondo_session::{Role, SlotId};
 use super::{Context, Errand, mark_ready};
 use crate::budget::Pool;
 use crate::entry::Owner;
-use crate::{Reply, Request, RequestId, Responder, SessionId};
+use crate::{App, Message, Method, Reply, Request, RequestId, Responder, SessionId};
 
 const CALLEE: usize = Role::Callee as usize;
 
@@ -49,6 +50,23 @@ impl Context {
             .get(request.session)
             .and_then(|connection| connection.entries.0[CALLEE].get(usize::from(request.slot)));
         entry.is_some_and(|entry| entry.owner == Owner::Responder && entry.tag == request.ticket)
+    }
+
+    /// Runs a request's handler, and answers for one that does not.
+    #[inline(always)]
+    pub(crate) fn serve(
+        &mut self,
+        session: SessionId,
+        slot: u16,
+        method: Method,
+        body: Message<'_>,
+        app: &mut impl App,
+    ) {
+        self.unanswered = true;
+        app.on_request(self, Request { session, slot, method, callback: PhantomData }, body);
+        if self.unanswered {
+            self.decline(session, slot, Status::UNANSWERED);
+        }
     }
 
     pub(crate) fn answer_deferred(&mut self, id: RequestId, charge: u32, reply: Reply<'_>) {

@@ -12,7 +12,7 @@ use crate::entry::Owner;
 use crate::{App, AppError, CallError, Event, Message, Method, Refusal, SessionId};
 
 impl<X: Transmit, C: Controller> Driver<X, C> {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn complete(
         &mut self,
         session: SessionId,

@@ -1,6 +1,6 @@
 //! One received datagram: finding its session, and acting on each frame's verdict.
 
-use packet_codec::wire::{self, Direction, Flags, Frame, Frames, Header, ParseError};
+use packet_codec::wire::{self, Direction, Flags, Frame, Frames, Header, ParseError, Status};
 use rondo_session::congestion::Controller;
 use rondo_session::{Arrival, Discard, Role, Verdict};
 use rondo_transport::{Datagram, Transmit};
@@ -8,8 +8,9 @@ use rondo_transport::{Datagram, Transmit};
 use super::Driver;
 use crate::budget::Pool;
 use crate::context::mark_ready;
+use crate::entry::Owner;
 use crate::table::Known;
-use crate::{App, DropReason, Event, Message, Method, SessionId, Upcoming, entry};
+use crate::{App, DropReason, Event, Method, SessionId, Upcoming, entry};
 
 /// After this many frames the answers so far are sent, so that the peer works on them meanwhile:
 /// where a flush is cheap, and where it is a system call.
@@ -76,33 +77,102 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         }
         app.prefetch(Upcoming(frames.clone()));
 
-        let mut outcome = Ok(());
-        for frame in frames {
-            let frame = frame.map_err(|_| DropReason::Malformed)?;
-            self.unanswered_frames += 1;
-            if !self.prepare(id, &frame) {
-                outcome = Err(DropReason::NoSlot);
-                continue;
+        let (mut frames, mut outcome) = (frames, Ok(()));
+        while !frames.is_empty() {
+            if !header.flags.contains(Flags::CONTROL) {
+                frames = self.read_small_calls(id, frames, app);
+                if frames.is_empty() {
+                    break;
+                }
             }
-            match self.judge(id, header, &frame, arrival) {
-                Verdict::Nothing => {}
-                Verdict::Request { slot, method, bytes } => {
-                    self.cx.vacate(id, slot);
-                    self.run(id, slot, Method(method), Message::from(bytes), app);
-                }
-                Verdict::Reply { slot, label, bytes } => {
-                    self.complete(id, slot, label, Message::from(bytes), app);
-                }
-                Verdict::Store { id: slot, offset, bytes, completes } => {
-                    self.store(id, slot, offset, bytes, completes, app);
-                }
-                verdict => self.act(tx, id, (header, frame), verdict, arrival, app)?,
+            match self.read_frame(tx, id, header, &mut frames, arrival, app) {
+                Ok(()) => {}
+                Err(DropReason::NoSlot) => outcome = Err(DropReason::NoSlot),
+                Err(reason) => return Err(reason),
             }
         }
         if outcome.is_ok() {
             self.cx.table[id].session.handle_end(header, arrival);
         }
         outcome
+    }
+
+    /// The fast path: whole requests and replies with nothing unusual about them. It gives back the
+    /// frames from the first that is not one.
+    #[inline(always)]
+    fn read_small_calls<'a>(
+        &mut self,
+        id: SessionId,
+        mut frames: Frames<'a>,
+        app: &mut impl App,
+    ) -> Frames<'a> {
+        let (cx, mut count) = (&mut self.cx, 0);
+        while let Some((whole, rest)) = frames.split_whole() {
+            let (connection, slot) = (&mut cx.table[id], whole.call.slot);
+            let role =
+                if whole.direction == Direction::Request { Role::Callee } else { Role::Caller };
+            let Some(entry) = connection.entries.0[role as usize].get_mut(usize::from(slot)) else {
+                break;
+            };
+            if role == Role::Callee {
+                if !(entry.is_plain(Owner::Nobody)
+                    && cx.budgets.can_serve(&connection.share)
+                    && connection.session.try_request(&whole))
+                {
+                    break;
+                }
+                cx.serve(id, slot, Method(whole.label.code), whole.bytes.into(), app);
+            } else {
+                if !(whole.label.status == Status::OK
+                    && whole.bytes.len() <= cx.settings.max_message as usize
+                    && entry.is_plain(Owner::Call)
+                    && connection.session.try_reply(&whole))
+                {
+                    break;
+                }
+                entry.owner = Owner::Nobody;
+                let tag = entry.tag;
+                app.on_completion(cx, tag, Ok(whole.bytes.into()));
+            }
+            (frames, count) = (rest, count + 1);
+        }
+        if count > 0 {
+            self.unanswered_frames += count;
+            self.active_at = cx.now;
+        }
+        frames
+    }
+
+    #[inline(never)]
+    fn read_frame(
+        &mut self,
+        tx: &mut X,
+        id: SessionId,
+        header: &Header,
+        frames: &mut Frames<'_>,
+        arrival: &Arrival,
+        app: &mut impl App,
+    ) -> Result<(), DropReason> {
+        let Some(Ok(frame)) = frames.next() else { return Err(DropReason::Malformed) };
+        self.unanswered_frames += 1;
+        if !self.prepare(id, &frame) {
+            return Err(DropReason::NoSlot);
+        }
+        match self.judge(id, header, &frame, arrival) {
+            Verdict::Nothing => {}
+            Verdict::Request { slot, method, bytes } => {
+                self.cx.vacate(id, slot);
+                self.run(id, slot, Method(method), bytes.into(), app);
+            }
+            Verdict::Reply { slot, label, bytes } => {
+                self.complete(id, slot, label, bytes.into(), app)
+            }
+            Verdict::Store { id: slot, offset, bytes, completes } => {
+                self.store(id, slot, offset, bytes, completes, app);
+            }
+            verdict => self.act(tx, id, (header, frame), verdict, arrival, app)?,
+        }
+        Ok(())
     }
 
     /// Makes the entry that a frame may need. Says whether the session may be shown the frame.

@@ -1,7 +1,5 @@
 //! Taking requests in, and running their handlers.
 
-use std::marker::PhantomData;
-
 use packet_codec::wire::{Label, Status};
 use rondo_session::congestion::Controller;
 use rondo_session::{Role, SlotId};
@@ -11,7 +9,7 @@ use rtt_clock::Nanos;
 use super::Driver;
 use crate::budget::Pool;
 use crate::context::mark_ready;
-use crate::{App, Message, Method, Request, SessionId};
+use crate::{App, Message, Method, SessionId};
 
 /// When the budget runs short, a peer that has not sent this much in this long loses its place.
 const PROGRESS: (usize, Nanos) = (64 << 10, Nanos::from_millis(100));
@@ -19,7 +17,7 @@ const PROGRESS: (usize, Nanos) = (64 << 10, Nanos::from_millis(100));
 const EVICTION_INTERVAL: Nanos = Nanos::from_millis(10);
 
 impl<X: Transmit, C: Controller> Driver<X, C> {
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn run(
         &mut self,
         session: SessionId,
@@ -33,11 +31,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
             return cx.decline(session, slot, Status::OVERLOADED);
         }
         self.active_at = cx.now;
-        cx.unanswered = true;
-        app.on_request(cx, Request { session, slot, method, callback: PhantomData }, body);
-        if cx.unanswered {
-            cx.decline(session, slot, Status::UNANSWERED);
-        }
+        cx.serve(session, slot, method, body, app);
     }
 
     /// Stores a fragment, and delivers the message if that completes it.
