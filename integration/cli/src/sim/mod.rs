@@ -3,6 +3,7 @@
 //! Every simulation is a [`Scenario`], and gives an [`Outcome`]. `docs/simulator.md` describes the
 //! file formats.
 
+mod gain;
 mod harness;
 mod incast;
 mod input;
@@ -20,7 +21,7 @@ use anyhow::Context;
 use serde::Serialize;
 
 pub use self::input::{InputError, RttTrace, SizeDistribution, TraceSample};
-pub use self::outcome::{Completions, FlowOutcome, Interval, Outcome};
+pub use self::outcome::{FlowOutcome, Interval, Outcome, SizeTimes, Times};
 use self::plot::Chart;
 use self::progress::Progress;
 pub use self::scenario::Scenario;
@@ -49,6 +50,8 @@ enum Simulation {
     Incast(incast::Args),
     /// Large calls, one after another, on one new session
     Transfer(transfer::Args),
+    /// What RC3 saves on an idle path, by message size
+    Rc3(gain::Args),
     /// Run a scenario file: a topology, flows and faults
     Run {
         /// The scenario; `-` for standard input
@@ -64,7 +67,7 @@ struct Common {
     /// Decides every random choice [default: the scenario's, or 1]
     #[arg(long, global = true)]
     seed: Option<u64>,
-    /// Draw rate, RTT and queue over time
+    /// Draw the result: for a run, its rate, RTT and queue over time
     #[arg(long, global = true, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     /// Print the result, and the settings used, as one JSON object
@@ -172,6 +175,7 @@ pub(crate) fn run(Args { simulation, common }: Args) -> anyhow::Result<()> {
     match simulation {
         Simulation::Incast(args) => incast::run(args, &common),
         Simulation::Transfer(args) => transfer::run(args, &common),
+        Simulation::Rc3(args) => gain::run(args, &common),
         Simulation::Run { file } => run_file(&file, &common),
         Simulation::Timely(args) => replay::run(args, &common),
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::plot::{Chart, Line, Panel};
+use super::plot::{Axis, Chart, Line, Panel};
 use crate::units::Size;
 
 /// What a run measured. Figures count from the end of the warm-up unless they say otherwise.
@@ -61,16 +61,27 @@ pub struct FlowOutcome {
     pub fill_bytes: u64,
     /// How often its senders found that fill did harm and backed off, over the whole run.
     pub fill_backoffs: u64,
-    /// Completion times by size, smallest first.
-    pub completions: Vec<Completions>,
+    /// The completion times of all its messages, if any arrived.
+    pub times: Option<Times>,
+    /// The same by size, smallest first.
+    pub by_size: Vec<SizeTimes>,
 }
 
-/// How long the messages of one size took, from the start of the call until they had arrived whole.
+/// The completion times of the messages of one size.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Completions {
+pub struct SizeTimes {
     /// The size.
     pub size: Size,
+    /// Their times.
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+/// How long some messages took, from the start of the call until they had arrived whole.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Times {
     /// How many there were.
     pub count: u64,
     /// The mean.
@@ -123,7 +134,7 @@ impl Outcome {
         }
         Chart {
             title: format!("{title} (simulated)"),
-            x_label: "time (ms)",
+            x_axis: Axis::Linear("time (ms)"),
             x: self.timeline.iter().map(|at| at.time_us / 1e3).collect(),
             panels: vec![
                 Panel { y_label: "goodput (Gbit/s)", lines: rates },
@@ -167,10 +178,11 @@ impl fmt::Display for FlowOutcome {
         if let Some(error) = &self.first_error {
             write!(f, ", {errors} failed (the first: {error})")?;
         }
-        if !self.completions.is_empty() {
-            write!(f, "\n        size    calls      mean µs       p50 µs       p99 µs")?;
-        }
-        for Completions { size, count, mean_us, p50_us, p99_us } in &self.completions {
+        let Some(all) = self.times else { return Ok(()) };
+        write!(f, "\n        size    calls      mean µs       p50 µs       p99 µs")?;
+        let sizes = self.by_size.iter().map(|row| (row.size.to_string(), row.times));
+        let all = (self.by_size.len() > 1).then(|| ("all".to_string(), all));
+        for (size, Times { count, mean_us, p50_us, p99_us }) in sizes.chain(all) {
             write!(f, "\n{size:>12} {count:8} {mean_us:12.1} {p50_us:12.1} {p99_us:12.1}")?;
         }
         Ok(())

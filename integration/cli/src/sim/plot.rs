@@ -6,6 +6,8 @@ use anyhow::Context;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
+use crate::units::Size;
+
 const WIDTH: u32 = 900;
 const PANEL_HEIGHT: u32 = 230;
 const FONT: &str = "sans-serif";
@@ -22,9 +24,35 @@ const COLOURS: [RGBColor; 7] = [
 
 pub(super) struct Chart<'a> {
     pub(super) title: String,
-    pub(super) x_label: &'a str,
+    pub(super) x_axis: Axis<'a>,
     pub(super) x: Vec<f64>,
     pub(super) panels: Vec<Panel<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Axis<'a> {
+    /// From zero, with this label.
+    Linear(&'a str),
+    /// Message sizes in bytes, on a logarithmic scale.
+    Sizes,
+}
+
+impl Axis<'_> {
+    fn place(self, value: f64) -> f64 {
+        match self {
+            Self::Linear(_) => value,
+            Self::Sizes => value.max(1.0).log10(),
+        }
+    }
+
+    /// The label of the tick at `place`.
+    fn tick(self, place: f64) -> String {
+        match self {
+            Self::Linear(_) => format!("{}", (place * 1e6).round() / 1e6),
+            Self::Sizes if (place - place.round()).abs() > 1e-6 => String::new(),
+            Self::Sizes => Size::from_bytes(10_u64.pow(place.round() as u32)).to_string(),
+        }
+    }
 }
 
 pub(super) struct Panel<'a> {
@@ -69,30 +97,35 @@ impl Chart<'_> {
         let top = |most: f64| if most > 0.0 { most } else { 1.0 };
         let highest = panel.lines.iter().flat_map(|line| line.y.iter().flatten().copied());
         let y_top = top(highest.fold(0.0, f64::max) * 1.1);
-        let x_top = top(self.x.last().copied().unwrap_or_default());
+        let axis = self.x_axis;
+        let place = |x: Option<&f64>| axis.place(x.copied().unwrap_or_default());
+        let (first, last) = (place(self.x.first()), place(self.x.last()));
+        let (x_label, x_range) = match axis {
+            Axis::Linear(label) => (label, 0.0..top(last)),
+            Axis::Sizes => ("message size", first.floor()..last.floor() + 1.0),
+        };
         // The legend has a column of its own, so that it hides no data.
         let (plot, legend) = area.split_horizontally(WIDTH - 150);
         let mut chart = ChartBuilder::on(&plot)
             .margin(10)
             .x_label_area_size(40)
             .y_label_area_size(70)
-            .build_cartesian_2d(0.0..x_top, 0.0..y_top)?;
-        let number = |value: &f64| format!("{}", (value * 1e6).round() / 1e6);
+            .build_cartesian_2d(x_range, 0.0..y_top)?;
         chart
             .configure_mesh()
             .max_light_lines(0)
             .bold_line_style(BLACK.mix(0.1))
             .y_labels(6)
-            .x_label_formatter(&number)
-            .y_label_formatter(&number)
-            .x_desc(self.x_label)
+            .x_label_formatter(&|&x| axis.tick(x))
+            .y_label_formatter(&|&y| Axis::Linear(panel.y_label).tick(y))
+            .x_desc(x_label)
             .y_desc(panel.y_label)
             .label_style((FONT, 16))
             .draw()?;
         // The first line is drawn last, on top.
         for (index, line) in panel.lines.iter().enumerate().rev() {
             let style = COLOURS[index % COLOURS.len()].stroke_width(2);
-            let points = self.x.iter().zip(&line.y).filter_map(|(&x, &y)| Some((x, y?)));
+            let points = self.x.iter().zip(&line.y).filter_map(|(&x, &y)| Some((axis.place(x), y?)));
             chart.draw_series(LineSeries::new(points, style))?;
             if index < COLOURS.len() {
                 let y = 22 + 20 * index as i32;

@@ -10,7 +10,7 @@ use timely_cc::{Band, Config, Params, Rate, Sample, State};
 
 use super::Common;
 use super::input::{self, RttTrace};
-use super::plot::{Chart, Line, Panel};
+use super::plot::{Axis, Chart, Line, Panel};
 use crate::output::usage;
 use crate::units::{BitRate, Time};
 
@@ -174,7 +174,7 @@ impl Report {
         });
         Chart {
             title: "Timely, replayed".into(),
-            x_label: if first.is_some() { "time (µs)" } else { "sample" },
+            x_axis: Axis::Linear(if first.is_some() { "time (µs)" } else { "sample" }),
             x: x.collect(),
             panels: vec![
                 Panel { y_label: "rate (Gbit/s)", lines: vec![line("rate", |s| s.rate_gbps)] },

@@ -6,12 +6,9 @@ use anyhow::{Context, bail};
 use rondo::congestion::Timely;
 use serde::Serialize;
 
-use super::scenario::{Control, Direction, Fault, Flow, Plan};
-use super::{Common, NetworkArgs, Settings};
+use super::scenario::{Control, Direction, Fault, Flow, MAX_DURATION, MIN_TIME, Plan};
+use super::{Common, NetworkArgs, Outcome, Settings};
 use crate::units::{BitRate, Count, Probability, Size, Time};
-
-/// The run ends with its last call, or else after this long.
-const PATIENCE: Time = Time::from_nanos(24 * 3600 * 1_000_000_000);
 
 #[derive(clap::Args, Serialize)]
 pub(super) struct Args {
@@ -59,45 +56,51 @@ struct Report {
     settings: Settings<Args>,
 }
 
+/// A plan for `calls` calls of `size`, one after another. `flow` gives the sender's settings.
+pub(super) fn plan(network: &NetworkArgs, size: Size, calls: u64, flow: Flow) -> Plan {
+    let wire = size.bytes() as f64 * 8e9 / network.link_rate.bits_per_second() as f64;
+    let expected = (wire + 4.0 * network.rtt.nanos() as f64) * calls as f64;
+    let name = "transfer".into();
+    Plan {
+        duration: MAX_DURATION,
+        interval: Some(Time::from_nanos((expected / 100.0) as u64).clamp(MIN_TIME, MAX_DURATION)),
+        network: network.fabric(),
+        flows: vec![Flow { name, size: Some(size), calls: Some(calls), in_flight: Some(1), ..flow }],
+        ..Plan::default()
+    }
+}
+
+/// The time of the first call of such a plan, provided that all of them completed.
+pub(super) fn completion_us(outcome: &Outcome, calls: u64) -> anyhow::Result<f64> {
+    let flow = &outcome.flows[0];
+    if let Some(error) = &flow.first_error {
+        bail!("{} of {calls} simulated calls failed: {error}", flow.errors);
+    }
+    let first = flow.first_completion_us.filter(|_| flow.calls == calls);
+    first.context("the calls did not end within a simulated day")
+}
+
 impl Args {
     fn plan(&self) -> Plan {
         let flow = Flow {
-            name: "transfer".into(),
             direction: self.direction,
-            calls: Some(self.repeat),
-            size: Some(self.size),
-            in_flight: Some(1),
             cc: self.cc,
             initial_window: Some(self.initial_window),
             max_rate: self.max_rate,
             rc3: self.rc3,
             ..Flow::default()
         };
-        let loss =
-            Fault { loss: Some(self.loss), fill_loss: Some(self.fill_loss), ..Fault::default() };
-        let wire = self.size.bytes() as f64 * 8e9 / self.network.link_rate.bits_per_second() as f64;
-        let expected = (wire + 4.0 * self.network.rtt.nanos() as f64) * self.repeat.get() as f64;
-        Plan {
-            duration: PATIENCE,
-            interval: Some(Time::from_nanos(((expected / 150.0) as u64).max(1000)).min(PATIENCE)),
-            network: self.network.fabric(),
-            flows: vec![flow],
-            faults: vec![loss],
-            ..Plan::default()
-        }
+        let loss = Fault { loss: Some(self.loss), fill_loss: Some(self.fill_loss), ..Fault::default() };
+        Plan { faults: vec![loss], ..plan(&self.network, self.size, self.repeat.get(), flow) }
     }
 }
 
 pub(super) fn run(args: Args, common: &Common) -> anyhow::Result<()> {
     let (outcome, seed) = common.simulate(args.plan())?;
     let flow = &outcome.flows[0];
-    if let Some(error) = &flow.first_error {
-        bail!("{} of {} simulated calls failed: {error}", flow.errors, args.repeat);
-    }
-    let completion_us = flow.first_completion_us.filter(|_| flow.calls == args.repeat.get());
     let title = format!("Transfer of {}: {}", args.size, args.network);
     let report = Report {
-        completion_us: completion_us.context("the calls did not end within a simulated day")?,
+        completion_us: completion_us(&outcome, args.repeat.get())?,
         goodput_gbps: outcome.goodput_gbps,
         elapsed_us: outcome.elapsed_us,
         drop_fraction: outcome.drop_fraction,

@@ -209,7 +209,7 @@ impl<'a> Run<'a> {
     fn fraction_done(&self) -> f64 {
         let time = self.net.now().as_nanos() as f64 / self.plan.duration.nanos() as f64;
         let calls = self.plan.flows.iter().zip(&self.tallies).map(|(flow, tally)| {
-            let planned = flow.calls.map(|calls| calls.get() * flow.senders as u64);
+            let planned = flow.calls.map(|calls| calls * flow.senders as u64);
             planned.map_or(0.0, |planned| tally.calls() as f64 / planned as f64)
         });
         calls.fold(1.0, f64::min).max(time)

@@ -100,7 +100,7 @@ impl Sender {
                     rng: Pcg64Mcg::from_rng(&mut seeds),
                     started: false,
                     finished: false,
-                    calls_left: flow.calls.map_or(u64::MAX, |calls| calls.get()),
+                    calls_left: flow.calls.unwrap_or(u64::MAX),
                     session: None,
                     backlog: VecDeque::new(),
                     open: FxHashMap::default(),

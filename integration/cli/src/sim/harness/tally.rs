@@ -7,7 +7,7 @@ use rondo_netsim::Instant;
 
 use super::{instant, micros};
 use crate::sim::scenario::{Flow, Plan};
-use crate::sim::{Completions, FlowOutcome};
+use crate::sim::{FlowOutcome, SizeTimes, Times};
 use crate::units::Size;
 
 pub(super) struct Tally {
@@ -57,13 +57,17 @@ impl Tally {
     }
 
     pub(super) fn finish(self) -> FlowOutcome {
-        let completions = self.times.into_iter().map(|(size, times)| Completions {
-            size,
-            count: times.len(),
-            mean_us: times.mean() / 1e3,
-            p50_us: times.value_at_quantile(0.5) as f64 / 1e3,
-            p99_us: times.value_at_quantile(0.99) as f64 / 1e3,
-        });
-        FlowOutcome { completions: completions.collect(), ..self.outcome }
+        let all = self.times.values().cloned().reduce(|all, one| all + &one);
+        let by_size = self.times.iter().map(|(&size, nanos)| SizeTimes { size, times: times(nanos) });
+        FlowOutcome { times: all.as_ref().map(times), by_size: by_size.collect(), ..self.outcome }
+    }
+}
+
+fn times(nanos: &Histogram<u64>) -> Times {
+    Times {
+        count: nanos.len(),
+        mean_us: nanos.mean() / 1e3,
+        p50_us: nanos.value_at_quantile(0.5) as f64 / 1e3,
+        p99_us: nanos.value_at_quantile(0.99) as f64 / 1e3,
     }
 }

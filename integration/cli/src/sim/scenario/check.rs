@@ -14,9 +14,9 @@ use crate::units::{BitRate, Size, Time};
 const MAX_SENDERS: usize = 10_000;
 const MAX_TABLES: usize = 1_000;
 pub(in crate::sim) const MAX_IN_FLIGHT: usize = 1024;
-const MAX_DURATION: Time = Time::from_nanos(24 * 3600 * 1_000_000_000);
+pub(in crate::sim) const MAX_DURATION: Time = Time::from_nanos(24 * 3600 * 1_000_000_000);
 const MAX_DELAY: Time = Time::from_nanos(10_000_000_000);
-const MIN_TIME: Time = Time::from_nanos(1_000);
+pub(in crate::sim) const MIN_TIME: Time = Time::from_nanos(1_000);
 const RATES: RangeInclusive<BitRate> =
     BitRate::from_bits_per_second(10_000)..=BitRate::from_bits_per_second(1_600_000_000_000);
 
@@ -168,7 +168,7 @@ impl Plan {
         place.require(total <= MAX_SENDERS, "senders", cause)?;
         place.period(flow.start, flow.stop, self.duration)?;
         place.within("stagger", flow.stagger, Time::default()..=self.duration)?;
-        place.within("calls", flow.calls.map(|calls| calls.get()), 1..=1_000_000_000)?;
+        place.within("calls", flow.calls, 1..=1_000_000_000)?;
         place.within("in_flight", flow.in_flight, 1..=MAX_IN_FLIGHT)?;
         if let Some(load) = flow.load {
             place.require(load.fraction() > 0.0, "load", "must be above zero")?;

@@ -8,9 +8,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::check::MAX_IN_FLIGHT;
+pub(super) use self::check::{MAX_DURATION, MAX_IN_FLIGHT, MIN_TIME};
 use super::input::{self, InputError, SizeDistribution};
-use crate::units::{BitRate, Count, Probability, Size, Time};
+use crate::units::{BitRate, Probability, Size, Time};
 
 /// The version of the format that this build reads.
 const VERSION: u32 = 1;
@@ -152,7 +152,7 @@ pub(super) struct Flow {
     pub(super) start: Time,
     pub(super) stagger: Time,
     pub(super) stop: Option<Time>,
-    pub(super) calls: Option<Count>,
+    pub(super) calls: Option<u64>,
     pub(super) size: Option<Size>,
     pub(super) sizes: Option<PathBuf>,
     /// What `size` or `sizes` comes to.
