@@ -1,4 +1,4 @@
-//! Huge pages for the tables. With 4 KiB pages, most reads of a large store also miss the TLB.
+//! What hides the cost of memory: huge pages against TLB misses, and prefetching against cache misses.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -31,5 +31,18 @@ unsafe impl Allocator for HugePages {
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller got `block` from `allocate` with this layout.
         unsafe { Global.deallocate(block, aligned(layout)) }
+    }
+}
+
+/// Asks for the first and the last cache line of `value`.
+#[inline]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(super) fn prefetch<T>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in [0, size_of::<T>() - 1] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        let address = std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset);
+        // SAFETY: every x86-64 has SSE, and a prefetch reads and writes nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) };
     }
 }

@@ -1,6 +1,7 @@
 //! The store: hash tables behind locks, under one memory limit.
 
 mod entry;
+#[allow(unsafe_code)]
 mod memory;
 
 use std::hash::{BuildHasher, Hasher};
@@ -119,6 +120,17 @@ impl Store {
         let count = str::from_utf8(entry.value()).ok().and_then(|text| text.parse::<i64>().ok());
         let sum = count.ok_or(Error::NotACounter)?.checked_add(amount).ok_or(Error::Overflow)?;
         self.replace(entry, key, decimal(sum, &mut text)).map(|()| sum)
+    }
+
+    /// Starts fetching the key's entry into the cache. Doing so for several keys before using any
+    /// makes their cache misses overlap.
+    #[inline]
+    pub(crate) fn prefetch(&self, key: &[u8]) {
+        let hash = self.hash(key);
+        // Comparing the keys would wait for the very miss that is to be hidden.
+        if let Some(candidate) = self.lock(hash).find(hash, |_| true) {
+            memory::prefetch(candidate);
+        }
     }
 
     /// How much the store holds.

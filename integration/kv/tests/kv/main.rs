@@ -1,3 +1,4 @@
 //! The store, and the service on it.
 
+mod service;
 mod store;
