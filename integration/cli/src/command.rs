@@ -4,11 +4,18 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{logging, output, sim};
+use crate::{bench, call, demo, doctor, kv, logging, output, serve, sim};
 
 /// Reliable RPC over UDP for datacenters.
 #[derive(Parser)]
 #[command(name = "rondo", version)]
+#[command(after_help = "Examples:
+  rondo demo
+  rondo serve --listen 127.0.0.1:7400
+  echo hello | rondo call 127.0.0.1:7400 echo
+  rondo bench 127.0.0.1:7400 --in-flight 1024
+
+Exit status: 0 done, 1 failed, 2 wrong usage.")]
 struct Cli {
     /// Log more to standard error: -v for info, -vv for debug. RONDO_LOG overrides it
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
@@ -19,8 +26,20 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show latency, call rate, bandwidth, loss recovery and the key-value store on this machine
+    Demo(demo::Args),
+    /// Serve the built-in methods and the key-value store
+    Serve(serve::Args),
+    /// Send standard input as one request, and print the reply
+    Call(call::Args),
+    /// Get, put, delete or increment a key
+    Kv(kv::Args),
+    /// Put a server under load, and measure it
+    Bench(bench::Args),
     /// Run the endpoint on a simulated network
     Sim(sim::Args),
+    /// Check this host, and say what to change
+    Doctor(doctor::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(rondo completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -35,6 +54,12 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Call(args) => call::run(args),
+        Command::Kv(args) => kv::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Sim(args) => sim::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

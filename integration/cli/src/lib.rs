@@ -10,9 +10,18 @@
 //! # Ok::<(), rondo_cli::units::UnitError>(())
 //! ```
 
+mod bench;
+mod call;
 mod command;
+mod demo;
+mod doctor;
+mod kv;
+mod link;
 mod logging;
+mod os;
 mod output;
+mod pattern;
+mod serve;
 pub mod sim;
 pub mod units;
 

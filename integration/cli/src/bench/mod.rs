@@ -1,0 +1,88 @@
+//! `rondo bench`: a load generator.
+
+mod generator;
+mod latency;
+mod local;
+pub(crate) mod report;
+mod run;
+mod settings;
+mod workload;
+mod ycsb;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Context;
+use rondo::{Config, Transport};
+
+use crate::link::{self, Job, Role, Waiting};
+use crate::os;
+use crate::output::Format;
+use local::LocalServer;
+use report::{Figures, Report};
+use run::Run;
+use settings::Settings;
+
+/// How long a DPDK link may take to come up.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rondo bench --local udp --in-flight 1                              latency
+  rondo bench --local udp --in-flight 1024                           call rate
+  rondo bench --local udp --size 4MiB --reply-size 32 --in-flight 2  bandwidth
+  rondo bench 10.0.0.1:7400 --workload ycsb-b --rate 500k --json
+  rondo bench 10.0.0.1:7400 --workload incr --calls 100k --loss 10% --duplicate 10%")]
+pub(crate) struct Args {
+    /// Show the live line even where standard error is no terminal
+    #[arg(long)]
+    progress: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub(crate) fn run(Args { progress, format, mut settings }: Args) -> anyhow::Result<()> {
+    settings.settle()?;
+    let has_own_core = settings.local.is_some() && os::allowed_cores().len() > 1;
+    settings.link.wait.get_or_insert(if has_own_core { Waiting::Spin } else { Waiting::Adaptive });
+    let config = settings.config()?;
+    let start =
+        |link| LocalServer::start(link, settings.workers, config.max_sessions, &mut settings.link);
+    let mut server = settings.local.map(start).transpose()?;
+    let peer = match &server {
+        Some(server) => server.address,
+        None => settings.server.as_ref().context("no server was named")?.resolve()?,
+    };
+    let bench = Bench { settings: &settings, config, peer, server: server.as_mut(), progress };
+    let role = Role::Client { server: peer, patience: PATIENCE };
+    let (figures, outcome) = link::open(&settings.link, role, bench)?;
+    drop(server);
+    format.print(&Report { figures, settings: &settings })?;
+    outcome
+}
+
+struct Bench<'a> {
+    settings: &'a Settings,
+    config: Config,
+    peer: SocketAddr,
+    server: Option<&'a mut LocalServer>,
+    progress: bool,
+}
+
+impl Job for Bench<'_> {
+    type Output = (Figures, anyhow::Result<()>);
+    const HOT: bool = true;
+
+    fn run<T: Transport>(self, mut transports: Vec<T>) -> anyhow::Result<Self::Output> {
+        // Only now, or DPDK's own threads would inherit the core.
+        if let Some(core) = self.server.as_ref().and_then(|server| server.client_core) {
+            os::pin(core)?;
+        }
+        let interrupted = os::interruption()?;
+        let endpoint = self.settings.link.endpoint(transports.remove(0), self.config)?;
+        Run::new(self.settings, endpoint, self.server, &interrupted, self.progress)
+            .measure(self.peer)
+    }
+}

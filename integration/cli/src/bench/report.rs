@@ -1,0 +1,122 @@
+//! What a run of `rondo bench` prints.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::settings::Settings;
+
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Figures {
+    pub(super) calls: u64,
+    pub(super) errors: u64,
+    /// The errors that were refusals by an overloaded server.
+    pub(super) overloaded: u64,
+    pub(super) slow_calls: u64,
+    /// Calls of an open loop that were due, but never found a place in flight.
+    pub(super) unsent: u64,
+    pub(super) seconds: f64,
+    pub(super) calls_per_second: f64,
+    pub(super) goodput_gbps: f64,
+    pub(super) p50_us: Option<f64>,
+    pub(super) p99_us: Option<f64>,
+    pub(super) p999_us: Option<f64>,
+    pub(super) max_us: Option<f64>,
+    pub(super) retransmits: u64,
+    pub(super) false_losses: u64,
+    /// Datagrams that the client sent.
+    pub(super) datagrams: u64,
+    pub(super) fill_sent: u64,
+    pub(super) fill_back_offs: u64,
+    /// The highest count that `incr` saw.
+    pub(super) counter: Option<i64>,
+    pub(super) client_peak_bytes: Option<u64>,
+    pub(super) server_peak_bytes: Option<u64>,
+    /// The share of a core that the local server used.
+    pub(super) server_cpu: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Report<'a> {
+    #[serde(flatten)]
+    pub(super) figures: Figures,
+    pub(super) settings: &'a Settings,
+}
+
+/// `value` to three significant digits, or all of its whole ones.
+pub(crate) fn digits(value: f64) -> String {
+    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
+pub(crate) fn call_rate(per_second: f64) -> String {
+    match per_second {
+        1e6.. => format!("{} M calls/s", digits(per_second / 1e6)),
+        1e4.. => format!("{} k calls/s", digits(per_second / 1e3)),
+        _ => format!("{} calls/s", digits(per_second)),
+    }
+}
+
+pub(crate) fn latency(micros: Option<f64>) -> String {
+    match micros {
+        Some(micros @ 1e3..) => format!("{} ms", digits(micros / 1e3)),
+        Some(micros) => format!("{} µs", digits(micros)),
+        None => "none".into(),
+    }
+}
+
+/// Every setting that has a value, as the flags name them.
+fn write_settings(f: &mut fmt::Formatter<'_>, settings: &Settings) -> fmt::Result {
+    use serde_json::Value;
+    let Ok(Value::Object(all)) = serde_json::to_value(settings) else { return Err(fmt::Error) };
+    let mut width = 0;
+    for (name, value) in all {
+        let name = name.replace('_', "-");
+        let text = match value {
+            Value::Null | Value::Bool(false) => continue,
+            Value::Number(number) if number.as_f64() == Some(0.0) && !name.ends_with("size") => {
+                continue;
+            }
+            _ if !settings.bears_on_the_run(&name) => continue,
+            Value::Bool(true) => name,
+            Value::String(text) => format!("{name}={text}"),
+            other => format!("{name}={other}"),
+        };
+        if width + text.len() > 80 {
+            write!(f, "\n{:11}", "")?;
+            width = 0;
+        }
+        write!(f, " {text}")?;
+        width += text.len() + 1;
+    }
+    writeln!(f)
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { figures: run, settings } = self;
+        write!(f, "settings   ")?;
+        write_settings(f, settings)?;
+        writeln!(
+            f,
+            "calls       {} in {} s, {} errors",
+            run.calls,
+            digits(run.seconds),
+            run.errors
+        )?;
+        if run.unsent > 0 {
+            writeln!(f, "unsent      {}: --rate is more than could be done", run.unsent)?;
+        }
+        if run.slow_calls > 0 {
+            writeln!(f, "slow calls  {} besides", run.slow_calls)?;
+        }
+        if let Some(counter) = run.counter {
+            writeln!(f, "counter     {counter}")?;
+        }
+        writeln!(f, "rate        {}", call_rate(run.calls_per_second))?;
+        writeln!(f, "goodput     {} Gbit/s", digits(run.goodput_gbps))?;
+        let [p50, p99, p999, max] = [run.p50_us, run.p99_us, run.p999_us, run.max_us].map(latency);
+        writeln!(f, "latency     p50 {p50}, p99 {p99}, p99.9 {p999}, max {max}")?;
+        write!(f, "retransmits {} of {} datagrams sent", run.retransmits, run.datagrams)
+    }
+}

@@ -1,0 +1,169 @@
+//! What each call asks, and how its reply is checked.
+
+use rondo::{CallError, Context, Message, Method, SessionId};
+use rondo_kv::{ClientError, Operation, decode};
+
+use super::ycsb::{self, Mix};
+use crate::pattern::{Pattern, Phase};
+use crate::serve::methods;
+
+const COUNTER: &[u8] = b"counter";
+
+/// Why a call does not count.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error(transparent)]
+    Call(ClientError),
+    #[error("a reply has the wrong bytes")]
+    WrongReply,
+}
+
+impl Failure {
+    pub(super) fn call_error(&self) -> Option<&CallError> {
+        if let Self::Call(ClientError::Call(error)) = self { Some(error) } else { None }
+    }
+}
+
+impl<E: Into<ClientError>> From<E> for Failure {
+    #[cold]
+    fn from(error: E) -> Self {
+        Self::Call(error.into())
+    }
+}
+
+/// What must be remembered of a call to check its reply.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Expected {
+    Window(Phase),
+    ValueOf(u32),
+    Stored,
+    /// A counter only grows, so it passes whatever was seen before the call began.
+    CountAbove(i64),
+    Request,
+}
+
+pub(super) enum Workload {
+    Bytes(Windows),
+    Incr {
+        highest: i64,
+    },
+    /// Writes record after record.
+    Load,
+    Ycsb(Mix),
+    /// `sleep` or `spin`, for a time.
+    Work(Method, [u8; 8]),
+}
+
+pub(super) struct Windows {
+    method: Method,
+    requests: Pattern,
+    request_len: usize,
+    replies: Pattern,
+    reply_len: usize,
+}
+
+impl Workload {
+    pub(super) fn bytes(request_len: usize, reply_len: usize) -> Self {
+        let (method, requests) = if request_len == reply_len {
+            (methods::ECHO, Pattern::plain(request_len))
+        } else {
+            (methods::SIZED, Pattern::asking_for(reply_len as u32, request_len))
+        };
+        Self::Bytes(Windows {
+            method,
+            requests,
+            request_len,
+            replies: Pattern::plain(0),
+            reply_len,
+        })
+    }
+
+    /// Starts the call that has this sequence number.
+    #[inline(always)]
+    pub(super) fn start(
+        &self,
+        cx: &mut Context,
+        session: SessionId,
+        sequence: u64,
+        tag: u64,
+    ) -> Result<Expected, Failure> {
+        let Self::Bytes(Windows { method, requests, request_len, .. }) = self else {
+            return self.start_other(cx, session, sequence, tag);
+        };
+        let phase = Phase::of(sequence);
+        let request = requests.window(phase, *request_len);
+        cx.call(session, *method, request, tag).map_err(CallError::from)?;
+        Ok(Expected::Window(phase))
+    }
+
+    #[inline(never)]
+    fn start_other(
+        &self,
+        cx: &mut Context,
+        session: SessionId,
+        sequence: u64,
+        tag: u64,
+    ) -> Result<Expected, Failure> {
+        let ycsb::Operation { record, is_update } = match self {
+            Self::Ycsb(mix) => mix.operation(sequence),
+            Self::Incr { highest } => {
+                Operation::Incr(COUNTER, 1).start(cx, session, tag)?;
+                return Ok(Expected::CountAbove(*highest));
+            }
+            Self::Work(method, time) => {
+                cx.call(session, *method, time, tag).map_err(CallError::from)?;
+                return Ok(Expected::Request);
+            }
+            Self::Load | Self::Bytes(_) => {
+                ycsb::Operation { record: sequence as u32, is_update: true }
+            }
+        };
+        let key = ycsb::key(record);
+        if is_update {
+            Operation::Put(&key, &ycsb::value(record, sequence)).start(cx, session, tag)?;
+            return Ok(Expected::Stored);
+        }
+        Operation::Get(&key).start(cx, session, tag)?;
+        Ok(Expected::ValueOf(record))
+    }
+
+    #[inline(always)]
+    pub(super) fn check(
+        &mut self,
+        expected: Expected,
+        result: Result<Message<'_>, CallError>,
+    ) -> Result<(), Failure> {
+        let is_right = match (expected, self) {
+            (Expected::Window(phase), Self::Bytes(Windows { replies, reply_len, .. })) => {
+                let reply = result?;
+                reply.len() == *reply_len && replies.matches(phase, &reply)
+            }
+            (Expected::ValueOf(record), _) => {
+                decode::get(result)?.is_some_and(|value| ycsb::is_value_of(record, &value))
+            }
+            (Expected::Stored, _) => decode::put(result).map(|()| true)?,
+            (Expected::CountAbove(seen), Self::Incr { highest }) => {
+                let count = decode::incr(result)?;
+                *highest = count.max(*highest);
+                count > seen
+            }
+            (Expected::Request, Self::Work(_, time)) => *result? == *time,
+            _ => false,
+        };
+        if is_right { Ok(()) } else { Err(Failure::WrongReply) }
+    }
+}
+
+#[test]
+fn a_wrong_reply_fails_every_workload() {
+    let wrong = |mut workload: Workload, expected, reply: &[u8]| {
+        matches!(workload.check(expected, Ok(reply.into())), Err(Failure::WrongReply))
+    };
+    let window = Pattern::plain(0).window(Phase::of(3), 32).to_vec();
+    assert!(!wrong(Workload::bytes(32, 32), Expected::Window(Phase::of(3)), &window));
+    assert!(wrong(Workload::bytes(32, 32), Expected::Window(Phase::of(4)), &window));
+    assert!(wrong(Workload::bytes(32, 32), Expected::Window(Phase::of(3)), &window[..31]));
+    assert!(wrong(Workload::Load, Expected::ValueOf(1), &ycsb::value(2, 0)));
+    assert!(wrong(Workload::Incr { highest: 7 }, Expected::CountAbove(7), &7_i64.to_le_bytes()));
+    assert!(wrong(Workload::Work(methods::SPIN, [1; 8]), Expected::Request, &[2; 8]));
+}

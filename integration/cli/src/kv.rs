@@ -1,0 +1,162 @@
+//! `rondo kv`: one operation on a server's store.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+
+use rondo::{Endpoint, Transport};
+use rondo_kv::Client;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::call::read_input;
+use crate::link::{Address, Remote, Visit};
+use crate::output::{self, Format, usage};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+enum Verb {
+    /// Print the key's value; fail if it has none
+    Get,
+    /// Set the key to VALUE, or else to standard input
+    Put,
+    /// Remove the key
+    #[value(alias = "delete")]
+    Del,
+    /// Add VALUE, or else 1, to the key's counter, and print the sum
+    Incr,
+    /// Print the values of KEY and of each VALUE taken as a key, one on a line
+    Mget,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  rondo kv 127.0.0.1:7400 put colour green
+  rondo kv 127.0.0.1:7400 get colour
+  rondo kv 127.0.0.1:7400 put photo < photo.jpg
+  rondo kv 127.0.0.1:7400 incr visits -5")]
+pub(crate) struct Args {
+    /// The server, as host:port
+    #[arg(value_name = "ADDR")]
+    server: Address,
+    operation: Verb,
+    #[arg(allow_negative_numbers = true)]
+    key: OsString,
+    #[arg(allow_negative_numbers = true)]
+    value: Vec<OsString>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+enum Question<'a> {
+    Get(&'a [u8]),
+    Put(&'a [u8], Vec<u8>),
+    Delete(&'a [u8]),
+    Incr(&'a [u8], i64),
+    MultiGet(Vec<&'a [u8]>),
+}
+
+enum Answer {
+    Value(Option<Vec<u8>>),
+    Stored,
+    Deleted(bool),
+    Count(i64),
+    Values(Vec<Option<Vec<u8>>>),
+}
+
+impl Args {
+    fn question(&self) -> anyhow::Result<Question<'_>> {
+        let key = self.key.as_bytes();
+        Ok(match (self.operation, &self.value[..]) {
+            (Verb::Get, []) => Question::Get(key),
+            (Verb::Del, []) => Question::Delete(key),
+            (Verb::Put, []) if std::io::stdin().is_terminal() => {
+                return Err(usage("put needs a VALUE, or a file or pipe on standard input"));
+            }
+            (Verb::Put, []) => Question::Put(key, read_input(self.remote.link.max_message)?),
+            (Verb::Put, [value]) => Question::Put(key, value.as_bytes().into()),
+            (Verb::Incr, []) => Question::Incr(key, 1),
+            (Verb::Incr, [amount]) => match amount.to_string_lossy().parse() {
+                Ok(amount) => Question::Incr(key, amount),
+                Err(_) => return Err(usage(format!("{amount:?} is not a 64-bit integer"))),
+            },
+            (Verb::Mget, more) => Question::MultiGet(
+                [&self.key].into_iter().chain(more).map(|k| k.as_bytes()).collect(),
+            ),
+            (_, [.., extra]) => return Err(usage(format!("unexpected argument {extra:?}"))),
+        })
+    }
+}
+
+impl Visit for Question<'_> {
+    type Output = Answer;
+
+    fn run<T: Transport>(
+        self,
+        endpoint: Endpoint<T>,
+        server: SocketAddr,
+        timeout: Duration,
+    ) -> anyhow::Result<Answer> {
+        let mut client = Client::connect(endpoint, server)?;
+        client.set_timeout(timeout);
+        Ok(match self {
+            Self::Get(key) => client.get(key).map(Answer::Value),
+            Self::Put(key, value) => client.put(key, &value).map(|()| Answer::Stored),
+            Self::Delete(key) => client.delete(key).map(Answer::Deleted),
+            Self::Incr(key, amount) => client.incr(key, amount).map(Answer::Count),
+            Self::MultiGet(keys) => client.multi_get(&keys).map(Answer::Values),
+        }?)
+    }
+}
+
+impl Answer {
+    /// A value that is not UTF-8 becomes an array of its bytes.
+    fn to_json(&self) -> Value {
+        let shown = |value: &Option<Vec<u8>>| match value.as_deref().map(str::from_utf8) {
+            Some(Ok(text)) => json!(text),
+            _ => json!(value),
+        };
+        match self {
+            Self::Value(value) => json!({ "value": shown(value) }),
+            Self::Stored => json!({ "stored": true }),
+            Self::Deleted(existed) => json!({ "deleted": existed }),
+            Self::Count(sum) => json!({ "value": sum }),
+            Self::Values(values) => {
+                json!({ "values": values.iter().map(shown).collect::<Value>() })
+            }
+        }
+    }
+
+    fn print(&self) -> anyhow::Result<()> {
+        let line = |value: &[u8]| output::write(&[value, b"\n"].concat());
+        match self {
+            Self::Value(Some(value)) if std::io::stdout().is_terminal() => line(value),
+            Self::Value(Some(value)) => output::write(value),
+            Self::Count(sum) => output::line(sum),
+            Self::Values(values) => {
+                values.iter().try_for_each(|v| line(v.as_deref().unwrap_or_default()))
+            }
+            Self::Value(None) | Self::Stored | Self::Deleted(_) => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let answer = args.remote.visit(&args.server, args.question()?)?;
+    if args.format.json {
+        let mut report = answer.to_json();
+        report["settings"] = serde_json::to_value(&args.remote)?;
+        report["settings"]["server"] = json!(args.server);
+        report["settings"]["operation"] = json!(args.operation);
+        report["settings"]["key"] = json!(args.key.to_string_lossy());
+        output::line(report)?;
+    } else {
+        answer.print()?;
+    }
+    anyhow::ensure!(!matches!(answer, Answer::Value(None)), "the key {:?} was not found", args.key);
+    Ok(())
+}

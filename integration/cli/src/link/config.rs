@@ -1,0 +1,40 @@
+//! From the flags to an endpoint's settings.
+
+use rondo::congestion::Builtin;
+use rondo::{Config, Endpoint, Levels, Rate, Transport, Wait};
+
+use super::flags::{Congestion, Flags, Waiting};
+use crate::output::usage;
+
+impl Flags {
+    pub(crate) fn config(&self) -> anyhow::Result<Config> {
+        let mut config = Config::default();
+        config.max_message = usize::try_from(self.max_message.bytes()).unwrap_or(usize::MAX);
+        config.peer_timeout = self.peer_timeout.duration();
+        config.idle_timeout = config.idle_timeout.max(config.peer_timeout);
+        config.pack = !self.no_pack;
+        config.crc = self.crc;
+        config.rc3 = self.rc3.then(Levels::default);
+        config.max_rate =
+            self.max_rate.map(|rate| Rate::from_bits_per_second(rate.bits_per_second()));
+        config.wait = match self.wait {
+            Some(Waiting::Spin) => Wait::Spin,
+            Some(Waiting::Sleep) => Wait::Sleep,
+            Some(Waiting::Adaptive) | None => Wait::Adaptive,
+        };
+        config.validate().map_err(usage)?;
+        Ok(config)
+    }
+
+    pub(crate) fn endpoint<T: Transport>(
+        &self,
+        transport: T,
+        config: Config,
+    ) -> anyhow::Result<Endpoint<T>> {
+        let controller = match self.cc {
+            Congestion::Timely => Builtin::default(),
+            Congestion::None => Builtin::Unlimited,
+        };
+        Ok(Endpoint::with_controller(transport, config, controller)?)
+    }
+}

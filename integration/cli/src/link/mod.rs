@@ -1,0 +1,106 @@
+//! From the endpoint flags to open transports.
+
+mod address;
+mod config;
+#[cfg(feature = "dpdk")]
+mod dpdk;
+mod flags;
+mod remote;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::Context;
+use rondo::transport::{Capture, Faulty, Pcap, Transport};
+use rondo::udp::{UdpConfig, UdpTransport};
+
+use crate::output::usage;
+pub(crate) use address::{Address, Interface};
+pub(crate) use flags::{Backend, Flags, Waiting};
+pub(crate) use remote::{Remote, Visit};
+
+pub(crate) const NO_DPDK: &str =
+    "this rondo was built without DPDK: install libdpdk-dev, and build with `--features dpdk`";
+
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Server {
+        listen: SocketAddr,
+        threads: u8,
+        accepts_fill: bool,
+    },
+    Client {
+        server: SocketAddr,
+        /// How long a DPDK link may take to come up.
+        #[cfg_attr(not(feature = "dpdk"), expect(dead_code))]
+        patience: Duration,
+    },
+}
+
+/// Work that is compiled for each type of transport, so that no call on the hot path is dynamic.
+pub(crate) trait Job {
+    type Output;
+    /// Whether it is worth a second copy of the code to leave out unused wrappers.
+    const HOT: bool;
+
+    /// A server gets one transport for each thread, and a client gets one.
+    fn run<T: Transport + Send + 'static>(self, transports: Vec<T>)
+    -> anyhow::Result<Self::Output>;
+}
+
+/// Opens the transports that the flags describe, and runs `job` on them.
+pub(crate) fn open<J: Job>(flags: &Flags, role: Role, job: J) -> anyhow::Result<J::Output> {
+    match flags.transport {
+        Backend::Udp if flags.dpdk.any() => {
+            Err(usage("--eal, --ip, --gateway, --dpdk-port and --vlan need --transport dpdk"))
+        }
+        Backend::Udp => wrap(flags, open_udp(flags, role)?, job),
+        #[cfg(feature = "dpdk")]
+        Backend::Dpdk => wrap(flags, dpdk::open(flags, role)?, job),
+        #[cfg(not(feature = "dpdk"))]
+        Backend::Dpdk => anyhow::bail!(NO_DPDK),
+    }
+}
+
+fn open_udp(flags: &Flags, role: Role) -> anyhow::Result<Vec<UdpTransport>> {
+    let mut config = UdpConfig::default();
+    config.mtu = flags.mtu.into();
+    config.dscp = flags.dscp();
+    let (address, count) = match role {
+        Role::Server { listen, threads, accepts_fill } => {
+            config.fill = accepts_fill;
+            (listen, threads)
+        }
+        Role::Client { server, .. } => {
+            config.fill = flags.rc3;
+            let own: IpAddr = match server.ip() {
+                IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+                IpAddr::V6(ip) if ip.is_loopback() => ip.into(),
+                IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+                IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+            };
+            ((own, 0).into(), 1)
+        }
+    };
+    Ok(UdpTransport::bind_group(address, count.into(), &config)?)
+}
+
+fn wrap<T: Transport + Send + 'static, J: Job>(
+    flags: &Flags,
+    transports: Vec<T>,
+    job: J,
+) -> anyhow::Result<J::Output>
+where
+    Faulty<Capture<T>>: Transport + Send,
+{
+    if J::HOT && flags.pcap.is_none() && !flags.faults.any() {
+        return job.run(transports);
+    }
+    let pcap = flags.pcap.as_ref().map(|path| Pcap::create(path, flags.dscp())).transpose()?;
+    let wrapped = (0..).zip(transports).map(|(shard, transport)| {
+        Faulty::new(Capture::new(transport, pcap.clone()), flags.faults.for_shard(shard))
+    });
+    let output = job.run(wrapped.collect::<Result<_, _>>()?);
+    let flushed = pcap.map_or(Ok(()), |pcap| pcap.flush()).context("the capture is incomplete");
+    output.and_then(|output| flushed.map(|()| output))
+}
