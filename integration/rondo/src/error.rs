@@ -77,6 +77,15 @@ pub enum CallError {
     /// The call was not started, or proved to be over a limit that the handshake then told of.
     #[error(transparent)]
     Refused(Refusal),
+    /// The call needed a new session, and none could be started.
+    #[error(transparent)]
+    Connect(ConnectError),
+    /// The request could not be encoded, or the peer could not decode it.
+    #[error("the call did not run, because its request is invalid: {0}")]
+    BadRequest(Box<str>),
+    /// The peer could not encode the reply, or this side could not decode it.
+    #[error("the call ran, but its reply is invalid: {0}")]
+    BadReply(Box<str>),
     /// The peer serves no such method.
     #[error("the peer has no method {}", .0.0)]
     NoSuchMethod(Method),
@@ -126,8 +135,13 @@ impl CallError {
     /// `false` if the handler surely did not run and never will, so that any call may be repeated.
     pub fn may_have_run(&self) -> bool {
         match *self {
-            Self::Refused(_) | Self::NoSuchMethod(_) | Self::Overloaded => false,
+            Self::Refused(_)
+            | Self::Connect(_)
+            | Self::BadRequest(_)
+            | Self::NoSuchMethod(_)
+            | Self::Overloaded => false,
             Self::Application(_)
+            | Self::BadReply(_)
             | Self::Unanswered
             | Self::ReplyTooLarge(_)
             | Self::ReplyBudget => true,

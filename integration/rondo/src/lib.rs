@@ -4,6 +4,7 @@
 mod app;
 mod budget;
 mod buffer;
+mod caller;
 mod config;
 mod connection;
 mod context;
@@ -18,10 +19,15 @@ mod router;
 mod stats;
 mod table;
 mod timers;
+#[cfg(feature = "tokio")]
+pub mod tokio;
+#[cfg(feature = "serde")]
+mod typed;
 mod workers;
 
 pub use app::{App, Event, Method, Request, Upcoming};
 pub use bytes::Bytes;
+pub use caller::{Caller, Peer};
 pub use carousel_wheel::Rate;
 pub use config::{Config, ConfigError, Wait};
 pub use context::{CallId, Context};
@@ -41,4 +47,6 @@ pub use router::Router;
 pub use rtt_clock::{Instant, Nanos};
 pub use stats::{DropReason, Drops, SessionStats, Stats};
 pub use table::SessionId;
+#[cfg(feature = "serde")]
+pub use typed::Typed;
 pub use workers::Workers;

@@ -23,6 +23,11 @@ impl Reply<'_> {
         Self::bare(Status::OVERLOADED)
     }
 
+    /// Says why the request cannot be understood. The caller takes it that nothing ran.
+    pub fn bad_request(why: impl Into<String>) -> Self {
+        Self { message: why.into().into(), ..Self::bare(Status::BAD_REQUEST) }
+    }
+
     pub(crate) fn bare(status: Status) -> Self {
         Self { label: Label { status, code: 0 }, message: Message::default() }
     }

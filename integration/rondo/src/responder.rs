@@ -85,6 +85,11 @@ impl Mailbox {
 
     fn post(&self, letter: Letter) {
         self.letters.lock().unwrap_or_else(PoisonError::into_inner).push(letter);
+        self.ring();
+    }
+
+    /// Has the endpoint polled once more before it sleeps, or wakes it.
+    pub(crate) fn ring(&self) {
         // Sequential consistency with `fall_asleep`: one of the two sees the other's store.
         self.has_mail.store(true, Ordering::SeqCst);
         if self.asleep.swap(false, Ordering::SeqCst) {

@@ -1,19 +1,38 @@
 //! An app that sends each request to its method's handler.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::{App, Context, Message, Method, Reply, Request, Workers};
+use crate::caller::Calls;
+use crate::{
+    App, CallError, Caller, Context, Event, Message, Method, Reply, Request, Responder, Workers,
+};
 
-type Handler = Box<dyn FnMut(&mut Context, Request<'_>, Message<'_>) + Send>;
+type Handler = Box<dyn FnMut(&mut Context, &mut Calls, Request<'_>, Message<'_>) + Send>;
+type Watcher = Box<dyn FnMut(&mut Context, Event) + Send>;
 
-/// An [`App`] that serves a handler for each method, inline or on workers.
+/// An [`App`] made of closures: a handler for each method, and a continuation for each call that it
+/// makes. Each endpoint needs a router of its own.
 ///
-/// To make calls as well, keep one in an app of your own and pass `on_request` on to it.
+/// | The handler | Serve it with |
+/// |---|---|
+/// | takes up to a few microseconds | [`inline`](Self::inline) |
+/// | computes for longer, or blocks | [`on_workers`](Self::on_workers) |
+/// | calls other peers | [`nested`](Self::nested) |
+/// | is `async` | `on_tokio`, with the feature `tokio` |
+///
+/// # Panics
+/// Giving a method a second handler panics. Either choice between the two would send some callers'
+/// requests to code that was not written for them. Where the methods come from outside the
+/// program, ask [`serves`](Self::serves) first.
 #[derive(Default)]
 pub struct Router {
     handlers: HashMap<Method, Handler>,
+    calls: Calls,
+    watchers: Vec<Watcher>,
+    accepts: Option<Box<dyn FnMut(SocketAddr) -> bool + Send>>,
 }
 
 impl Router {
@@ -23,25 +42,20 @@ impl Router {
     }
 
     /// Serves a method on the polling thread, which suits a handler of up to a few microseconds.
-    ///
-    /// # Panics
-    /// If the method has a handler already.
+    /// A panic there unwinds through [`poll`](crate::Endpoint::poll).
     #[must_use]
+    #[track_caller]
     pub fn inline(
-        mut self,
+        self,
         method: Method,
-        handler: impl FnMut(&mut Context, Request<'_>, Message<'_>) + Send + 'static,
+        mut handler: impl FnMut(&mut Context, Request<'_>, Message<'_>) + Send + 'static,
     ) -> Self {
-        let earlier = self.handlers.insert(method, Box::new(handler));
-        assert!(earlier.is_none(), "method {} has two handlers", method.0);
-        self
+        self.route(method, Box::new(move |cx, _, request, body| handler(cx, request, body)))
     }
 
-    /// Serves a method on a pool of workers.
-    ///
-    /// # Panics
-    /// If the method has a handler already.
+    /// Serves a method on a pool of workers. A panic there fails its call alone.
     #[must_use]
+    #[track_caller]
     pub fn on_workers<R: Into<Reply<'static>>>(
         self,
         method: Method,
@@ -54,15 +68,108 @@ impl Router {
             workers.run(cx, request, body, move |body| handler(body));
         })
     }
+
+    /// Serves a method on the polling thread, with a handler that can call other peers and answer
+    /// when they have.
+    ///
+    /// ```
+    /// use rondo::{AppError, Method, Router};
+    ///
+    /// const GET: Method = Method(1);
+    /// let backend: std::net::SocketAddr = "127.0.0.1:7000".parse()?;
+    ///
+    /// let proxy = Router::new().nested(GET, move |caller, responder, key| {
+    ///     caller.call_then(backend, GET, key, |caller, value| {
+    ///         caller.respond(responder, value.map_err(|why| AppError::new(1, why.to_string())));
+    ///     });
+    /// });
+    /// # Ok::<(), std::net::AddrParseError>(())
+    /// ```
+    #[must_use]
+    #[track_caller]
+    pub fn nested(
+        self,
+        method: Method,
+        mut handler: impl FnMut(&mut Caller<'_>, Responder, Message<'_>) + Send + 'static,
+    ) -> Self {
+        let handler: Handler = Box::new(move |cx, calls, request, body| {
+            let responder = cx.defer(request);
+            handler(&mut Caller::new(cx, calls), responder, body);
+        });
+        self.route(method, handler)
+    }
+
+    /// Opens sessions only with the peers that `accepts` allows. It replaces any earlier hook.
+    #[must_use]
+    pub fn accept_if(mut self, accepts: impl FnMut(SocketAddr) -> bool + Send + 'static) -> Self {
+        self.accepts = Some(Box::new(accepts));
+        self
+    }
+
+    /// Shows every [`Event`] to `watcher`, after any earlier watchers.
+    #[must_use]
+    pub fn watch(mut self, watcher: impl FnMut(&mut Context, Event) + Send + 'static) -> Self {
+        self.watchers.push(Box::new(watcher));
+        self
+    }
+
+    /// Whether a method has a handler.
+    pub fn serves(&self, method: Method) -> bool {
+        self.handlers.contains_key(&method)
+    }
+
+    /// Makes calls from outside a handler. `cx` is the endpoint that polls this router.
+    pub fn caller<'a>(&'a mut self, cx: &'a mut Context) -> Caller<'a> {
+        Caller::new(cx, &mut self.calls)
+    }
+
+    /// How many of the calls made through a [`Caller`] have not completed.
+    pub fn calls_pending(&self) -> usize {
+        self.calls.pending()
+    }
+
+    #[track_caller]
+    fn route(mut self, method: Method, handler: Handler) -> Self {
+        let earlier = self.handlers.insert(method, handler);
+        assert!(
+            earlier.is_none(),
+            "method {} has two handlers: give each its own number",
+            method.0
+        );
+        self
+    }
 }
 
 impl App for Router {
     #[inline]
     fn on_request(&mut self, cx: &mut Context, request: Request<'_>, body: Message<'_>) {
         match self.handlers.get_mut(&request.method()) {
-            Some(handler) => handler(cx, request, body),
+            Some(handler) => handler(cx, &mut self.calls, request, body),
             None => cx.reply(request, Reply::no_such_method()),
         }
+    }
+
+    /// Runs the call's continuation. A [`Caller`]'s tags are from 2⁶³ up; lower ones are ignored.
+    fn on_completion(
+        &mut self,
+        cx: &mut Context,
+        tag: u64,
+        result: Result<Message<'_>, CallError>,
+    ) {
+        self.calls.complete(cx, tag, result);
+    }
+
+    fn on_event(&mut self, cx: &mut Context, event: Event) {
+        if let Event::Closed(session, _) = event {
+            self.calls.forget(session);
+        }
+        for watcher in &mut self.watchers {
+            watcher(cx, event);
+        }
+    }
+
+    fn accepts(&mut self, peer: SocketAddr) -> bool {
+        self.accepts.as_mut().is_none_or(|accepts| accepts(peer))
     }
 }
 

@@ -44,6 +44,8 @@ impl Status {
     pub const UNANSWERED: Self = Self(2);
     /// The handler's answer was over the caller's or the callee's size limit.
     pub const REPLY_TOO_LARGE: Self = Self(3);
+    /// The handler's answer could not be encoded. The bytes say why, in UTF-8.
+    pub const BAD_REPLY: Self = Self(4);
     /// Not run: the callee serves no such method.
     pub const NO_SUCH_METHOD: Self = Self(0x80);
     /// Not run: a queue or budget of the callee is full.
@@ -52,6 +54,8 @@ impl Status {
     pub const REQUEST_TOO_LARGE: Self = Self(0x82);
     /// Not run: the callee is closing the session.
     pub const CLOSING: Self = Self(0x83);
+    /// Not run: the request could not be decoded. The bytes say why, in UTF-8.
+    pub const BAD_REQUEST: Self = Self(0x84);
 
     /// Whether the handler surely did not run. That holds for every value from `0x80` up.
     #[inline]

@@ -161,6 +161,8 @@ fn translate(
         Status::UNANSWERED => CallError::Unanswered,
         Status::OK | Status::REPLY_TOO_LARGE => CallError::ReplyTooLarge(limit),
         Status::NO_SUCH_METHOD => CallError::NoSuchMethod(method),
+        Status::BAD_REQUEST => CallError::BadRequest(String::from_utf8_lossy(&reply).into()),
+        Status::BAD_REPLY => CallError::BadReply(String::from_utf8_lossy(&reply).into()),
         Status::OVERLOADED => CallError::Overloaded,
         Status::REQUEST_TOO_LARGE => CallError::Refused(Refusal::TooLarge { len, limit }),
         Status::CLOSING => {

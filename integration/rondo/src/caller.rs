@@ -1,0 +1,211 @@
+//! Calls that end in a closure, for a router and its handlers.
+
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use slab::Slab;
+
+use crate::{CallError, CallId, Context, Message, Method, Refusal, Refused, SessionId};
+
+/// The tag of the first continuation. Lower tags are the user's.
+const FIRST_TAG: u64 = 1 << 63;
+
+type Continuation = Box<dyn FnOnce(&mut Caller<'_>, Result<Message<'_>, CallError>) + Send>;
+
+/// Whom a [`Caller`] calls. A `SocketAddr` or a [`SessionId`] makes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Peer {
+    /// The router keeps a session with this address: it connects for the first call, and again
+    /// for the first after that session has ended.
+    Address(SocketAddr),
+    /// The other end of this session, for example the one that a request came on.
+    Session(SessionId),
+}
+
+impl From<SocketAddr> for Peer {
+    fn from(address: SocketAddr) -> Self {
+        Self::Address(address)
+    }
+}
+
+impl From<SessionId> for Peer {
+    fn from(session: SessionId) -> Self {
+        Self::Session(session)
+    }
+}
+
+/// A router's calls and sessions. The endpoint's slots and its session limit bound them.
+#[derive(Default)]
+pub(crate) struct Calls {
+    continuations: Slab<Continuation>,
+    sessions: HashMap<SocketAddr, SessionId>,
+    addresses: HashMap<SessionId, SocketAddr>,
+}
+
+impl Calls {
+    pub(crate) fn pending(&self) -> usize {
+        self.continuations.len()
+    }
+
+    pub(crate) fn complete(
+        &mut self,
+        cx: &mut Context,
+        tag: u64,
+        result: Result<Message<'_>, CallError>,
+    ) {
+        let key = tag.checked_sub(FIRST_TAG).and_then(|key| usize::try_from(key).ok());
+        if let Some(then) = key.and_then(|key| self.continuations.try_remove(key)) {
+            then(&mut Caller::new(cx, self), result);
+        }
+    }
+
+    pub(crate) fn forget(&mut self, session: SessionId) {
+        if let Some(address) = self.addresses.remove(&session) {
+            self.sessions.remove(&address);
+        }
+    }
+}
+
+/// A [`Context`] whose calls end in closures. A [`Router`](crate::Router) lends one to its
+/// [`nested`](crate::Router::nested) handlers, to each continuation, and to
+/// [its owner](crate::Router::caller).
+pub struct Caller<'a> {
+    cx: &'a mut Context,
+    calls: &'a mut Calls,
+    timeout: Option<Duration>,
+}
+
+impl<'a> Caller<'a> {
+    pub(crate) fn new(cx: &'a mut Context, calls: &'a mut Calls) -> Self {
+        Self { cx, calls, timeout: None }
+    }
+
+    /// A caller that gives each of its calls this long. Their continuations do not inherit it.
+    #[must_use]
+    pub fn with_timeout(&mut self, timeout: Duration) -> Caller<'_> {
+        Caller { cx: self.cx, calls: self.calls, timeout: Some(timeout) }
+    }
+
+    /// Starts a call, and runs `then` once with its result.
+    ///
+    /// If the call cannot start, `then` runs before this returns `None`. So a continuation that
+    /// tries again must count its attempts.
+    pub fn call_then<'m>(
+        &mut self,
+        peer: impl Into<Peer>,
+        method: Method,
+        request: impl Into<Message<'m>>,
+        then: impl FnOnce(&mut Caller<'_>, Result<Message<'_>, CallError>) + Send + 'static,
+    ) -> Option<CallId> {
+        match self.start(peer.into(), method, request.into()) {
+            Ok(call) => {
+                self.calls.continuations.insert(Box::new(then));
+                Some(call)
+            }
+            Err(error) => {
+                then(&mut self.fresh(), Err(error));
+                None
+            }
+        }
+    }
+
+    /// Sends one request to several peers, who share its buffer. When all the calls have ended,
+    /// runs `then` once with their results, in the peers' order.
+    pub fn call_all<'m, P: Into<Peer>>(
+        &mut self,
+        peers: impl IntoIterator<Item = P>,
+        method: Method,
+        request: impl Into<Message<'m>>,
+        then: impl FnOnce(&mut Caller<'_>, Vec<Result<Message<'static>, CallError>>) + Send + 'static,
+    ) {
+        let request = request.into().into_shared();
+        // Each call holds a reference, and so does this function. The last to let go runs `then`.
+        let gathering = Arc::new(Mutex::new((Vec::new(), then)));
+        for (place, peer) in peers.into_iter().enumerate() {
+            let gathering = Arc::clone(&gathering);
+            self.call_then(peer, method, request.clone(), move |caller, result| {
+                let result = (place, result.map(Message::into_owned));
+                gathering.lock().unwrap_or_else(PoisonError::into_inner).0.push(result);
+                caller.leave(gathering);
+            });
+        }
+        self.fresh().leave(gathering);
+    }
+
+    fn leave<R>(&mut self, gathering: Gathering<R, impl FnOnce(&mut Caller<'_>, Vec<R>)>) {
+        if let Some(last) = Arc::into_inner(gathering) {
+            let (mut results, then) = last.into_inner().unwrap_or_else(PoisonError::into_inner);
+            results.sort_unstable_by_key(|&(place, _)| place);
+            then(self, results.into_iter().map(|(_, result)| result).collect());
+        }
+    }
+
+    /// This caller as a continuation gets it.
+    pub(crate) fn fresh(&mut self) -> Caller<'_> {
+        Caller::new(self.cx, self.calls)
+    }
+
+    fn start(
+        &mut self,
+        peer: Peer,
+        method: Method,
+        mut request: Message<'_>,
+    ) -> Result<CallId, CallError> {
+        let address = match peer {
+            Peer::Session(session) => return Ok(self.start_on(session, method, request)?),
+            Peer::Address(address) => address,
+        };
+        if let Some(&session) = self.calls.sessions.get(&address) {
+            match self.start_on(session, method, request) {
+                // A session fails its calls before its event is shown, and they may be tried again.
+                Err(Refused { reason: Refusal::Closed, message }) => request = message,
+                started => return Ok(started?),
+            }
+            self.calls.forget(session);
+        }
+        let session = self.cx.connect(address).map_err(CallError::Connect)?;
+        self.calls.sessions.insert(address, session);
+        self.calls.addresses.insert(session, address);
+        Ok(self.start_on(session, method, request)?)
+    }
+
+    fn start_on<'m>(
+        &mut self,
+        session: SessionId,
+        method: Method,
+        request: Message<'m>,
+    ) -> Result<CallId, Refused<'m>> {
+        let tag = FIRST_TAG + self.calls.continuations.vacant_key() as u64;
+        match self.timeout {
+            Some(timeout) => self.cx.call_with_timeout(session, method, request, tag, timeout),
+            None => self.cx.call(session, method, request, tag),
+        }
+    }
+}
+
+/// The results so far, each with its place, and what is to have them all.
+type Gathering<R, F> = Arc<Mutex<(Vec<(usize, R)>, F)>>;
+
+impl Deref for Caller<'_> {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        self.cx
+    }
+}
+
+impl DerefMut for Caller<'_> {
+    fn deref_mut(&mut self) -> &mut Context {
+        self.cx
+    }
+}
+
+impl std::fmt::Debug for Caller<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Caller").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
