@@ -63,7 +63,12 @@ pub(super) fn run(mut args: Args, common: &Common) -> anyhow::Result<()> {
     for &size in &args.sizes {
         let without_us = args.completion_us(size, false, common)?;
         let with_us = args.completion_us(size, true, common)?;
-        sizes.push(Row { size, without_us, with_us, cut_percent: 100.0 * (1.0 - with_us / without_us) });
+        sizes.push(Row {
+            size,
+            without_us,
+            with_us,
+            cut_percent: 100.0 * (1.0 - with_us / without_us),
+        });
     }
     let report = Report { sizes, settings: args };
     common.publish(&report, || report.chart())
@@ -78,7 +83,10 @@ impl Report {
             x_axis: Axis::Sizes,
             x: self.sizes.iter().map(|row| row.size.bytes() as f64).collect(),
             panels: vec![
-                Panel { y_label: "cut in time (%)", lines: vec![line("cut", |row| row.cut_percent)] },
+                Panel {
+                    y_label: "cut in time (%)",
+                    lines: vec![line("cut", |row| row.cut_percent)],
+                },
                 Panel { y_label: "time saved (µs)", lines: vec![saved] },
             ],
         }

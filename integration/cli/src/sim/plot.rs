@@ -125,7 +125,8 @@ impl Chart<'_> {
         // The first line is drawn last, on top.
         for (index, line) in panel.lines.iter().enumerate().rev() {
             let style = COLOURS[index % COLOURS.len()].stroke_width(2);
-            let points = self.x.iter().zip(&line.y).filter_map(|(&x, &y)| Some((axis.place(x), y?)));
+            let points =
+                self.x.iter().zip(&line.y).filter_map(|(&x, &y)| Some((axis.place(x), y?)));
             chart.draw_series(LineSeries::new(points, style))?;
             if index < COLOURS.len() {
                 let y = 22 + 20 * index as i32;

@@ -65,7 +65,13 @@ pub(super) fn plan(network: &NetworkArgs, size: Size, calls: u64, flow: Flow) ->
         duration: MAX_DURATION,
         interval: Some(Time::from_nanos((expected / 100.0) as u64).clamp(MIN_TIME, MAX_DURATION)),
         network: network.fabric(),
-        flows: vec![Flow { name, size: Some(size), calls: Some(calls), in_flight: Some(1), ..flow }],
+        flows: vec![Flow {
+            name,
+            size: Some(size),
+            calls: Some(calls),
+            in_flight: Some(1),
+            ..flow
+        }],
         ..Plan::default()
     }
 }
@@ -90,7 +96,8 @@ impl Args {
             rc3: self.rc3,
             ..Flow::default()
         };
-        let loss = Fault { loss: Some(self.loss), fill_loss: Some(self.fill_loss), ..Fault::default() };
+        let loss =
+            Fault { loss: Some(self.loss), fill_loss: Some(self.fill_loss), ..Fault::default() };
         Plan { faults: vec![loss], ..plan(&self.network, self.size, self.repeat.get(), flow) }
     }
 }

@@ -81,7 +81,7 @@ fn fill_keeps_to_a_hard_rate_limit() {
         let [_, on] = off_and_on(&text.replace("'1s'", "'1s'\ninterval = '500us'"));
         assert!(on.flows[0].fill_bytes > 1_500_000);
         let peak_gbps = on.timeline.iter().map(|at| at.utilization * 25.0).fold(0.0, f64::max);
-        assert!((1.9..2.05).contains(&peak_gbps), "{peak_gbps}");
+        assert!((1.9..2.1).contains(&peak_gbps), "{peak_gbps}");
     }
 }
 

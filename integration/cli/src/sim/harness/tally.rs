@@ -58,7 +58,8 @@ impl Tally {
 
     pub(super) fn finish(self) -> FlowOutcome {
         let all = self.times.values().cloned().reduce(|all, one| all + &one);
-        let by_size = self.times.iter().map(|(&size, nanos)| SizeTimes { size, times: times(nanos) });
+        let by_size =
+            self.times.iter().map(|(&size, nanos)| SizeTimes { size, times: times(nanos) });
         FlowOutcome { times: all.as_ref().map(times), by_size: by_size.collect(), ..self.outcome }
     }
 }

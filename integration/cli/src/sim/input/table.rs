@@ -219,13 +219,15 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
     })
 }
 
-/// Where spaces separate the cells, gives `10 KB` and `rtt (us)` their units back.
+/// Where spaces separate the cells, gives `10 KB` and `rtt (us)` their units back, and keeps
+/// the `#` before a header from counting as a column.
 fn join_units(words: impl Iterator<Item = String>) -> Vec<String> {
     let mut cells: Vec<String> = Vec::new();
     for word in words.filter(|word| !word.is_empty()) {
         match cells.last_mut() {
             Some(last)
                 if word.starts_with(['(', '['])
+                    || last == "#"
                     || (starts_as_number(last) && is_bare(last) && !starts_as_number(&word)) =>
             {
                 *last = format!("{last} {word}");
