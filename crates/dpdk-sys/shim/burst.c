@@ -23,79 +23,46 @@ static inline void ensure_lcore(void) {
     if (unlikely(rte_lcore_id() == LCORE_ID_ANY)) claim_lcore();
 }
 
-static inline void release(struct rte_mempool *pool, const struct rondo_frame *frames, uint16_t count) {
-    void *plain[RONDO_MAX_SPENT];
-    unsigned plain_count = 0;
-    for (uint16_t i = 0; i < count; i++) {
-        struct rte_mbuf *mbuf = frames[i].mbuf;
-        if (likely(mbuf->pool == pool && mbuf->nb_segs == 1 && RTE_MBUF_DIRECT(mbuf) && rte_mbuf_refcnt_read(mbuf) == 1))
-            plain[plain_count++] = mbuf;
-        else
-            rte_pktmbuf_free(mbuf);
-    }
-    if (plain_count) rte_mempool_put_bulk(pool, plain, plain_count);
+// Frames straight from a driver have one owner, and can nearly always go back in one step.
+static __rte_noinline void release(struct rte_mempool *pool, struct rte_mbuf **mbufs, uint16_t count) {
+    for (uint16_t i = 0; i < count; i++)
+        if (unlikely(mbufs[i]->pool != pool || mbufs[i]->nb_segs != 1 || !RTE_MBUF_DIRECT(mbufs[i])))
+            return rte_pktmbuf_free_bulk(mbufs, count);
+    rte_mempool_put_bulk(pool, (void **)mbufs, count);
 }
 
-uint16_t rondo_receive(const struct rondo_queue *queue, struct rondo_frame *frames, uint16_t spent) {
-    struct rte_mbuf *mbufs[RONDO_BURST];
+uint16_t rondo_receive(const struct rondo_queue *queue, struct rte_mbuf **mbufs, uint16_t spent) {
     ensure_lcore();
-    if (spent) release(queue->pool, frames, spent);
+    if (spent) release(queue->pool, mbufs, spent);
     uint16_t count = rte_eth_rx_burst(queue->port, queue->index, mbufs, RONDO_BURST);
-    for (uint16_t i = 0; i < count; i++) {
-        struct rte_mbuf *mbuf = mbufs[i];
-        struct rondo_frame *frame = &frames[i];
-        frame->mbuf = mbuf;
-        frame->data = rte_pktmbuf_mtod(mbuf, uint8_t *);
-        rte_prefetch0(frame->data);
-        frame->room = frame->len = likely(mbuf->nb_segs == 1) ? mbuf->data_len : 0;
-        // This bit is also set in CKSUM_NONE: virtio's word that the data never left the host.
-        frame->flags = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_GOOD ? RONDO_FRAME_CHECKED : 0;
-        frame->timestamp = 0;
-        if (mbuf->ol_flags & queue->timestamp_flag) {
-            frame->flags |= RONDO_FRAME_TIMESTAMP;
-            frame->timestamp = *RTE_MBUF_DYNFIELD(mbuf, queue->timestamp_offset, rte_mbuf_timestamp_t *);
-        }
-    }
+    if (queue->prefetch)
+        for (uint16_t i = 0; i < count; i++) rte_prefetch0(rte_pktmbuf_mtod(mbufs[i], void *));
     return count;
 }
 
-static inline struct rte_mbuf *describe(const struct rondo_queue *queue, const struct rondo_frame *frame) {
-    struct rte_mbuf *mbuf = frame->mbuf;
-    mbuf->pkt_len = mbuf->data_len = frame->len;
-    if (frame->flags & RONDO_FRAME_OFFLOAD) {
-        bool ipv4 = queue->l3_len == 20;
-        mbuf->ol_flags = RTE_MBUF_F_TX_UDP_CKSUM | (ipv4 ? RTE_MBUF_F_TX_IPV4 : RTE_MBUF_F_TX_IPV6);
-        mbuf->tx_offload = rte_mbuf_tx_offload(queue->l2_len, queue->l3_len, 8, 0, 0, 0, 0);
+static uint16_t prepare_offload(const struct rondo_queue *queue, struct rte_mbuf **mbufs, uint16_t count) {
+    uint64_t family = queue->l3_len == 20 ? RTE_MBUF_F_TX_IPV4 : RTE_MBUF_F_TX_IPV6;
+    for (uint16_t i = 0; i < count; i++) {
+        if (mbufs[i]->ol_flags) mbufs[i]->ol_flags |= family;
+        mbufs[i]->packet_type = 0;
+        mbufs[i]->tx_offload = rte_mbuf_tx_offload(queue->l2_len, queue->l3_len, 8, 0, 0, 0, 0);
     }
-    return mbuf;
+    return rte_eth_tx_prepare(queue->port, queue->index, mbufs, count);
 }
 
-uint16_t rondo_transmit(const struct rondo_queue *queue, const struct rondo_frame *frames, uint16_t count) {
-    struct rte_mbuf *mbufs[RONDO_BURST];
+uint16_t rondo_transmit(const struct rondo_queue *queue, struct rte_mbuf **mbufs, uint16_t count) {
     ensure_lcore();
-    count = RTE_MIN(count, RONDO_BURST);
-    for (uint16_t i = 0; i < count; i++) mbufs[i] = describe(queue, &frames[i]);
-    if (queue->l3_len) count = rte_eth_tx_prepare(queue->port, queue->index, mbufs, count);
+    if (queue->l3_len) count = prepare_offload(queue, mbufs, count);
     return rte_eth_tx_burst(queue->port, queue->index, mbufs, count);
 }
 
-bool rondo_can_transmit(const struct rondo_queue *queue, const struct rondo_frame *frame) {
-    struct rte_mbuf *mbuf = describe(queue, frame);
-    return rte_eth_tx_prepare(queue->port, queue->index, &mbuf, 1) == 1;
+bool rondo_can_transmit(const struct rondo_queue *queue, struct rte_mbuf *mbuf) {
+    return prepare_offload(queue, &mbuf, 1) == 1;
 }
 
-int rondo_allocate(struct rte_mempool *pool, struct rondo_frame *frames, uint16_t count) {
-    struct rte_mbuf *mbufs[RONDO_BURST];
+int rondo_allocate(struct rte_mempool *pool, struct rte_mbuf **mbufs, uint16_t count) {
     ensure_lcore();
-    if (count > RONDO_BURST) return -EINVAL;
-    int result = rte_pktmbuf_alloc_bulk(pool, mbufs, count);
-    for (uint16_t i = 0; result == 0 && i < count; i++)
-        frames[i] = (struct rondo_frame){
-            .mbuf = mbufs[i],
-            .data = rte_pktmbuf_mtod(mbufs[i], uint8_t *),
-            .room = rte_pktmbuf_tailroom(mbufs[i]),
-        };
-    return result;
+    return rte_mempool_get_bulk(pool, (void **)mbufs, count);
 }
 
-void rondo_free(const struct rondo_frame *frame) { rte_pktmbuf_free(frame->mbuf); }
+void rondo_free(struct rte_mbuf *mbuf) { rte_pktmbuf_free(mbuf); }

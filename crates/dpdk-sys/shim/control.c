@@ -96,10 +96,10 @@ uint64_t rondo_port_missed(uint16_t port) {
 
 int rondo_port_clock(uint16_t port, uint64_t *ticks) { return rte_eth_read_clock(port, ticks); }
 
-void rondo_find_timestamps(struct rondo_queue *queue) {
+uint64_t rondo_timestamp_field(int *offset) {
     int bit = rte_mbuf_dynflag_lookup(RTE_MBUF_DYNFLAG_RX_TIMESTAMP_NAME, NULL);
-    queue->timestamp_offset = rte_mbuf_dynfield_lookup(RTE_MBUF_DYNFIELD_TIMESTAMP_NAME, NULL);
-    queue->timestamp_flag = bit >= 0 && queue->timestamp_offset >= 0 ? UINT64_C(1) << bit : 0;
+    *offset = rte_mbuf_dynfield_lookup(RTE_MBUF_DYNFIELD_TIMESTAMP_NAME, NULL);
+    return bit >= 0 && *offset >= 0 ? UINT64_C(1) << bit : 0;
 }
 
 int rondo_flow_add(uint16_t port, const struct rondo_flow *flow) {

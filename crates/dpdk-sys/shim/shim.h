@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include <rte_dev.h>
@@ -16,34 +17,31 @@
 // The most frames that one call frees.
 #define RONDO_MAX_SPENT 64
 
-// Received: the port vouches for the UDP checksum.
-#define RONDO_FRAME_CHECKED 1
-// Received: `timestamp` holds the port's clock.
-#define RONDO_FRAME_TIMESTAMP 2
-// To send: the port finishes the UDP checksum.
-#define RONDO_FRAME_OFFLOAD 4
-
-// One owned mbuf. A frame that arrives in several segments is shown as empty.
-struct rondo_frame {
-    struct rte_mbuf *mbuf;
-    uint8_t *data;
-    uint64_t timestamp;
-    uint16_t len;
-    uint16_t room;
-    uint32_t flags;
+// Where an mbuf keeps the fields that are read for each frame. The structure's nesting, and so the
+// names that bindgen would give them, changes between releases.
+enum {
+    RONDO_MBUF_BUF_ADDR = offsetof(struct rte_mbuf, buf_addr),
+    RONDO_MBUF_BUF_LEN = offsetof(struct rte_mbuf, buf_len),
+    RONDO_MBUF_DATA_OFF = offsetof(struct rte_mbuf, data_off),
+    RONDO_MBUF_DATA_LEN = offsetof(struct rte_mbuf, data_len),
+    RONDO_MBUF_PKT_LEN = offsetof(struct rte_mbuf, pkt_len),
+    RONDO_MBUF_OL_FLAGS = offsetof(struct rte_mbuf, ol_flags),
 };
+
+// Also set in CKSUM_NONE: virtio's word that the data never left the host.
+static const uint64_t RONDO_RX_CHECKSUM_GOOD = RTE_MBUF_F_RX_L4_CKSUM_GOOD;
+static const uint64_t RONDO_TX_UDP_CHECKSUM = RTE_MBUF_F_TX_UDP_CKSUM;
 
 // One queue of a started port. Only one thread may use it at a time.
 struct rondo_queue {
     struct rte_mempool *pool;
-    // The mbuf flag that marks a timestamp, or 0, and the field's place.
-    uint64_t timestamp_flag;
-    int timestamp_offset;
     uint16_t port;
     uint16_t index;
     // For transmit offload: the Ethernet and IP headers' lengths, or 0 when it is off.
     uint8_t l2_len;
     uint8_t l3_len;
+    // Whether received frames were written by a device, and so are not in the nearest cache.
+    bool prefetch;
 };
 
 struct rondo_ring_limits {
@@ -77,15 +75,16 @@ struct rondo_flow {
     uint16_t udp_port, queue;
 };
 
-// Frees the `spent` frames at the start of `frames`, then receives up to RONDO_BURST in their place.
-uint16_t rondo_receive(const struct rondo_queue *queue, struct rondo_frame *frames, uint16_t spent);
-// Sends up to RONDO_BURST frames, and returns how many the port took over.
-uint16_t rondo_transmit(const struct rondo_queue *queue, const struct rondo_frame *frames, uint16_t count);
-// Whether the driver accepts this frame's offload.
-bool rondo_can_transmit(const struct rondo_queue *queue, const struct rondo_frame *frame);
-// Fills `frames` with `count` empty frames, at most RONDO_BURST, or with none.
-int rondo_allocate(struct rte_mempool *pool, struct rondo_frame *frames, uint16_t count);
-void rondo_free(const struct rondo_frame *frame);
+// Frees the first `spent` of `mbufs`, then receives up to RONDO_BURST in their place.
+uint16_t rondo_receive(const struct rondo_queue *queue, struct rte_mbuf **mbufs, uint16_t spent);
+// Returns how many the port took over. One with RONDO_TX_UDP_CHECKSUM gets the rest of its offload
+// fields here.
+uint16_t rondo_transmit(const struct rondo_queue *queue, struct rte_mbuf **mbufs, uint16_t count);
+// Whether the driver accepts this mbuf's offload.
+bool rondo_can_transmit(const struct rondo_queue *queue, struct rte_mbuf *mbuf);
+// Takes `count` mbufs or none. Their offset, lengths and flags are left as their last user had them.
+int rondo_allocate(struct rte_mempool *pool, struct rte_mbuf **mbufs, uint16_t count);
+void rondo_free(struct rte_mbuf *mbuf);
 
 int rondo_errno(void);
 void rondo_log_to_stderr(void);
@@ -100,7 +99,7 @@ bool rondo_port_link(uint16_t port, uint32_t *speed);
 // How many frames the port dropped for want of a descriptor.
 uint64_t rondo_port_missed(uint16_t port);
 int rondo_port_clock(uint16_t port, uint64_t *ticks);
-// Fills in the queue's timestamp field, if a driver has registered one.
-void rondo_find_timestamps(struct rondo_queue *queue);
+// The mbuf flag that marks a receive timestamp, and the field's offset; 0 if no driver gives any.
+uint64_t rondo_timestamp_field(int *offset);
 int rondo_flow_add(uint16_t port, const struct rondo_flow *flow);
 void rondo_flow_clear(uint16_t port);

@@ -32,6 +32,7 @@ pub(crate) fn complete(mut given: Vec<String>, hugepage_bytes: u64, cpu: usize) 
     // Without files of its own, any number of DPDK processes can run side by side.
     let private = !has(&["--proc-type", "--no-shconf"]);
     let in_memory = !no_huge && !wants_hugepages && !has(&["--legacy-mem"]);
+    let names_memif = given.iter().any(|word| word.contains("net_memif"));
     let one_lcore = format!("--lcores=0@{cpu}");
     let defaults = [
         // By default DPDK would start a thread on every core. Rondo's endpoints bring their own.
@@ -43,6 +44,8 @@ pub(crate) fn complete(mut given: Vec<String>, hugepage_bytes: u64, cpu: usize) 
         ("--no-pci", has(&["--vdev"]) && !has(&["--no-pci", "-a", "--allow", "-b", "--block"])),
         ("--no-telemetry", !has(&["--telemetry", "--no-telemetry"])),
         ("--log-level=warning", !has(&["--log-level"])),
+        // It warns that it cannot serve secondary processes, of which there are none.
+        ("--log-level=pmd.net.memif:error", !has(&["--log-level"]) && names_memif),
     ];
     if no_huge {
         // DPDK refuses the two together.
@@ -63,7 +66,7 @@ mod tests {
         assert_eq!(
             complete("--vdev net_memif0,role=server", 0),
             "--lcores=0@3 --no-huge -m512 --no-shconf --no-pci --no-telemetry \
-             --log-level=warning --vdev net_memif0,role=server"
+             --log-level=warning --log-level=pmd.net.memif:error --vdev net_memif0,role=server"
         );
     }
 

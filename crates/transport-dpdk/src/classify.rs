@@ -2,14 +2,15 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use packet_codec::net::{self, Checksum, Content, Link, ParseError};
+use packet_codec::net::{self, Checksum, Content, Link, ParseError, UdpTemplate};
 
-use crate::driver::Summer;
+use crate::driver::{Frame, Summer, Summing};
 use crate::interface::Interface;
 
 const HEADERS: usize = 42;
-/// The addresses run straight into the UDP header, so one sum from here covers both.
-const ADDRESSES: usize = 26;
+const IP: usize = 14;
+const SOURCE: usize = 26;
+const UDP: usize = 34;
 
 /// What a frame turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,61 +29,88 @@ pub(crate) enum Class<'a> {
 pub(crate) struct Classifier {
     interface: Interface,
     summer: Summer,
-    /// What [`fixed_fields`] gives for the usual header.
-    usual: [u64; 3],
+    usual: Option<Pattern>,
 }
 
-/// The Ethernet destination; the type, version, fragment fields and protocol; the destination.
+/// The header of an untagged IPv4 datagram for us, with no options.
+#[derive(Clone, Copy, Debug)]
+struct Pattern {
+    /// The first 40 bytes, and which of their bits are the same in every such header.
+    words: [u64; 5],
+    fixed: [u64; 5],
+    /// The part of the pseudo-header that never changes.
+    destination_and_protocol: u64,
+}
+
 #[inline(always)]
-fn fixed_fields(headers: &[u8; HEADERS]) -> [u64; 3] {
-    let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| headers[at + byte]));
-    [
-        word(0) & 0xffff_ffff_ffff,
-        (word(12) & 0x00ff_ffff) | (word(16) & 0xff00_ff3f_0000_0000),
-        word(30) & 0xffff_0000_ffff_ffff,
-    ]
+fn words(headers: &[u8; HEADERS]) -> [u64; 5] {
+    std::array::from_fn(|at| u64::from_ne_bytes(headers.as_chunks().0[at]))
+}
+
+#[inline(always)]
+fn field<const N: usize>(headers: &[u8; HEADERS], at: usize) -> [u8; N] {
+    std::array::from_fn(|byte| headers[at + byte])
+}
+
+impl Pattern {
+    fn new(interface: &Interface) -> Option<Self> {
+        let (own, mut headers, mut fixed) = (interface.address, [0; HEADERS], [0; HEADERS]);
+        // With a tag or IPv6 the headers do not fit.
+        UdpTemplate::new(interface.link_to(interface.mac), own, own)?
+            .write_headers(&mut headers, 0)?;
+        // The Ethernet destination, type and version, fragment fields, protocol, address and port.
+        for range in [0..6, 12..15, 20..22, 23..24, 30..34, 36..38] {
+            fixed[range].fill(0xff);
+        }
+        // Only "don't fragment" may vary.
+        fixed[20] = 0xbf;
+        let destination_and_protocol =
+            u64::from(u32::from_le_bytes(field(&headers, 30))) + (17 << 8);
+        Some(Self { words: words(&headers), fixed: words(&fixed), destination_and_protocol })
+    }
+
+    /// The IP packet, if the headers match and have a checksum.
+    #[inline(always)]
+    fn packet<'a>(&self, frame: &'a [u8]) -> Option<&'a [u8]> {
+        let headers = frame.first_chunk::<HEADERS>()?;
+        let seen = words(headers);
+        let differs = |at: usize| (seen[at] ^ self.words[at]) & self.fixed[at];
+        let len = |at| usize::from(u16::from_be_bytes(field(headers, at)));
+        let matches = differs(0) | differs(1) | differs(2) | differs(3) == 0 && differs(4) == 0;
+        if !matches
+            || len(IP + 2) != len(UDP + 4) + (UDP - IP)
+            || len(UDP + 4) < 8
+            || len(UDP + 6) == 0
+        {
+            return None;
+        }
+        frame.get(IP..IP + len(IP + 2))
+    }
+
+    /// One sum checks both the IP header and the datagram: if each is right, so is their total.
+    /// The UDP checksum covers every field that is used.
+    #[inline(always)]
+    fn admits(&self, frame: &[u8], is_checked: bool, sum: impl Fn(&[u8]) -> Checksum) -> bool {
+        let (Some(packet), Some(headers)) = (self.packet(frame), frame.first_chunk()) else {
+            return false;
+        };
+        let source = u64::from(u32::from_le_bytes(field(headers, SOURCE)));
+        let len = u64::from(u16::from_le_bytes(field(headers, UDP + 4)));
+        let pseudo_header = Checksum::from_le_sum(self.destination_and_protocol + source + len);
+        is_checked || (sum(packet) + pseudo_header).is_right()
+    }
 }
 
 impl Classifier {
     pub(crate) fn new(interface: Interface) -> Self {
-        let mut headers = [0; HEADERS];
-        let usual = net::UdpTemplate::new(
-            interface.link_to(interface.mac),
-            interface.address,
-            interface.address,
-        )
-        .and_then(|template| template.write_headers(&mut headers, 0))
-        // With a tag or IPv6 the headers are longer, and nothing matches.
-        .map_or([u64::MAX; 3], |()| fixed_fields(&headers));
-        Self { interface, summer: Summer::best(), usual }
+        Self { usual: Pattern::new(&interface), interface, summer: Summer::best() }
     }
 
-    /// The sender and payload of an untagged IPv4 datagram for us with no options and nothing
-    /// wrong. For any other frame, ask [`classify`](Self::classify).
-    #[inline(always)]
-    pub(crate) fn usual<'a>(
-        &self,
-        frame: &'a [u8],
-        is_checked: bool,
-    ) -> Option<(SocketAddr, &'a [u8])> {
-        let headers = frame.first_chunk::<HEADERS>()?;
-        let field = |at: usize| u16::from_be_bytes([headers[at], headers[at + 1]]);
-        let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|byte| headers[at + byte]));
-        let ([a, b, c], udp_len) = (fixed_fields(headers), field(38));
-        let lengths = (usize::from(udp_len) + 20) ^ usize::from(field(16));
-        let difference =
-            (a ^ self.usual[0]) | (b ^ self.usual[1]) | (c ^ self.usual[2]) | lengths as u64;
-        let ip_sum =
-            Checksum::from_le_sum([14, 18, 22, 26, 30].map(|at| u64::from(word(at))).iter().sum());
-        if difference != 0 || !ip_sum.is_right() || field(40) == 0 {
-            return None;
-        }
-        let covered = frame.get(ADDRESSES..34 + usize::from(udp_len))?;
-        let payload = covered.get(HEADERS - ADDRESSES..)?;
-        let protocol_and_len = Checksum::of_u16(udp_len.wrapping_add(17));
-        let from = SocketAddr::new(Ipv4Addr::from(word(26).to_le_bytes()).into(), field(34));
-        (is_checked || (self.summer.sum(covered) + protocol_and_len).is_right())
-            .then_some((from, payload))
+    /// How many frames at the start are *usual*: they match the pattern and have nothing wrong.
+    /// [`open_usual`] reads those, and [`classify`](Self::classify) any other.
+    #[inline]
+    pub(crate) fn count_usual(&self, frames: &[Frame]) -> usize {
+        self.usual.as_ref().map_or(0, |usual| self.summer.run(CountUsual(usual, frames)))
     }
 
     /// `is_checked` says that the UDP checksum need not be computed.
@@ -112,16 +140,45 @@ impl Classifier {
     /// The sender and payload of a datagram for us, whatever its UDP checksum.
     #[inline]
     pub(crate) fn peek<'a>(&self, frame: &'a [u8]) -> Option<(SocketAddr, &'a [u8])> {
-        self.usual(frame, true).or_else(|| match self.classify(frame, true) {
+        if self.usual.as_ref().is_some_and(|usual| usual.packet(frame).is_some()) {
+            return open_usual(frame);
+        }
+        match self.classify(frame, true) {
             Class::Datagram(from, payload) => Some((from, payload)),
             _ => None,
-        })
+        }
     }
+}
+
+struct CountUsual<'a>(&'a Pattern, &'a [Frame]);
+
+impl Summing for CountUsual<'_> {
+    type Output = usize;
+
+    #[inline(always)]
+    fn run(self, sum: impl Fn(&[u8]) -> Checksum) -> usize {
+        let Self(&pattern, frames) = self;
+        for (at, frame) in frames.iter().enumerate() {
+            if !pattern.admits(frame.bytes(), frame.is_checked(), &sum) {
+                return at;
+            }
+        }
+        frames.len()
+    }
+}
+
+/// The sender and payload of a usual frame.
+#[inline(always)]
+pub(crate) fn open_usual(frame: &[u8]) -> Option<(SocketAddr, &[u8])> {
+    let headers = frame.first_chunk::<HEADERS>()?;
+    let [port, len] = [UDP, UDP + 4].map(|at| u16::from_be_bytes(field(headers, at)));
+    let from = SocketAddr::new(Ipv4Addr::from(field::<4>(headers, SOURCE)).into(), port);
+    Some((from, frame.get(HEADERS..UDP + usize::from(len))?))
 }
 
 #[cfg(test)]
 mod tests {
-    use packet_codec::net::{MacAddr, UdpTemplate};
+    use packet_codec::net::MacAddr;
 
     use super::*;
     use crate::Config;
@@ -140,7 +197,8 @@ mod tests {
         for len in 0..200 {
             let payload = vec![0xa5; len];
             let (classifier, from, frame) = sample(&payload);
-            assert_eq!(classifier.usual(&frame, false), Some((from, &payload[..])));
+            assert!(classifier.usual.unwrap().admits(&frame, false, Checksum::of));
+            assert_eq!(open_usual(&frame), Some((from, &payload[..])));
         }
     }
 
@@ -155,13 +213,9 @@ mod tests {
             mended[24..26].fill(0);
             [mended[24], mended[25]] = Checksum::of(&mended[14..34]).field();
             for frame in [&frame, &mended, &intact[..at]] {
-                for is_checked in [false, true] {
-                    if let Some((from, payload)) = classifier.usual(frame, is_checked) {
-                        assert_eq!(
-                            classifier.classify(frame, is_checked),
-                            Class::Datagram(from, payload)
-                        );
-                    }
+                if classifier.usual.unwrap().admits(frame, false, Checksum::of) {
+                    let (from, payload) = open_usual(frame).unwrap();
+                    assert_eq!(classifier.classify(frame, false), Class::Datagram(from, payload));
                 }
             }
         }
@@ -171,6 +225,7 @@ mod tests {
     fn a_missing_checksum_is_bad_even_if_the_port_passes_it() {
         let (classifier, _, mut frame) = sample(b"payload");
         frame[40..42].fill(0);
+        assert!(!classifier.usual.unwrap().admits(&frame, true, Checksum::of));
         assert_eq!(classifier.classify(&frame, true), Class::BadChecksum { is_unfinished: false });
     }
 }

@@ -9,7 +9,7 @@ use rondo_transport::steering::{self, ANY_SHARD, SHARD_OFFSET};
 use rondo_transport::{Counters, Datagram, Receive};
 use rtt_clock::Clock;
 
-use crate::classify::{Class, Classifier};
+use crate::classify::{Class, Classifier, open_usual};
 use crate::driver::{BURST, Burst, Frame, RxQueue};
 use crate::port::Shared;
 use crate::timestamps::Timestamps;
@@ -158,8 +158,15 @@ impl Receive for DpdkRx {
         if let Some(timestamps) = &mut self.timestamps {
             timestamps.refresh(&self.rare.shared.device);
         }
-        for frame in &self.burst {
-            let mut datagram = match self.classifier.usual(frame.bytes(), frame.is_checked()) {
+        let mut usual = self.classifier.count_usual(&self.burst);
+        for (at, frame) in self.burst.iter().enumerate() {
+            let opened = if at < usual {
+                open_usual(frame.bytes())
+            } else {
+                usual = at + 1 + self.classifier.count_usual(&self.burst[at + 1..]);
+                None
+            };
+            let mut datagram = match opened {
                 Some((from, payload)) => Datagram::new(payload, from),
                 None => match self.rare.sort_out(&self.classifier, frame) {
                     Some((from, payload)) => Datagram::new(payload, from),
@@ -167,11 +174,10 @@ impl Receive for DpdkRx {
                 },
             };
             if datagram.payload.get(SHARD_OFFSET) == Some(&ANY_SHARD) {
-                self.rare.meet(datagram.from, frame);
+                self.rare.meet(&self.classifier, frame);
             }
-            if let Some(stamp) = frame.timestamp() {
-                datagram.timestamp =
-                    self.timestamps.as_ref().and_then(|clock| clock.convert(stamp));
+            if let Some(timestamps) = &self.timestamps {
+                datagram.timestamp = timestamps.of(frame);
             }
             deliver(&datagram);
         }
@@ -218,8 +224,10 @@ impl Rare {
 
     /// A datagram that names no shard is from a newcomer, who is about to get an answer.
     #[cold]
-    fn meet(&mut self, from: SocketAddr, frame: &Frame) {
-        if let Some(mac) = frame.bytes().get(6..).and_then(<[u8]>::first_chunk) {
+    fn meet(&mut self, classifier: &Classifier, frame: &Frame) {
+        if let Some((from, _)) = classifier.peek(frame.bytes())
+            && let Some(mac) = frame.bytes().get(6..).and_then(<[u8]>::first_chunk)
+        {
             self.shared.glean(from.ip(), MacAddr(*mac), self.clock.now());
         }
     }

@@ -4,10 +4,11 @@ use std::time::SystemTime;
 
 use rtt_clock::{Clock, ForeignClock, Instant};
 
-use crate::driver::Device;
+use crate::driver::{Device, Frame, TimestampField};
 use crate::negotiate::Kind;
 
 pub(crate) struct Timestamps {
+    field: TimestampField,
     host: Clock,
     port: ForeignClock,
     /// `net_pcap` gives the wall clock in microseconds, where a NIC gives its own ticks.
@@ -23,8 +24,8 @@ impl Timestamps {
         } else {
             ForeignClock::unknown_frequency()
         };
-        let timestamps = Self { host: Clock::new(), port, is_wall_clock, now: Instant::ZERO };
-        device.settings.timestamps.then_some(timestamps)
+        let field = device.timestamp_field()?;
+        Some(Self { field, host: Clock::new(), port, is_wall_clock, now: Instant::ZERO })
     }
 
     /// Called once for each burst, before its timestamps are converted.
@@ -41,7 +42,8 @@ impl Timestamps {
     }
 
     #[inline]
-    pub(crate) fn convert(&self, stamp: u64) -> Option<Instant> {
+    pub(crate) fn of(&self, frame: &Frame) -> Option<Instant> {
+        let stamp = frame.timestamp(self.field)?;
         let ticks = if self.is_wall_clock { stamp.checked_mul(1000)? } else { stamp };
         self.port.convert(ticks, self.now)
     }

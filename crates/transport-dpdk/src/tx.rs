@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrayvec::ArrayVec;
-use packet_codec::net::{MacAddr, UdpTemplate};
+use packet_codec::net::{Checksum, MacAddr, UdpTemplate};
 use rondo_transport::{DscpMap, Priority, RouteError, SendError, Transmit};
 use rtt_clock::{Clock, Instant};
 
-use crate::driver::{BURST, Frame, Summer, TxQueue};
+use crate::driver::{BURST, Blank, Frame, Summer, Summing, TxQueue};
 use crate::fill::Backlog;
 use crate::port::Shared;
 use crate::shard;
@@ -31,7 +31,7 @@ pub struct DpdkRoute {
 
 /// The transmitting half of a [`DpdkTransport`](crate::DpdkTransport).
 pub struct DpdkTx {
-    spare: ArrayVec<Frame, BURST>,
+    spare: ArrayVec<Blank, BURST>,
     normal: Lane,
     fill: Lane,
     header_len: usize,
@@ -62,28 +62,42 @@ impl Lane {
         Self { frames: Vec::with_capacity(capacity), sealed: 0 }
     }
 
-    /// Finishes the checksums. Summing a frame as soon as it is written would stall, since wide
-    /// loads cannot be forwarded from the narrow stores that wrote it.
+    /// Finishes the new frames' checksums, and returns their total length. Summing a frame as soon
+    /// as it is written would stall: wide loads cannot be forwarded from narrow stores.
     #[inline]
     fn seal(&mut self, header_len: usize, summer: Option<Summer>) -> usize {
-        let mut bytes = 0;
-        for frame in self.frames.iter_mut().skip(self.sealed) {
-            bytes += frame.len();
-            match summer {
-                Some(summer) => finish_checksum(frame, header_len, summer),
-                None => frame.offload_checksum(),
+        let sealed = std::mem::replace(&mut self.sealed, self.frames.len());
+        let frames = &mut self.frames[sealed..];
+        match summer {
+            Some(summer) => summer.run(FinishChecksums { frames, header_len }),
+            None => {
+                frames.iter_mut().for_each(Frame::offload_checksum);
+                frames.iter().map(Frame::len).sum()
             }
         }
-        self.sealed = self.frames.len();
-        bytes
     }
 }
 
-#[inline]
-fn finish_checksum(frame: &mut Frame, header_len: usize, summer: Summer) {
-    let segment = &mut frame.bytes_mut()[header_len - UDP_HEADER..];
-    let field = summer.sum(segment).udp_field();
-    segment[6..UDP_HEADER].copy_from_slice(&field);
+struct FinishChecksums<'a> {
+    frames: &'a mut [Frame],
+    header_len: usize,
+}
+
+impl Summing for FinishChecksums<'_> {
+    /// The frames' total length.
+    type Output = usize;
+
+    #[inline(always)]
+    fn run(self, sum: impl Fn(&[u8]) -> Checksum) -> usize {
+        let mut bytes = 0;
+        for frame in self.frames {
+            bytes += frame.len();
+            let segment = &mut frame.bytes_mut()[self.header_len - UDP_HEADER..];
+            let field = sum(segment).udp_field();
+            segment[6..UDP_HEADER].copy_from_slice(&field);
+        }
+        bytes
+    }
 }
 
 impl DpdkTx {
@@ -141,7 +155,7 @@ impl DpdkTx {
             self.transmit();
         }
         if self.spare.is_empty() {
-            self.shared.device.pool.allocate(&mut self.spare, BURST);
+            self.shared.device.pool.allocate(&mut self.spare);
         }
         if is_full(self) || self.spare.is_empty() { Err(SendError::Full) } else { Ok(is_local) }
     }
@@ -152,7 +166,8 @@ impl DpdkTx {
         if !is_local {
             return self.fill.frames.push(frame);
         }
-        finish_checksum(&mut frame, self.header_len, Summer::best());
+        let frames = std::slice::from_mut(&mut frame);
+        Summer::best().run(FinishChecksums { frames, header_len: self.header_len });
         let (shards, own) = (&self.shared.shards, self.shared.interface.address);
         let shard = shard::choose(shards, own, &frame.bytes()[self.header_len..], None);
         self.failed += u64::from(!shards[shard].offer(frame, priority.is_fill()));
@@ -234,7 +249,7 @@ impl Transmit for DpdkTx {
         self.max_datagram
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         route: &mut DpdkRoute,
@@ -246,14 +261,16 @@ impl Transmit for DpdkTx {
             && self.normal.frames.len() < NORMAL_QUEUE
             && !self.spare.is_empty();
         let is_local = !is_usual && self.prepare(route, priority)?;
-        let frame = self.spare.last_mut().ok_or(SendError::Full)?;
-        let len = write(&mut frame.room()[self.header_len..][..self.max_datagram]);
+        let mut blank = self.spare.pop().ok_or(SendError::Full)?;
+        let (header_len, room) = (self.header_len, blank.room());
+        let len = write(&mut room[header_len..][..self.max_datagram]);
         if len == 0 {
+            self.spare.push(blank);
             return Ok(());
         }
-        let mut frame = self.spare.pop().ok_or(SendError::Full)?;
-        frame.set_len(self.header_len + len.min(self.max_datagram));
-        route.template.write_headers(frame.bytes_mut(), self.dscp.dscp(priority));
+        let len = header_len + len.min(self.max_datagram);
+        route.template.write_headers(&mut room[..len], self.dscp.dscp(priority));
+        let frame = blank.into_frame(len);
         if is_local || priority.is_fill() {
             self.divert(frame, priority, is_local);
         } else {

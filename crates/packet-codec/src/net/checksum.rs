@@ -73,9 +73,9 @@ impl Checksum {
     /// As [`field`](Self::field), but never zero, which in UDP means "no checksum".
     #[inline]
     pub const fn udp_field(self) -> [u8; 2] {
-        match self.field() {
-            [0, 0] => [0xff; 2],
-            field => field,
+        match u16::from_le_bytes(self.field()) {
+            0 => [0xff; 2],
+            field => field.to_le_bytes(),
         }
     }
 

@@ -127,8 +127,15 @@ impl UdpTemplate {
     /// payload as they stand.
     #[inline]
     pub fn write_headers(&self, frame: &mut [u8], dscp: u8) -> Option<()> {
+        if self.header_len() == PLAIN_V4 {
+            return self.stamp::<ETHERNET_LEN, PLAIN_V4>(frame, dscp);
+        }
+        self.write_longer_headers(frame, dscp)
+    }
+
+    #[inline(never)]
+    fn write_longer_headers(&self, frame: &mut [u8], dscp: u8) -> Option<()> {
         match self.header_len() {
-            PLAIN_V4 => self.stamp::<ETHERNET_LEN, PLAIN_V4>(frame, dscp),
             TAGGED_V4 => self.stamp::<TAGGED_LEN, TAGGED_V4>(frame, dscp),
             PLAIN_V6 => self.stamp::<ETHERNET_LEN, PLAIN_V6>(frame, dscp),
             _ => self.stamp::<TAGGED_LEN, TAGGED_V6>(frame, dscp),
@@ -144,21 +151,22 @@ impl UdpTemplate {
         }
         let added = payload.len() as u16;
         let udp_len = (added + HEADER_LEN as u16).to_be_bytes();
-        let prepared = |at: usize| u16::from_be_bytes([self.bytes[at], self.bytes[at + 1]]);
+        // Sums come out the same in either byte order, so they are done without swapping.
+        let prepared = |at: usize| u16::from_le_bytes([self.bytes[at], self.bytes[at + 1]]);
         headers.copy_from_slice(&self.bytes[..LEN]);
         let mut set = |at: usize, field: [u8; 2]| headers[at..at + 2].copy_from_slice(&field);
         if LEN - IP == ip::V4_LEN + HEADER_LEN {
             let class = dscp << 2;
             set(IP, [0x45, class]);
             set(IP + 2, (added + (LEN - IP) as u16).to_be_bytes());
-            let sum = add(add(!prepared(IP + 10), class.into()), added);
-            set(IP + 10, (!sum).to_be_bytes());
+            let sum = add(add(!prepared(IP + 10), u16::from(class) << 8), added.swap_bytes());
+            set(IP + 10, (!sum).to_le_bytes());
         } else {
             set(IP, ip::v6_first_word(dscp).to_be_bytes());
             set(IP + 4, udp_len);
         }
         set(LEN - 4, udp_len);
-        set(LEN - 2, add(prepared(LEN - 2), added).to_be_bytes());
+        set(LEN - 2, add(prepared(LEN - 2), added.swap_bytes()).to_le_bytes());
         Some(())
     }
 }

@@ -9,7 +9,7 @@ use rondo_transport::steering::SHARD_OFFSET;
 use super::eal::{Control, PORTS, check};
 use super::gate::{self, Pass};
 use super::queue::Queue;
-use super::{Eal, Pool, PortInfo, RxQueue, TxQueue};
+use super::{Eal, Pool, PortInfo, RxQueue, TimestampField, TxQueue};
 use crate::negotiate::Kind;
 use crate::{Config, OpenError, Settings, Steering};
 
@@ -82,14 +82,11 @@ impl Device {
 
     fn queue(self: &Arc<Self>, index: u16, config: &Config) -> Queue {
         let (pool, port) = (self.pool.raw(), self.info.number);
-        let mut raw = sys::rondo_queue { pool, port, index, ..Default::default() };
+        let prefetch = self.kind() == Kind::Nic;
+        let mut raw = sys::rondo_queue { pool, port, index, prefetch, l2_len: 0, l3_len: 0 };
         if self.settings.tx_checksum_offload {
             raw.l2_len = if config.vlan.is_some() { 18 } else { 14 };
             raw.l3_len = if self.settings.ipv6 { 40 } else { 20 };
-        }
-        if self.settings.timestamps {
-            // SAFETY: the EAL runs, and `raw` is writable.
-            unsafe { sys::rondo_find_timestamps(&mut raw) };
         }
         Queue { raw, pass: self.kind().is_memif().then(Pass::new), _device: self.clone() }
     }
@@ -115,6 +112,10 @@ impl Device {
         let _control = self.eal.control();
         // SAFETY: a control call, under the lock.
         unsafe { sys::rondo_port_missed(self.info.number) }
+    }
+
+    pub(crate) fn timestamp_field(&self) -> Option<TimestampField> {
+        TimestampField::find(&self.eal.control()).filter(|_| self.settings.timestamps)
     }
 
     /// Reads the clock that the port's timestamps come from.

@@ -5,10 +5,12 @@ mod device;
 mod eal;
 mod frame;
 mod gate;
+mod pool;
 mod queue;
 
-pub(crate) use checksum::Summer;
+pub(crate) use checksum::{Summer, Summing};
 pub(crate) use device::Device;
 pub use eal::{Eal, PortInfo};
-pub(crate) use frame::{BURST, Burst, Frame, Pool};
+pub(crate) use frame::{BURST, Blank, Burst, Frame, TimestampField};
+pub(crate) use pool::Pool;
 pub(crate) use queue::{RxQueue, TxQueue};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rondo_dpdk_sys as sys;
 
 use super::gate::Pass;
-use super::{BURST, Burst, Device, Frame};
+use super::{Burst, Device, Frame};
 
 /// The one handle on a queue, which keeps its port started.
 pub(super) struct Queue {
@@ -32,11 +32,11 @@ impl Queue {
 pub(crate) struct RxQueue(pub(super) Queue);
 
 impl RxQueue {
-    /// Frees the frames in `burst`, and puts up to [`BURST`] new ones in their place.
+    /// Frees the frames in `burst`, and puts up to a burst of new ones in their place.
     #[inline]
     pub(crate) fn receive(&mut self, burst: &mut Burst) {
         let (spent, frames) = (burst.len() as u16, burst.as_mut_ptr().cast());
-        // SAFETY: the port is started, and `burst` has room for `BURST` frames.
+        // SAFETY: the port is started, and `burst` has room for a burst.
         match self.0.enter(|raw| unsafe { sys::rondo_receive(raw, frames, spent) }) {
             // SAFETY: the shim freed the old frames and wrote this many new ones.
             Some(count) => unsafe { burst.set_len(count) },
@@ -51,21 +51,18 @@ impl TxQueue {
     /// Removes from the front of `frames` what the port takes of the first `limit`.
     #[inline]
     pub(crate) fn transmit(&mut self, frames: &mut Vec<Frame>, limit: usize) {
-        let mut sent = 0;
-        for burst in frames[..limit.min(frames.len())].chunks(BURST) {
-            let (first, count) = (burst.as_ptr().cast(), burst.len() as u16);
-            // SAFETY: the port is started, and the frames that it takes are forgotten below.
-            let taken = self.0.enter(|raw| unsafe { sys::rondo_transmit(raw, first, count) });
-            sent += taken.unwrap_or(0);
-            if taken != Some(burst.len()) {
-                break;
-            }
+        let count = limit.min(frames.len()).try_into().unwrap_or(u16::MAX);
+        if count == 0 {
+            return;
         }
+        let first = frames.as_mut_ptr();
+        // SAFETY: the port is started, and the frames that it takes are forgotten below.
+        let sent = self.0.enter(|raw| unsafe { sys::rondo_transmit(raw, first.cast(), count) });
+        let sent = sent.unwrap_or(0);
         let kept = frames.len() - sent;
         // SAFETY: the first `sent` frames now belong to the port, and the rest move over them.
         unsafe {
             if kept > 0 {
-                let first = frames.as_mut_ptr();
                 first.copy_from(first.add(sent), kept);
             }
             frames.set_len(kept);
@@ -75,6 +72,6 @@ impl TxQueue {
     /// Whether the driver would finish this frame's checksum.
     pub(crate) fn accepts(&mut self, frame: &mut Frame) -> bool {
         // SAFETY: the port is started, and the frame stays ours.
-        self.0.enter(|raw| unsafe { sys::rondo_can_transmit(raw, &frame.0) }.into()) == Some(1)
+        self.0.enter(|raw| unsafe { sys::rondo_can_transmit(raw, frame.raw()) }.into()) == Some(1)
     }
 }

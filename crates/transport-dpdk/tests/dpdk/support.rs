@@ -12,7 +12,7 @@ pub(crate) const SERVER: &str = "10.0.0.1:7000";
 pub(crate) const CLIENT: &str = "10.0.0.2:7001";
 
 pub(crate) fn eal() -> Eal {
-    Eal::init("--no-huge -m 1024 --no-pci").unwrap()
+    Eal::init("--no-huge -m 1024 --no-pci --log-level=error").unwrap()
 }
 
 /// Attaches a device, and returns the settings that open it.
