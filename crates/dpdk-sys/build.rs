@@ -54,7 +54,7 @@ fn build() -> Result<(), String> {
         .allowlist_function(FUNCTIONS)
         .allowlist_item("(rondo|RONDO)_.*")
         .allowlist_var("RTE_(MAX_ETHPORTS|PKTMBUF_HEADROOM|LOG_CRIT)")
-        .opaque_type("rte_(mbuf|mempool)")
+        .allowlist_recursively(false)
         .layout_tests(false)
         .derive_default(true)
         .generate_comments(false)

@@ -14,7 +14,17 @@
 
 pub use bindings::*;
 
+/// A packet buffer. The `RONDO_MBUF_` constants give the offsets of its fields.
+#[repr(C)]
+pub struct rte_mbuf([u8; 0]);
+
+/// A pool of packet buffers. Only DPDK looks inside.
+#[repr(C)]
+pub struct rte_mempool([u8; 0]);
+
 #[allow(missing_docs, clippy::undocumented_unsafe_blocks, reason = "generated")]
 mod bindings {
+    use super::{rte_mbuf, rte_mempool};
+
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 }
