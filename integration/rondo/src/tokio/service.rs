@@ -13,8 +13,8 @@ type Calling<T> = Pin<Box<dyn Future<Output = Result<T, CallError>> + Send>>;
 type Reserving =
     Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, CallError>> + Send + Sync>>;
 
-/// A [`Client`] as a [tower](https://docs.rs/tower) service, whose request is a method and a
-/// message; or, with the feature `serde`, a typed method and its value.
+/// A [`Client`]'s calls of one method, as a [tower](https://docs.rs/tower) service. For a [`Method`]
+/// its request is anything that makes a [`Message`]; for a typed method, that method's value.
 ///
 /// It is ready when it has reserved room for a call, so layers that shed or balance load see the
 /// client's back-pressure. [`Bytes`](crate::Bytes) suits layers that clone requests.
@@ -30,25 +30,26 @@ type Reserving =
 /// # let server = Node::spawn(Endpoint::bind("127.0.0.1:0")?, echo)?;
 /// let service = ServiceBuilder::new()
 ///     .timeout(std::time::Duration::from_secs(10))
-///     .service(Client::new(server.local_addr())?.into_service());
-/// assert_eq!(*service.oneshot((Method(1), "hello")).await?, *b"hello");
+///     .service(Client::new(server.local_addr())?.service(Method(1)));
+/// assert_eq!(*service.oneshot("hello").await?, *b"hello");
 /// # Ok(())
 /// # }
 /// ```
-pub struct Service {
+pub struct Service<M = Method> {
     client: Client,
+    method: M,
     reserving: Option<Reserving>,
     permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Client {
-    /// This client, with its timeout, as a tower service.
-    pub fn into_service(self) -> Service {
-        Service { client: self, reserving: None, permit: None }
+    /// A tower service that calls `method` with a clone of this client.
+    pub fn service<M>(&self, method: M) -> Service<M> {
+        Service { client: self.clone(), method, reserving: None, permit: None }
     }
 }
 
-impl Service {
+impl<M> Service<M> {
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CallError>> {
         if self.permit.is_none() {
             let reserving = self.reserving.get_or_insert_with(|| Box::pin(self.client.reserve()));
@@ -63,7 +64,7 @@ impl Service {
         &mut self,
         method: Method,
         request: Message<'static>,
-    ) -> impl Future<Output = Result<Message<'static>, CallError>> + use<> {
+    ) -> impl Future<Output = Result<Message<'static>, CallError>> + use<M> {
         let (client, permit) = (self.client.clone(), self.permit.take());
         async move {
             match permit {
@@ -77,7 +78,7 @@ impl Service {
     }
 }
 
-impl<M: Into<Message<'static>>> tower_service::Service<(Method, M)> for Service {
+impl<Q: Into<Message<'static>>> tower_service::Service<Q> for Service {
     type Response = Message<'static>;
     type Error = CallError;
     type Future = Calling<Message<'static>>;
@@ -86,13 +87,13 @@ impl<M: Into<Message<'static>>> tower_service::Service<(Method, M)> for Service 
         self.poll_room(cx)
     }
 
-    fn call(&mut self, (method, request): (Method, M)) -> Self::Future {
-        Box::pin(self.start(method, request.into()))
+    fn call(&mut self, request: Q) -> Self::Future {
+        Box::pin(self.start(self.method, request.into()))
     }
 }
 
 #[cfg(feature = "serde")]
-impl<Q, R> tower_service::Service<(crate::Typed<Q, R>, Q)> for Service
+impl<Q, R> tower_service::Service<Q> for Service<crate::Typed<Q, R>>
 where
     Q: serde::Serialize + 'static,
     R: serde::de::DeserializeOwned + 'static,
@@ -105,7 +106,8 @@ where
         self.poll_room(cx)
     }
 
-    fn call(&mut self, (method, request): (crate::Typed<Q, R>, Q)) -> Self::Future {
+    fn call(&mut self, request: Q) -> Self::Future {
+        let method = self.method;
         let started =
             method.encode_request(&request).map(|bytes| self.start(method.method(), bytes.into()));
         Box::pin(async move { method.decode_reply(&started?.await?) })
@@ -113,14 +115,14 @@ where
 }
 
 /// A clone has reserved no room.
-impl Clone for Service {
+impl<M: Clone> Clone for Service<M> {
     fn clone(&self) -> Self {
-        self.client.clone().into_service()
+        self.client.service(self.method.clone())
     }
 }
 
-impl fmt::Debug for Service {
+impl<M: fmt::Debug> fmt::Debug for Service<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Service").field(&self.client).finish()
+        f.debug_tuple("Service").field(&self.client).field(&self.method).finish()
     }
 }

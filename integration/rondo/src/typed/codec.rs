@@ -22,7 +22,7 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     let why = match (T::deserialize(&mut decoder), decoder.finalize()) {
         (Ok(value), Ok([])) => return Ok(value),
         (_, Err(_)) => "it is nested too deeply".to_owned(),
-        (Ok(_), Ok(rest)) => format!("{} bytes are left over", rest.len()),
+        (Ok(_), Ok(rest)) => format!("{} left over", rest.len()),
         (Err(error), _) => error.to_string(),
     };
     Err(format!("{} bytes do not decode as {}: {why}", bytes.len(), type_name::<T>()))

@@ -33,7 +33,9 @@ fn one_session_results_whatever_befalls_each_handshake_packet() {
     let delays = [us(0), us(10), ms(3), secs(1), secs(30)];
     let fates = delays.map(Verdict::Delay).into_iter().chain(delays.map(Verdict::Duplicate));
     for fate in fates.chain([Verdict::Drop]) {
-        for (victim, first_call) in (0..4).flat_map(|n| [None, Some(32), Some(9000)].map(|l| (n, l))) {
+        for (victim, first_call) in
+            (0..4).flat_map(|n| [None, Some(32), Some(9000)].map(|l| (n, l)))
+        {
             let (mut sim, mut sent) = (pair(), 0);
             sim.net.set_filter(move |_| {
                 sent += 1;
@@ -78,7 +80,9 @@ fn an_unreachable_server_fails_the_call_at_the_timeout() {
 
 #[test]
 fn an_address_with_no_route_fails_at_once_and_says_why() {
-    for (peer, word) in [("[fd00::1]:1", "family"), ("0.0.0.0:1", "one host"), ("10.0.0.2:0", "port")] {
+    for (peer, word) in
+        [("[fd00::1]:1", "family"), ("0.0.0.0:1", "one host"), ("10.0.0.2:0", "port")]
+    {
         let mut sim = pair();
         let id = sim[CLIENT].endpoint.connect(peer.parse().unwrap()).unwrap();
         let (reason, may_have_run) = ending(sim.call(Line { host: CLIENT, id }, ECHO, "lost"));

@@ -61,9 +61,10 @@ fn without_packing_a_datagram_carries_one_message() {
 
 #[test]
 fn ipv6_carries_every_size() {
-    let (mut sim, line) = on_hosts(["[fd00::1]:7000", "[fd00::2]:7000"].map(|addr| {
-        with(|host: &mut HostConfig| host.addr = addr.parse().ok())
-    }));
+    let (mut sim, line) = on_hosts(
+        ["[fd00::1]:7000", "[fd00::2]:7000"]
+            .map(|addr| with(|host: &mut HostConfig| host.addr = addr.parse().ok())),
+    );
     let tap = sim.tap();
     sim.net.set_faults(rough());
     sim.echo_together(line, &[0, 32, 1376, 1377, 1452, 500_000]);
@@ -73,7 +74,8 @@ fn ipv6_carries_every_size() {
 #[test]
 fn both_sides_keep_to_the_lower_mtu() {
     for mtus in [[9000, 1500], [1500, 9000], [576, 9000], [9000, 576], [9000, 9000]] {
-        let (mut sim, line) = on_hosts(mtus.map(|mtu| with(|host: &mut HostConfig| host.mtu = mtu)));
+        let (mut sim, line) =
+            on_hosts(mtus.map(|mtu| with(|host: &mut HostConfig| host.mtu = mtu)));
         let tap = sim.tap();
         sim.net.set_faults(rough());
         for _ in 0..2 {

@@ -54,7 +54,9 @@ pub(crate) fn star(rtt: Nanos) -> Topology {
 
 /// A tenth each of the packets is lost, duplicated and reordered.
 pub(crate) fn rough() -> Faults {
-    with(|faults: &mut Faults| (faults.loss, faults.duplication, faults.reordering) = (0.1, 0.1, 0.1))
+    with(|faults: &mut Faults| {
+        (faults.loss, faults.duplication, faults.reordering) = (0.1, 0.1, 0.1)
+    })
 }
 
 /// Why a call's session ended, and whether the call may have run.
@@ -256,7 +258,8 @@ impl Sim {
             let Machine::Running(node) = machine else { continue };
             let stats = node.endpoint.stats();
             let gauges = stats.gauges;
-            let held = stats.request_bytes + stats.reply_bytes + stats.deferred + stats.served_slots;
+            let held =
+                stats.request_bytes + stats.reply_bytes + stats.deferred + stats.served_slots;
             let open = gauges.calls_pending + gauges.requests_open + gauges.messages_queued;
             assert_eq!((held, open), (0, 0), "{addr} still has {stats:#?}");
         }
