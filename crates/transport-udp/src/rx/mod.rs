@@ -59,7 +59,10 @@ impl UdpRx {
     fn read_lanes(&mut self, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
         let Self { reader, main, fill, direct, streak } = self;
         let now = reader.clock.now();
-        let direct = direct.as_mut().filter(|direct| !direct.lane.is_quiet(now));
+        // When both are quiet, spin on the one that was heard last.
+        let direct = direct.as_mut().filter(|DirectLane { lane, .. }| {
+            !lane.is_quiet(now) || lane.silence(now) <= main.silence(now)
+        });
         let mut emptied = true;
         // The main socket goes first, since it may hold datagrams from before the peer was connected.
         if direct.is_none() || !main.is_quiet(now) {
