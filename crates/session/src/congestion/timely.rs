@@ -31,8 +31,10 @@ const ON_TARGET: core::ops::RangeInclusive<f32> = 0.75..=1.4;
 const SETTLED_ROUNDS: u8 = 16;
 /// From this multiple of the target, the rate falls even during a pause.
 const OVERLOAD: f32 = 2.0;
-/// A pause lasts one RTT and up to this much more, for other senders to notice it and join in.
-const PAUSE_OVERLAP: f32 = 64e3;
+/// A pause lasts two RTTs: one to drain the queue, and one for others to notice and join in. On a
+/// long path this much, and so many times the target queue, is enough.
+const PAUSE: f32 = 96e3;
+const PAUSE_QUEUES: f32 = 3.0;
 /// After a pause, the sender keeps a little under its rate for this many rounds.
 const HOLD_ROUNDS: u8 = 3;
 const HOLD_SHARE: f32 = 0.9;
@@ -49,7 +51,7 @@ enum Phase {
     SlowStart,
     /// Timely sets the rate.
     Steady,
-    /// The sender skips a round trip, so that the queue drains and the base RTT shows.
+    /// The sender stops briefly, so that the queue drains and the base RTT shows.
     Pause,
     /// It does not refill the queue for so many more rounds, so that the others see that too.
     Hold(u8),
@@ -249,12 +251,18 @@ impl Timely {
     fn set_limits(&mut self, reading: &Reading) {
         let (speed, packet, rtt) = (self.speed(), self.packet_bytes as f32, reading.rtt());
         let gap = packet / speed;
-        let target_rtt = reading.base + self.target(reading);
+        let target = self.target(reading);
+        let target_rtt = reading.base + target;
         let window = speed * target_rtt + packet;
         let pace = window / (rtt + gap * (1.0 + self.loss.scatter()));
         let pace = match self.phase {
-            // Not the measured RTT, which a stalled host can make as long as it likes.
-            Phase::Pause => packet / (gap + target_rtt + target_rtt.min(PAUSE_OVERLAP)),
+            Phase::Pause => {
+                // Not the measured RTT, which a stalled host can make as long as it likes.
+                let pause = (2.0 * target_rtt).min(PAUSE + PAUSE_QUEUES * target);
+                // If it is over within a round trip, a packet that is already in flight ends it.
+                self.round.start = self.round.start - Nanos::from(span(target_rtt - pause));
+                packet / (gap + pause)
+            }
             Phase::Hold(_) => pace.min(speed * HOLD_SHARE),
             _ if window >= FINE_PACKETS * packet => pace.max(speed) * PACE_HEADROOM,
             _ => pace,

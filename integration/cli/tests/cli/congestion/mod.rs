@@ -1,0 +1,4 @@
+//! Congestion control on the production endpoint, in the simulator.
+
+mod endpoint;
+mod targets;
