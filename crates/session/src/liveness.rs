@@ -174,7 +174,8 @@ impl<S: Store> Session<S> {
         if self.is_asking() {
             return self.liveness.asked_at + self.sent.rtt.timeout(bounds);
         }
-        let wait = if self.calls.pending > 0 || self.draining {
+        // Data that waits for a pacer will draw an answer by itself.
+        let wait = if (self.calls.pending > 0 || self.draining) && !self.outbox.has_work() {
             let first = (self.sent.rtt.timeout(bounds) * 4).max(FIRST_WAIT);
             (first * (1 << self.liveness.inquiries)).min(longest)
         } else if self.liveness.was_busy {

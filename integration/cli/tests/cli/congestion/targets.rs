@@ -73,13 +73,15 @@ fn a_shallow_buffer_drops_little() {
 
 #[test]
 fn jitter_is_not_taken_for_congestion() {
-    let scenario = incast(100, "15ms", "") + "name = 'all'\n[[fault]]\nhosts = 'all'\njitter = '20us'";
+    let scenario =
+        incast(100, "15ms", "") + "name = 'all'\n[[fault]]\nhosts = 'all'\njitter = '20us'";
     assert_both_ways(&scenario, |outcome| outcome.utilization >= 0.90);
 }
 
 #[test]
 fn the_last_of_ten_senders_has_the_link_within_10_ms() {
-    let scenario = "warmup = '14ms'\nduration = '15ms'\n[[flow]]\n[[flow]]\nsenders = 9\nstop = '5ms'";
+    let scenario =
+        "warmup = '14ms'\nduration = '15ms'\n[[flow]]\n[[flow]]\nsenders = 9\nstop = '5ms'";
     assert_both_ways(scenario, |outcome| {
         outcome.utilization >= 0.90 && outcome.flows[1].goodput_gbps == 0.0
     });
@@ -113,8 +115,9 @@ fn random_loss_costs_little_at_100_gbit() {
     for direction in DIRECTIONS {
         let goodput = |loss: f64| {
             let flow = "[[flow]]\nsize = '8MB'\ncalls = 8\nin_flight = 1";
-            let scenario =
-                format!("warmup = '0'\nnetwork.link_rate = '100Gbit'\n{flow}\n[[fault]]\nloss = {loss}");
+            let scenario = format!(
+                "warmup = '0'\nnetwork.link_rate = '100Gbit'\n{flow}\n[[fault]]\nloss = {loss}"
+            );
             run(&scenario, direction).goodput_gbps
         };
         let [lossless, light, heavy] = [0.0, 0.001, 0.01].map(goodput);
@@ -128,5 +131,7 @@ fn random_loss_costs_little_at_100_gbit() {
 fn paced_bursts_do_not_overrun_a_slow_link_behind_a_fast_one() {
     let scenario = "duration = '150ms'\nnetwork = { link_rate = '100Gbit', buffer = '32KB' }\n\
                     [[receiver]]\nname = 'slow'\nlink_rate = '1Gbit'\n[[flow]]\nto = 'slow'";
-    assert_both_ways(scenario, |outcome| outcome.utilization >= 0.95 && outcome.drop_fraction < 0.001);
+    assert_both_ways(scenario, |outcome| {
+        outcome.utilization >= 0.95 && outcome.drop_fraction < 0.001
+    });
 }
