@@ -36,6 +36,15 @@ impl Message<'_> {
         })
     }
 
+    /// [`into_owned`](Self::into_owned) for a thread that may not poll. That would start a buffer
+    /// cache there, and only polling trims one.
+    pub(crate) fn detach(self) -> Message<'static> {
+        match self.0 {
+            Repr::Borrowed(bytes) => bytes.to_vec().into(),
+            _ => self.into_owned(),
+        }
+    }
+
     /// The bytes as a vector. It does not copy an owned message.
     pub fn into_vec(self) -> Vec<u8> {
         match self.0 {

@@ -11,7 +11,6 @@ use tokio::time::{Instant, timeout_at};
 use super::Node;
 use super::orders::{Call, ClientId, Order, Outcome, Promise};
 use super::relay::FIRST_TAG;
-use crate::message::Repr;
 use crate::{
     CallError, CloseReason, ConnectError, Endpoint, Message, Method, OpenError, SessionStats,
 };
@@ -121,11 +120,7 @@ impl Client {
         deadline: Option<Instant>,
     ) -> Outcome {
         let Shared { node, id: client, peer, .. } = &*self.shared;
-        // Not `into_owned`, which would start a buffer cache on a thread that never trims it.
-        let request = match request.0 {
-            Repr::Borrowed(bytes) => bytes.to_vec().into(),
-            _ => request.into_owned(),
-        };
+        let request = request.detach();
         let (promise, mut outcome) = Promise::new(permit);
         let (tag, call) = (FIRST_TAG + node.0.next_serial(), Call { method, request, promise });
         if !node.0.orders.give(Order::Call { client: *client, peer: *peer, tag, call }) {
