@@ -38,6 +38,7 @@ pub(crate) struct LossDetector {
 #[derive(Debug)]
 struct BlackHole {
     since: Instant,
+    last: Instant,
     smallest_wire_bytes: u16,
     losses: u32,
 }
@@ -142,8 +143,11 @@ impl<S: Store> Session<S> {
         if u32::from(packet.wire_bytes) <= MIN_DATAGRAM as u32 + WIRE_OVERHEAD {
             return;
         }
-        let fresh = BlackHole { since: now, smallest_wire_bytes: u16::MAX, losses: 0 };
+        // A run that nobody has tried to continue says nothing of the path today.
+        self.loss.black_hole.take_if(|hole| now - hole.last > self.settings.peer_timeout / 2);
+        let fresh = BlackHole { since: now, last: now, smallest_wire_bytes: u16::MAX, losses: 0 };
         let hole = self.loss.black_hole.get_or_insert(fresh);
+        hole.last = now;
         hole.smallest_wire_bytes = hole.smallest_wire_bytes.min(packet.wire_bytes);
         hole.losses = hole.losses.saturating_add(1);
         // The count alone would take one burst into a full buffer for a black hole.

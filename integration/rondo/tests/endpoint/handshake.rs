@@ -126,15 +126,17 @@ fn the_accept_hook_turns_a_peer_away_before_anything_runs() {
 fn one_session_past_the_limit_is_refused_by_name() {
     let limited = |most| config(|config| config.max_sessions = most);
     let mut sim = Sim::pair(limited(4), limited(3));
-    // All four are challenged while there is room, so the last is refused as it confirms.
-    let lines = [(); 4].map(|()| sim.connect(CLIENT, SERVER));
+    // All four are challenged while there is room, so one is refused as it confirms.
+    let mut lines = [(); 4].map(|()| sim.connect(CLIENT, SERVER));
     let server = sim.addr(SERVER);
     let error = sim[CLIENT].endpoint.connect(server).unwrap_err();
     assert!(error == ConnectError::SessionLimit(4) && error.to_string().contains("max_sessions"));
 
     let refusal = CloseReason::Refused(SessionRefusal::SessionLimit(3));
     assert!(refusal.to_string().contains("3 sessions (max_sessions)"));
-    assert_eq!(ending(sim.call(lines[3], ECHO, "")), (refusal, false));
+    sim.run_for(ms(1));
+    lines.sort_by_key(|line| sim[CLIENT].app.closed(line.id).is_some());
+    assert_eq!(sim.end_of(lines[3]), refusal);
     let late = sim.connect(CLIENT, SERVER);
     assert_eq!(ending(sim.call(late, ECHO, "")), (refusal, false));
 
