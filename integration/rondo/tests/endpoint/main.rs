@@ -1,9 +1,18 @@
 //! The endpoint through its public API, on a simulated network. Every time here is simulated, and
 //! every payload synthetic.
 
+mod puppet;
 mod service;
 mod sim;
 
+mod budgets;
+mod calls;
+mod closing;
+mod failures;
 mod handshake;
 mod packets;
+mod settings;
 mod sizes;
+mod stats;
+mod strangers;
+mod timing;
