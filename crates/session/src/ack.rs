@@ -52,6 +52,7 @@ impl<S: Store> Session<S> {
         }
         self.sent.largest_acked = self.sent.largest_acked.max(largest);
         self.sent.rtt.reset_back_off();
+        self.liveness.heard(arrival.now);
         self.conclude(feedback, controller);
     }
 

@@ -112,7 +112,10 @@ impl<S: Store> Session<S> {
             Phase::Connecting | Phase::Closed => return Err(Discard::Unexpected),
         }
         self.fill.arriving_level = header.flags.level();
-        self.liveness.heard(arrival.now);
+        // While a probe is unanswered only an acknowledgement counts: the peer may talk and not hear.
+        if self.sent.rtt.back_offs() == 0 {
+            self.liveness.heard(arrival.now);
+        }
         self.counters.datagrams_received += 1;
         Ok(())
     }
