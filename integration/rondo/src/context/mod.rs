@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use carousel_wheel::Rate;
 use rondo_session::{Gate, Session, Settings};
-use rtt_clock::Instant;
+use rtt_clock::{Instant, Nanos};
 
 pub use calling::CallId;
 
@@ -47,13 +47,15 @@ pub struct Context {
     pub(crate) overloaded: u64,
 }
 
-/// There are at most two for each call and one for each session or responder.
+/// There are at most two for each call and one for each session, responder or pause.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Errand {
     Route(SessionId),
     StartDeadline(CallId, Duration),
     Cancel(CallId),
     Abandoned(RequestId),
+    /// The endpoint was not polled for this long.
+    Resume(Nanos),
 }
 
 impl Context {

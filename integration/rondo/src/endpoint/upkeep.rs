@@ -22,9 +22,16 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         let now = tx.now();
         let gap = now - std::mem::replace(&mut self.cx.now, now);
         if gap > PAUSE {
-            self.resume_after(gap);
+            self.note_pause(gap);
         }
         now
+    }
+
+    #[cold]
+    fn note_pause(&mut self, pause: Nanos) {
+        self.resume_after(pause);
+        // Replies that came during the pause are yet to be read, and may leave more sessions idle.
+        self.cx.errands.push_back(Errand::Resume(pause));
     }
 
     /// Reopens the idle sessions that the pause has outlasted, so that their next calls succeed.
@@ -111,6 +118,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         for _ in 0..self.cx.errands.len() {
             match self.cx.errands.pop_front() {
                 Some(Errand::Route(id)) => self.find_route(tx, id),
+                Some(Errand::Resume(pause)) => self.resume_after(pause),
                 Some(Errand::StartDeadline(call, timeout)) => {
                     let cx = &mut self.cx;
                     let Some(entry) = cx.pending(call).filter(|entry| entry.owner == Owner::Call)
