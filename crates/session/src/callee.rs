@@ -4,7 +4,7 @@
 //! The table is dropped only when the caller declares every earlier number settled, and from then
 //! on that number stands in for it.
 
-use packet_codec::wire::{CallRef, Fragment, Label, Status, Whole};
+use packet_codec::wire::{CallRef, Direction, Flags, Fragment, Frame, Label, Status, Whole, Writer};
 
 use crate::receive::Verdict;
 use crate::session::Session;
@@ -19,6 +19,8 @@ pub(crate) struct Served {
     highest: u64,
     /// No call below this may start.
     floor: u64,
+    /// The highest call that was refused for want of a slot. No other up to it may run either.
+    turned_away: u64,
     /// Requests that are arriving or running.
     pub(crate) open: u32,
     /// Replies that are not known to be acknowledged, but for refusals due to closing.
@@ -27,7 +29,7 @@ pub(crate) struct Served {
 
 impl Default for Served {
     fn default() -> Self {
-        Self { highest: FIRST_CALL - 1, floor: FIRST_CALL, open: 0, replying: 0 }
+        Self { highest: FIRST_CALL - 1, floor: FIRST_CALL, turned_away: 0, open: 0, replying: 0 }
     }
 }
 
@@ -85,8 +87,8 @@ impl<S: Store> Session<S> {
         }
         self.sides[CALLEE].slots[usize::from(index)].state = State::Running;
         self.served.open += 1;
-        if self.draining || request.bytes.len() > self.settings.max_message as usize {
-            return self.refuse(index);
+        if let Some(status) = self.objection(index, request.bytes.len()) {
+            return self.refuse(index, status);
         }
         self.counters.requests += 1;
         Verdict::Request { slot: index, method: request.label.code, bytes: request.bytes }
@@ -103,10 +105,28 @@ impl<S: Store> Session<S> {
         }
         self.served.open += 1;
         let announced = self.announce(id, part);
-        if self.draining || part.total > self.settings.max_message {
-            return self.refuse(id.index);
-        }
-        announced
+        self.objection(id.index, part.total as usize)
+            .map_or(announced, |status| self.refuse(id.index, status))
+    }
+
+    /// Refuses a call for whose slot the host has no room, in place of showing the session its
+    /// frame. It writes the answer, as [`write`](Self::write) would, and gives its length.
+    ///
+    /// Nothing keeps that answer, so skip [`handle_end`](Self::handle_end): if it is lost, the
+    /// request then comes again.
+    pub fn turn_away(&mut self, call: CallRef, buffer: &mut [u8]) -> usize {
+        self.forbid(call);
+        let (direction, label) = (Direction::Reply, Label { status: Status::OVERLOADED, code: 0 });
+        let mut writer = Writer::new(buffer, self.crc);
+        writer.push(&Frame::Whole(Whole { direction, call, label, bytes: &[] }));
+        writer.finish(&self.header(Flags::NONE))
+    }
+
+    /// Makes sure that a call which has no slot never runs. That is all that its cancellation needs.
+    pub fn forbid(&mut self, call: CallRef) {
+        let number = self.extend(call);
+        self.served.turned_away = self.served.turned_away.max(number);
+        self.served.highest = self.served.highest.max(number);
     }
 
     pub(crate) fn handle_cancel<'a>(&mut self, call: CallRef) -> Verdict<'a> {
@@ -135,9 +155,7 @@ impl<S: Store> Session<S> {
     /// Gives the slot to a call that has not been seen before, ending what it held.
     #[inline(always)]
     fn claim<'a>(&mut self, call: CallRef) -> Result<(), Verdict<'a>> {
-        let ahead = call.number.wrapping_sub(self.served.highest as u32) as i32;
-        let number = self.served.highest.wrapping_add_signed(ahead.into());
-        let index = usize::from(call.slot);
+        let (number, index) = (self.extend(call), usize::from(call.slot));
         if number < self.served.floor {
             return Err(self.duplicate());
         }
@@ -160,9 +178,28 @@ impl<S: Store> Session<S> {
         Ok(())
     }
 
+    /// A call's whole number.
+    #[inline(always)]
+    fn extend(&self, call: CallRef) -> u64 {
+        let ahead = call.number.wrapping_sub(self.served.highest as u32) as i32;
+        self.served.highest.wrapping_add_signed(ahead.into())
+    }
+
+    /// Why the request that has just claimed a slot must not run.
+    #[inline(always)]
+    fn objection(&self, index: u16, len: usize) -> Option<Status> {
+        if self.draining {
+            Some(Status::CLOSING)
+        } else if len > self.settings.max_message as usize {
+            Some(Status::REQUEST_TOO_LARGE)
+        } else {
+            let number = self.sides[CALLEE].slots[usize::from(index)].number;
+            (number <= self.served.turned_away).then_some(Status::OVERLOADED)
+        }
+    }
+
     #[cold]
-    fn refuse<'a>(&mut self, index: u16) -> Verdict<'a> {
-        let status = if self.draining { Status::CLOSING } else { Status::REQUEST_TOO_LARGE };
+    fn refuse<'a>(&mut self, index: u16, status: Status) -> Verdict<'a> {
         self.reply(index, Label { status, code: 0 }, 0);
         Verdict::Abandoned { slot: index }
     }

@@ -22,7 +22,8 @@ pub struct Config {
     pub slots: u16,
     /// How many sessions the endpoint holds. An idle one takes under 2 KiB. Default: 65,536.
     pub max_sessions: usize,
-    /// How many slots all peers together may make this endpoint hold. Default: 2,097,152.
+    /// How many slots all peers together may make this endpoint hold, besides four for each session.
+    /// A call that needs one more is answered as overloaded. Default: 2,097,152.
     pub max_served_slots: usize,
     /// How many requests may be deferred at once; more are answered as overloaded. Default: 65,536.
     pub max_deferred: usize,

@@ -68,7 +68,7 @@ pub enum DropReason {
     Replayed,
     /// Its cookie is forged, expired or spent.
     BadCookie,
-    /// It needs a slot beyond `max_served_slots`. The peer sends it again.
+    /// It needs a slot beyond `max_served_slots`. That call is answered as overloaded.
     NoSlot,
 }
 

@@ -3,7 +3,7 @@
 use packet_codec::wire::{self, Direction, Flags, Frame, Frames, Header, ParseError, Status};
 use rondo_session::congestion::Controller;
 use rondo_session::{Arrival, Discard, Role, Verdict};
-use rondo_transport::{Datagram, Transmit};
+use rondo_transport::{Datagram, Priority, Transmit};
 
 use super::Driver;
 use crate::budget::Pool;
@@ -156,7 +156,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         let Some(Ok(frame)) = frames.next() else { return Err(DropReason::Malformed) };
         self.unanswered_frames += 1;
         if !self.prepare(id, &frame) {
-            return Err(DropReason::NoSlot);
+            return self.turn_away(tx, id, &frame);
         }
         match self.judge(id, header, &frame, arrival) {
             Verdict::Nothing => {}
@@ -213,6 +213,26 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
             entry::grow(entries, usize::from(slot) + 1);
         }
         has_room
+    }
+
+    /// Deals with a frame that the session cannot be shown.
+    #[cold]
+    fn turn_away(&mut self, tx: &mut X, id: SessionId, frame: &Frame<'_>) -> Result<(), DropReason> {
+        let session = &mut self.cx.table[id].session;
+        let call = match *frame {
+            Frame::Whole(whole) => whole.call,
+            Frame::Fragment(part) => part.call,
+            Frame::Cancel(call) => {
+                session.forbid(call);
+                return Ok(());
+            }
+            _ => return Err(DropReason::BadCookie),
+        };
+        if let Some(Some(link)) = self.links.get_mut(id.index as usize) {
+            let write = |buffer: &mut [u8]| session.turn_away(call, buffer);
+            self.cx.overloaded += u64::from(tx.send(&mut link.route, Priority::NORMAL, write).is_ok());
+        }
+        Err(DropReason::NoSlot)
     }
 
     #[inline(always)]
