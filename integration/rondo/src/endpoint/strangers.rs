@@ -84,7 +84,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         }
         let (cx, grant) = (&self.cx, self.credits.offer(self.cx.now));
         send_once(tx, datagram.from, datagram.to, |buffer| {
-            cx.gate.write_challenge(
+            let len = cx.gate.write_challenge(
                 buffer,
                 datagram.from,
                 header,
@@ -92,7 +92,11 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
                 &cx.settings,
                 grant,
                 cx.now,
-            )
+            );
+            if len == 0 {
+                self.drops.count(DropReason::Malformed);
+            }
+            len
         });
     }
 
