@@ -4,7 +4,9 @@
 //! The table is dropped only when the caller declares every earlier number settled, and from then
 //! on that number stands in for it.
 
-use packet_codec::wire::{CallRef, Direction, Flags, Fragment, Frame, Label, Status, Whole, Writer};
+use packet_codec::wire::{
+    CallRef, Direction, Flags, Fragment, Frame, Label, Status, Whole, Writer,
+};
 
 use crate::receive::Verdict;
 use crate::session::Session;

@@ -217,7 +217,12 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
 
     /// Deals with a frame that the session cannot be shown.
     #[cold]
-    fn turn_away(&mut self, tx: &mut X, id: SessionId, frame: &Frame<'_>) -> Result<(), DropReason> {
+    fn turn_away(
+        &mut self,
+        tx: &mut X,
+        id: SessionId,
+        frame: &Frame<'_>,
+    ) -> Result<(), DropReason> {
         let session = &mut self.cx.table[id].session;
         let call = match *frame {
             Frame::Whole(whole) => whole.call,
@@ -230,7 +235,8 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         };
         if let Some(Some(link)) = self.links.get_mut(id.index as usize) {
             let write = |buffer: &mut [u8]| session.turn_away(call, buffer);
-            self.cx.overloaded += u64::from(tx.send(&mut link.route, Priority::NORMAL, write).is_ok());
+            self.cx.overloaded +=
+                u64::from(tx.send(&mut link.route, Priority::NORMAL, write).is_ok());
         }
         Err(DropReason::NoSlot)
     }

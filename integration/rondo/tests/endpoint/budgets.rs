@@ -115,18 +115,41 @@ fn a_greedy_client_cannot_take_every_slot() {
     let line = sim.connect(other, SERVER);
     assert!(sim.echo_together(line, &[32; 4]) < us(100));
 
-    // The calls that found no slot were only put off, and each runs once.
-    for _ in 0..1000 {
-        sim[SERVER].app.held.drain(..).for_each(|responder| responder.reply("yours"));
-        sim.run_for(ms(10));
-    }
-    let completions = &sim[CLIENT].app.completions;
-    assert_eq!(
-        completions.values().filter(|(_, outcome)| matches!(outcome, Some(Ok(_)))).count(),
-        1000
-    );
-    assert_eq!(sim[SERVER].app.runs.len(), 1004);
+    // Each call ran or was refused, and none waits for a slot.
+    let refused =
+        |(_, outcome): &(_, Option<Outcome>)| *outcome == Some(Err(CallError::Overloaded));
+    assert!(sim[CLIENT].app.completions.values().all(refused));
+    assert_eq!(sim[CLIENT].app.completions.len() + sim[SERVER].app.held.len(), 1000);
+    sim[SERVER].app.held.clear();
     sim.assert_nothing_held();
+    sim.echo_together(lines[9], &[32; 100]);
+}
+
+#[test]
+fn a_call_refused_for_want_of_a_slot_never_runs() {
+    for (len, faults) in [(32, Default::default()), (32, rough()), (3000, rough())] {
+        let server = config(|config| (config.slots, config.max_served_slots) = (50, 100));
+        let (mut sim, hog) = Sim::linked(Config::default(), server);
+        let line = sim.open(CLIENT, SERVER);
+        (0..50).for_each(|_| _ = sim.start_held(hog, SERVER));
+        sim.net.set_faults(faults);
+        let tap = sim.tap();
+        // This keeps the session from settling its calls, which would shut the copies out too.
+        sim.start_held(line, SERVER);
+        let calls: Vec<_> = (1..50).map(|seed| sim.start(line, ECHO, pattern(len, seed))).collect();
+        let outcomes: Vec<_> = calls.into_iter().map(|call| sim.finish(call)).collect();
+        assert!(outcomes.contains(&Err(CallError::Overloaded)));
+
+        // Now there is room, and late copies of the requests come.
+        sim[CLIENT].endpoint.abort(hog.id);
+        sim.end_of(hog);
+        sim.run_for(ms(100));
+        sim.replay(&tap.take());
+        for (outcome, seed) in outcomes.into_iter().zip(1..) {
+            let runs = sim[SERVER].app.runs.iter().filter(|&&run| run == seed).count();
+            assert_eq!(runs, usize::from(outcome.is_ok()), "{outcome:?}");
+        }
+    }
 }
 
 #[test]
@@ -160,6 +183,7 @@ fn peers_that_announce_huge_messages_and_go_silent_starve_nobody() {
             }
         }
         sim.echo_together(line, &[MIB; 2]);
+        sim.run_for(secs(60));
         sim.assert_nothing_held();
         assert_eq!(sim[SERVER].endpoint.session_count(), 1);
     }

@@ -117,13 +117,13 @@ fn a_partition_is_survived_if_short_and_noticed_by_both_sides_if_long() {
 
         let call = sim.start_held(line, SERVER);
         sim.net.block(from, to);
+        // A side that still hears finds out once the other has fallen silent.
         sim.run_for(secs(4) + ms(10));
         assert!(sim.is_done(call) && sim.finish(call).unwrap_err().may_have_run());
         assert_eq!([CLIENT, SERVER].map(|side| sim[side].endpoint.session_count()), [0, 0]);
     }
 }
 
-/// A caller that is heard, but hears nothing, must not be kept waiting by its own pings.
 #[test]
 fn a_peer_that_talks_but_never_hears_is_given_up() {
     let (mut sim, line) = Sim::linked(
@@ -136,7 +136,7 @@ fn a_peer_that_talks_but_never_hears_is_given_up() {
     sim.net.block(CLIENT, SERVER);
     let call = sim.start(line, ECHO, "unheard");
     assert_eq!(ending(sim.finish(call)), (TIMED_OUT, true));
-    assert!(sim.took(call) < secs(5), "{:?}", sim.took(call));
+    assert!(sim.took(call) < secs(2) + ms(1), "{:?}", sim.took(call));
 }
 
 #[test]

@@ -7,7 +7,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use packet_codec::wire::{self, Frame, Header};
-use rondo::congestion::Builtin;
 use rondo::transport::Receive;
 use rondo::{
     CallError, CallId, CloseReason, Config, Endpoint, Event, Instant, Message, Method, Nanos, Rate,
@@ -118,8 +117,6 @@ pub(crate) type Tap = Rc<RefCell<Vec<Seen>>>;
 
 pub(crate) struct Sim {
     pub(crate) net: Network,
-    /// What endpoints get from now on.
-    pub(crate) controller: Builtin,
     machines: Vec<(SocketAddr, Machine)>,
     tags: u64,
 }
@@ -128,7 +125,7 @@ pub(crate) struct Sim {
 impl Sim {
     pub(crate) fn new(topology: Topology, seed: u64) -> Self {
         let net = Network::new(topology, seed);
-        Self { net, controller: Builtin::default(), machines: Vec::new(), tags: 0 }
+        Self { net, machines: Vec::new(), tags: 0 }
     }
 
     /// [`CLIENT`] and [`SERVER`] on the default network.
@@ -158,7 +155,7 @@ impl Sim {
     pub(crate) fn add_on(&mut self, host: HostConfig, config: Config) -> HostId {
         let host = self.net.add_host_with(host).unwrap();
         let id = host.id();
-        self.machines.push((host.local_addr(), self.boot(host, config)));
+        self.machines.push((host.local_addr(), Self::boot(host, config)));
         id
     }
 
@@ -169,15 +166,15 @@ impl Sim {
         id
     }
 
-    fn boot(&self, host: Host, config: Config) -> Machine {
-        let endpoint = Endpoint::with_controller(host, config, self.controller.clone()).unwrap();
+    fn boot(host: Host, config: Config) -> Machine {
+        let endpoint = Endpoint::new(host, config).unwrap();
         Machine::Running(Box::new(Node { endpoint, app: Service::default() }))
     }
 
     /// Ends a host's process without a goodbye, and starts another on its address.
     pub(crate) fn restart(&mut self, host: HostId, config: Config) {
         let fresh = self.net.restart(host);
-        self.machines[host].1 = self.boot(fresh, config);
+        self.machines[host].1 = Self::boot(fresh, config);
     }
 
     /// Ends a host's process without a goodbye.
@@ -261,7 +258,7 @@ impl Sim {
             let held =
                 stats.request_bytes + stats.reply_bytes + stats.deferred + stats.served_slots;
             let open = gauges.calls_pending + gauges.requests_open + gauges.messages_queued;
-            assert_eq!((held, open), (0, 0), "{addr} still has {stats:#?}");
+            assert_eq!((held, open), (0, 0), "{addr} still has {stats:?}");
         }
     }
 }

@@ -26,6 +26,7 @@ impl Scene {
         sim.echo_together(line, &[32, 3000]);
         sim.echo(line, 32);
         let pending = [sim.start_held(line, SERVER), sim.start_held(sim.accepted(SERVER), CLIENT)];
+        sim.run_for(RTT);
         Self { sim, line, stranger, history: tap.take(), pending }
     }
 

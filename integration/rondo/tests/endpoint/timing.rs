@@ -1,29 +1,11 @@
-//! Nothing makes a call slower than it need be: not Timely, a slow handler, a pause or a crowd.
+//! Nothing makes a call slower than it need be: not a slow handler, a pause or a crowd.
 
 use std::time::Duration;
 
-use rondo::congestion::Builtin;
 use rondo::{App, Config, Context, Message, Nanos, Rate, Request};
 use rondo_netsim::{Faults, Link, LinkId, Topology};
 
 use crate::sim::*;
-
-#[test]
-fn an_uncongested_path_is_as_fast_with_timely_as_without() {
-    for rtt in [5, 60, 300].map(us) {
-        let [paced, unpaced] = [Builtin::default(), Builtin::Unlimited].map(|controller| {
-            let mut sim = Sim::new(star(rtt), 1);
-            sim.controller = controller;
-            let [client, server] = [(); 2].map(|()| sim.add(Config::default()));
-            let line = sim.connect(client, server);
-            sim.echo(line, 4 << 20);
-            [sim.echo(line, 32), sim.echo_together(line, &[4 << 20; 4])]
-        });
-        for (paced, unpaced) in paced.into_iter().zip(unpaced) {
-            assert!(paced <= unpaced + unpaced / 10, "at {rtt:?}: {paced:?} against {unpaced:?}");
-        }
-    }
-}
 
 /// An inline handler that takes time: the rest of the simulation runs on meanwhile.
 struct Slow<'a>(&'a mut Sim, Nanos, usize);
@@ -103,6 +85,7 @@ fn a_pause_in_polling_does_not_slow_the_next_call() {
                 let took = sim.echo(line, len);
                 assert!(took <= allowed, "{pause:?} of {sides:?} made {usual:?} into {took:?}");
                 assert_eq!(sim[CLIENT].app.events.len(), 1);
+                sim.run_for(secs(60));
                 sim.assert_nothing_held();
             }
         }
@@ -129,7 +112,9 @@ fn a_clock_step_is_no_timeout() {
         let calls = sim.start_echoes(line, &[1 << 20]);
         sim.run_for(us(100));
         sim.net.step_clock(side, secs(3600));
-        assert!(sim.finish_echoes(&calls) < ms(2));
+        let stepped = sim.net.now();
+        sim.finish_echoes(&calls);
+        assert!(sim.net.now() - stepped < ms(2), "{:?}", sim.net.now() - stepped);
     }
 }
 
