@@ -29,8 +29,8 @@ const PACE_HEADROOM: f32 = 1.1;
 const ON_TARGET: core::ops::RangeInclusive<f32> = 0.75..=1.4;
 /// If it leaves the target after this many rounds, another sender has paused or arrived.
 const SETTLED_ROUNDS: u8 = 16;
-/// From this multiple of the target, the rate falls even during a pause.
-const OVERLOAD: f32 = 2.0;
+/// A delay beyond this multiple of the target is an overload, or else a host that stalled.
+const OVERLOAD: u32 = 2;
 /// A pause lasts two RTTs: one to drain the queue, and one for others to notice and join in. On a
 /// long path this much, and so many times the target queue, is enough.
 const PAUSE: f32 = 96e3;
@@ -42,6 +42,8 @@ const HOLD_SHARE: f32 = 0.9;
 const IDLE_HALF_LIFE: Nanos = Nanos::from_millis(1);
 /// After this many half-lives, even a sender that was slower than a new one starts afresh.
 const IDLE_RESTART: u64 = 16;
+/// The window covers up to this much time that packets spend in the hosts.
+const MOST_IN_HOSTS: f32 = 1e6;
 const MAX_WINDOW: u32 = 1 << 30;
 const BITS_PER_SECOND: f32 = 8e9;
 
@@ -66,6 +68,8 @@ struct Reading {
     stretch: f32,
     /// The queue as Timely is to see it: unstretched, and magnified by loss.
     delay: Duration,
+    /// The part of the round trip that was spent inside the two hosts.
+    in_hosts: f32,
 }
 
 impl Reading {
@@ -104,6 +108,8 @@ pub struct Timely {
     initial_packets: NonZeroU16,
     calm_rounds: u8,
     settled_rounds: u8,
+    /// The last round's delay was far too long. It is believed once the next one is too.
+    alarmed: bool,
     phase: Phase,
 }
 
@@ -133,6 +139,7 @@ impl Timely {
             initial_packets: Self::INITIAL_WINDOW,
             calm_rounds: 0,
             settled_rounds: 0,
+            alarmed: false,
             phase: Phase::SlowStart,
         }
     }
@@ -152,7 +159,8 @@ impl Timely {
     }
 
     fn slow_start(&mut self, window: u32) {
-        (self.phase, self.window, self.pace) = (Phase::SlowStart, window, None);
+        (self.phase, self.window, self.pace, self.alarmed) =
+            (Phase::SlowStart, window, None, false);
     }
 
     fn speed(&self) -> f32 {
@@ -167,7 +175,7 @@ impl Timely {
     /// Takes the round's last sample. Its lowest would hide more noise, but lags, which makes the
     /// queue swing, and is lower for senders with more packets, which is unfair.
     #[inline(never)]
-    fn end_round(&mut self, now: Instant, rtt: u32) {
+    fn end_round(&mut self, now: Instant, sent_at: Instant, rtt: u32) {
         let round = core::mem::replace(&mut self.round, Round::starting(now));
         self.loss.add(&round, self.packet_bytes as f32);
 
@@ -175,7 +183,8 @@ impl Timely {
         let queue = (rtt as f32 - base).max(0.0);
         let stretch = (base / LONG_PATH).max(1.0);
         let delay = span(self.loss.magnify(queue / stretch));
-        let reading = Reading { base, queue, stretch, delay };
+        let in_hosts = (short(now - sent_at) as f32 - base - queue).clamp(0.0, MOST_IN_HOSTS);
+        let reading = Reading { base, queue, stretch, delay, in_hosts };
 
         let calm = self.params.band(delay) == Band::Low;
         self.calm_rounds = if calm { self.calm_rounds.saturating_add(1) } else { 0 };
@@ -189,10 +198,8 @@ impl Timely {
             Phase::Hold(1) | Phase::Steady => Phase::Steady,
             Phase::Hold(rounds) => Phase::Hold(rounds - 1),
         };
-        // A queue that a pause has shortened is no reason to speed up, but a long one is real.
-        let steady = phase == Phase::Steady && self.phase == Phase::Steady;
-        if steady || (phase != Phase::SlowStart && queue > OVERLOAD * self.target(&reading)) {
-            self.step(&round, &reading);
+        if phase != Phase::SlowStart {
+            self.step(&round, &reading, phase == Phase::Steady && self.phase == Phase::Steady);
         }
         if self.phase != Phase::SlowStart {
             self.set_limits(&reading);
@@ -202,9 +209,12 @@ impl Timely {
     /// Hands over to Timely once the queue is as long as Timely would keep it.
     fn after_slow_start_round(&mut self, round: &Round, reading: &Reading) -> Phase {
         // The packets of this round left under the window as it was before they grew it.
-        let sent = self.window.saturating_sub(round.acked_bytes).max(self.window / 2) as f32;
-        let speed = sent / reading.rtt();
-        if reading.delay < self.params.fixed_point(rate(speed)) {
+        let grown = if self.alarmed { 0 } else { round.acked_bytes.min(self.window / 2) };
+        let speed = (self.window - grown) as f32 / (reading.rtt() + reading.in_hosts);
+        let queued = reading.delay >= self.params.fixed_point(rate(speed));
+        // The window stands still for a round, to tell a queue from another sender's burst.
+        let believed = core::mem::replace(&mut self.alarmed, queued) || round.lost_bytes > 0;
+        if !(queued && believed) {
             return Phase::SlowStart;
         }
         let arrived = round.acked_bytes as f32 + self.packet_bytes as f32 / 2.0;
@@ -236,10 +246,17 @@ impl Timely {
         pause && round.limited
     }
 
-    fn step(&mut self, round: &Round, reading: &Reading) {
+    fn step(&mut self, round: &Round, reading: &Reading, steady: bool) {
         let before = self.state.rate();
+        let overload = self.params.fixed_point(before) * OVERLOAD;
+        let believed = core::mem::replace(&mut self.alarmed, reading.delay > overload);
+        // A queue that a pause has shortened is no reason to speed up, but a long one is real.
+        if !(steady || self.alarmed) {
+            return;
+        }
+        let delay = if believed { reading.delay } else { reading.delay.min(overload) };
         let cycle = reading.rtt() + self.packet_bytes as f32 / self.speed();
-        let sample = Sample::new(reading.delay).with_cycle(span(cycle / reading.stretch));
+        let sample = Sample::new(delay).with_cycle(span(cycle / reading.stretch));
         self.state = timely_cc::step(&self.params, self.state, sample);
         if !round.limited && self.state.rate() > before {
             self.state = self.state.with_rate(before);
@@ -264,10 +281,12 @@ impl Timely {
                 packet / (gap + pause)
             }
             Phase::Hold(_) => pace.min(speed * HOLD_SHARE),
-            _ if window >= FINE_PACKETS * packet => pace.max(speed) * PACE_HEADROOM,
+            _ if window >= FINE_PACKETS * packet && reading.in_hosts < target_rtt / 4.0 => {
+                pace.max(speed) * PACE_HEADROOM
+            }
             _ => pace,
         };
-        self.window = (window as u32).min(MAX_WINDOW);
+        self.window = ((window + speed * reading.in_hosts) as u32).min(MAX_WINDOW);
         let bypass = self.phase == Phase::Steady
             && self.calm_rounds >= CALM_ROUNDS
             && self.window >= self.packets(UNPACED_PACKETS);
@@ -292,7 +311,7 @@ impl Controller for Timely {
     #[inline]
     fn on_feedback(&mut self, feedback: &Feedback) {
         self.round.add(feedback);
-        if feedback.limited && self.phase == Phase::SlowStart {
+        if feedback.limited && self.phase == Phase::SlowStart && !self.alarmed {
             self.window = self.window.saturating_add(feedback.acked_bytes).min(MAX_WINDOW);
         }
         let Some(sample) = feedback.rtt else { return };
@@ -304,7 +323,7 @@ impl Controller for Timely {
             && !self.round.limited
             && self.round.lost_bytes == 0;
         if !uncongested && feedback.sent_at >= self.round.start {
-            self.end_round(feedback.now, rtt);
+            self.end_round(feedback.now, feedback.sent_at, rtt);
         }
     }
 

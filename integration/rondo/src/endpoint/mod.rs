@@ -17,7 +17,7 @@ use rondo_session::congestion::{Builtin, Controller};
 use rondo_session::{Arrival, Counters, FillBackOff, RateLimit};
 use rondo_transport::{Limits, Receive, Transmit, Transport};
 use rondo_transport_udp::UdpTransport;
-use rtt_clock::Instant;
+use rtt_clock::{Instant, Nanos};
 
 use crate::budget::Pool;
 use crate::credit::Credits;
@@ -74,6 +74,8 @@ struct Driver<X: Transmit, C> {
     has_more: bool,
     /// A time at which the receive queue was empty.
     empty_at: Instant,
+    /// How long datagrams have lately taken to leave, after the clock reading that dates them.
+    send_lag: Nanos,
     /// When a message last moved.
     active_at: Instant,
     trim_at: Instant,
@@ -122,6 +124,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             unanswered_frames: 0,
             has_more: false,
             empty_at: now,
+            send_lag: Nanos::ZERO,
             active_at: Instant::ZERO,
             trim_at: Instant::MAX,
             evicted_at: Instant::ZERO,
@@ -146,6 +149,8 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
                 None => Arrival::between(driver.empty_at, now),
             };
             arrival.now = driver.cx.now;
+            // It delayed the packet that this one answers, and will delay the answer to this one.
+            arrival.doubt = arrival.doubt + driver.send_lag;
             driver.receive(tx, datagram, &arrival, app);
         });
         if emptied {

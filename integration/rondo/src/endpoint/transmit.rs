@@ -33,9 +33,14 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     #[inline(always)]
     pub(super) fn transmit(&mut self, tx: &mut X) -> bool {
         let is_idle = self.cx.ready.is_empty() & self.waiting.is_empty() & self.filling.is_empty();
+        let started = self.cx.now;
         let sent = !is_idle && self.take_turns(tx);
         self.unanswered_frames = 0;
         tx.flush();
+        if sent {
+            // Those of the last few flushes are still in flight.
+            self.send_lag = (tx.now() - started).max(self.send_lag - self.send_lag / 4);
+        }
         sent
     }
 
