@@ -1,5 +1,11 @@
 //! The `rondo` command, as its users run it.
 
+mod bench;
+mod call;
 mod congestion;
+mod kv;
 mod rc3;
+mod serve;
 mod sim;
+mod support;
+mod usage;
