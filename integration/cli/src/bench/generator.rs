@@ -138,7 +138,7 @@ impl Generator {
     /// Whether [`top_up`](Self::top_up) may have something to do.
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        self.next < self.end && (!self.free.is_empty() || self.slow.is_some())
+        (self.next < self.end && !self.free.is_empty()) || self.slow.is_some()
     }
 
     /// Starts the calls that no completion has started. Gives the time at which another is due.
@@ -194,7 +194,10 @@ impl Generator {
     #[cold]
     fn refused(&mut self, failure: Failure) -> bool {
         if failure.call_error() != Some(&CallError::Refused(Refusal::WouldBlock)) {
-            self.tally.fail(failure);
+            // After the calls of a lost session have failed, its refusal is no further error.
+            if self.tally.errors == 0 {
+                self.tally.fail(failure);
+            }
             self.stop();
         }
         false

@@ -179,11 +179,11 @@ impl<'a, T: Transport> Run<'a, T> {
                 }
                 look_at = deadline.min(now + TICK);
             }
-            if self.generator.is_done() {
-                break Ok(());
-            }
             if self.generator.has_room() {
                 due = self.generator.top_up(&mut self.endpoint, now);
+            }
+            if self.generator.is_done() {
+                break Ok(());
             }
             self.endpoint.wait((if due > now { due.min(look_at) } else { look_at } - now).into());
         };
