@@ -54,6 +54,10 @@ impl<S: Store> Session<S> {
         self.sent.rtt.reset_back_off();
         self.liveness.heard(arrival.now);
         self.conclude(feedback, controller);
+        if self.liveness.is_tidy() {
+            // The log was only for a keepalive.
+            self.sent.packets.shrink();
+        }
     }
 
     /// Looks for losses, and tells the controller what was settled.

@@ -77,12 +77,14 @@ impl<S: Store> Session<S> {
     pub(crate) fn write_connect(&mut self, buffer: &mut [u8], now: Instant, grant: Grant) -> usize {
         (self.liveness.probe_due, self.liveness.asked_at) = (false, now);
         // The cookie covers these, so every attempt must say the same.
-        if self.hello.parameters.max_datagram == 0 {
-            self.hello.parameters = self.settings.parameters(buffer.len(), grant);
+        let hello = self.hello.get_or_insert_default();
+        if hello.parameters.max_datagram == 0 {
+            hello.parameters = self.settings.parameters(buffer.len(), grant);
         }
+        let connect = Frame::Connect(**hello);
         // The challenge echoes the number, which times the attempt that it answers.
         let header = Header { number: now.as_nanos(), ..self.header(Flags::CONTROL | Flags::CRC) };
-        Writer::single(buffer, &header, &Frame::Connect(self.hello))
+        Writer::single(buffer, &header, &connect)
     }
 
     #[cold]
@@ -100,14 +102,15 @@ impl<S: Store> Session<S> {
                 if arrival.now - sent_at > COOKIE_LIFETIME / 4 {
                     return Verdict::Nothing;
                 }
-                (self.hello.secret, self.hello.issued) = (self.token.0, hello.issued);
+                let Some(own) = self.hello.as_deref_mut() else { return Verdict::Invalid };
+                (own.secret, own.issued) = (self.token.0, hello.issued);
+                let max_datagram = own.parameters.max_datagram.into();
                 (self.token, self.peer_shard) = (Token(hello.secret), header.from_shard);
                 self.phase = Phase::Confirming;
                 self.liveness.heard(arrival.now);
                 self.liveness.probe_due = !self.outbox.has_work();
                 self.liveness.asked_at = arrival.now;
                 self.sent.rtt.reset_back_off();
-                let max_datagram = self.hello.parameters.max_datagram.into();
                 self.agree(
                     hello.parameters,
                     max_datagram,
@@ -136,7 +139,7 @@ impl<S: Store> Session<S> {
         now: Instant,
         controller: &mut impl Controller,
     ) {
-        self.peer = peer;
+        self.peer_max_message = peer.max_message;
         self.crc |= peer.features.contains(Features::CRC);
         self.max_datagram =
             max_datagram.min(peer.max_datagram.into()).clamp(MIN_DATAGRAM, MAX_DATAGRAM);

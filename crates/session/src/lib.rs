@@ -51,5 +51,5 @@ pub use slot::{Role, SlotId};
 pub use stats::{Counters, Gauges};
 #[cfg(feature = "alloc")]
 pub use storage::Heap;
-pub use storage::{Fixed, Inline, Store, Table};
+pub use storage::{Fixed, Inline, Store, Table, Unboxed};
 pub use transmit::{Allow, Payloads, Transmit};

@@ -67,6 +67,15 @@ impl Liveness {
         self.inquiries = 0;
         self.tidy_at = now + TIDY_AFTER;
     }
+
+    pub(crate) fn tidy_soon(&mut self, now: Instant) {
+        self.tidy_at = self.tidy_at.min(now + TIDY_AFTER);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_tidy(&self) -> bool {
+        self.tidy_at == Instant::MAX
+    }
 }
 
 impl<S: Store> Session<S> {
@@ -130,7 +139,9 @@ impl<S: Store> Session<S> {
         self.outbox.shrink();
         self.sent.packets.shrink();
         self.sent.pieces.shrink();
-        let is_tidy = self.calls.pending == 0 && self.sent.pieces.is_empty();
+        self.received.shrink(now);
+        let is_tidy =
+            self.calls.pending == 0 && self.sent.pieces.is_empty() && !self.received.has_window();
         self.liveness.tidy_at = if is_tidy { Instant::MAX } else { now + TIDY_AFTER };
     }
 

@@ -31,14 +31,16 @@ impl Queue {
 /// An entry names a slot, not a call: whoever takes it looks at what the slot holds by then. A
 /// slot is in each queue at most once, which bounds the queues.
 pub(crate) struct Outbox<S: Store> {
-    queues: [Ring<SlotId, S>; 4],
+    small: Ring<SlotId, S>,
+    /// The other queues, once a message has gone in parts.
+    others: Option<S::Boxed<[Ring<SlotId, S>; 3]>>,
     /// Counts datagrams, to share them among the queues.
     turn: u8,
 }
 
 impl<S: Store> Default for Outbox<S> {
     fn default() -> Self {
-        Self { queues: Default::default(), turn: 0 }
+        Self { small: Ring::default(), others: None, turn: 0 }
     }
 }
 
@@ -47,38 +49,53 @@ impl<S: Store> Outbox<S> {
     pub(crate) fn push_back(&mut self, queue: Queue, id: SlotId, slot: &mut Slot) {
         if slot.queued & queue.bit() == 0 {
             slot.queued |= queue.bit();
-            self.queues[queue as usize].push_back(id);
+            self.ring(queue).push_back(id);
         }
     }
 
     pub(crate) fn push_front(&mut self, queue: Queue, id: SlotId, slot: &mut Slot) {
         if slot.queued & queue.bit() == 0 {
             slot.queued |= queue.bit();
-            self.queues[queue as usize].push_front(id);
+            self.ring(queue).push_front(id);
         }
     }
 
     #[inline(always)]
     pub(crate) fn front(&mut self, queue: Queue) -> Option<SlotId> {
-        self.queues[queue as usize].front()
+        self.holds(queue).then(|| self.ring(queue).front())?
     }
 
     /// The queue of small messages itself. Whoever drops an entry clears its slot's bit.
     #[inline(always)]
     pub(crate) fn small(&mut self) -> &mut Ring<SlotId, S> {
-        &mut self.queues[Queue::Small as usize]
+        &mut self.small
+    }
+
+    #[inline(always)]
+    fn ring(&mut self, queue: Queue) -> &mut Ring<SlotId, S> {
+        match queue {
+            Queue::Small => &mut self.small,
+            _ => &mut self.others.get_or_insert_default()[queue as usize - 1],
+        }
+    }
+
+    fn rings(&mut self) -> impl Iterator<Item = &mut Ring<SlotId, S>> {
+        self.others.as_deref_mut().into_iter().flatten().chain([&mut self.small])
     }
 
     /// Drops the front entry, whose slot is `slot`.
     #[inline(always)]
     pub(crate) fn pop(&mut self, queue: Queue, slot: &mut Slot) {
         slot.queued &= !queue.bit();
-        self.queues[queue as usize].pop();
+        self.ring(queue).pop();
     }
 
     #[inline(always)]
     pub(crate) fn holds(&self, queue: Queue) -> bool {
-        !self.queues[queue as usize].is_empty()
+        match queue {
+            Queue::Small => !self.small.is_empty(),
+            _ => self.others.as_ref().is_some_and(|rings| !rings[queue as usize - 1].is_empty()),
+        }
     }
 
     /// Whether anything waits to go at normal priority.
@@ -93,7 +110,8 @@ impl<S: Store> Outbox<S> {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.queues[..3].iter().map(Ring::len).sum()
+        self.small.len()
+            + self.others.as_deref().map_or(0, |[medium, large, _]| medium.len() + large.len())
     }
 
     /// The order in which the next datagram draws on the queues. Smaller messages mostly go first,
@@ -110,12 +128,13 @@ impl<S: Store> Outbox<S> {
 
     /// Drops every entry of one side, whose slots are going away.
     pub(crate) fn forget(&mut self, role: Role) {
-        for queue in &mut self.queues {
+        for queue in self.rings() {
             queue.retain(|id| id.role != role);
         }
     }
 
     pub(crate) fn shrink(&mut self) {
-        self.queues.iter_mut().for_each(Ring::shrink);
+        self.rings().for_each(Ring::shrink);
+        self.others.take_if(|rings| rings.iter().all(Ring::is_empty));
     }
 }

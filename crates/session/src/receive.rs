@@ -108,7 +108,7 @@ impl<S: Store> Session<S> {
         match self.phase {
             _ if !is_fresh => return Err(Discard::Replayed),
             Phase::Open | Phase::Closing => {}
-            Phase::Confirming => self.phase = Phase::Open,
+            Phase::Confirming => (self.phase, self.hello) = (Phase::Open, None),
             Phase::Connecting | Phase::Closed => return Err(Discard::Unexpected),
         }
         self.fill.arriving_level = header.flags.level();
@@ -164,6 +164,9 @@ impl<S: Store> Session<S> {
     pub fn handle_end(&mut self, header: &Header, arrival: &Arrival) {
         if header.flags.contains(Flags::TRACKED) && !header.flags.contains(Flags::CONTROL) {
             self.received.record(header.number, header.flags.contains(Flags::ACK_NOW), arrival);
+            if self.received.has_window() {
+                self.liveness.tidy_soon(arrival.now);
+            }
         }
     }
 }

@@ -3,11 +3,15 @@
 use packet_codec::wire::{Ack, Frame, Writer};
 use rtt_clock::{Instant, Nanos};
 
+use crate::storage::Store;
+
 const WORDS: usize = 16;
 /// A packet is reported in this many acknowledgements, so that losing some costs nothing.
 const REPEATS: usize = 4;
 /// No sender gets this far ahead, and no packet that is worth reading falls this far behind.
 const FAR: u64 = 1 << 20;
+/// After this long without a packet, none that is missing is still worth waiting for.
+const GAPS_KEPT: Nanos = Nanos::from_millis(100);
 
 /// When a datagram came.
 #[derive(Clone, Copy, Debug)]
@@ -47,8 +51,7 @@ pub(crate) enum Owed {
     Asked,
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Received {
+pub(crate) struct Received<S: Store> {
     /// Zero until a packet arrives: numbers start at one.
     largest: u64,
     /// Every packet after this one, up to `largest`, has arrived.
@@ -58,20 +61,50 @@ pub(crate) struct Received {
     pub(crate) owed: Owed,
     /// The lowest packet that was news for each of the last acknowledgements, newest first.
     lowest: [u64; REPEATS],
+    /// Only while packets come out of order. Without it, none up to `largest` is taken.
+    window: Option<S::Boxed<Window>>,
+}
+
+#[derive(Debug, Default)]
+struct Window {
+    /// Of the packets up to this one, it is not known which arrived.
+    unknown: u64,
     /// Packet `n` is bit `n % 64` of word `n / 64 % WORDS`.
     words: [u64; WORDS],
 }
 
-impl Received {
+impl Window {
+    fn insert(&mut self, number: u64) {
+        self.words[word_of(number)] |= 1 << (number % 64);
+    }
+}
+
+impl<S: Store> Default for Received<S> {
+    fn default() -> Self {
+        Self {
+            largest: 0,
+            gap_at: 0,
+            largest_at: Instant::ZERO,
+            largest_doubt: Nanos::ZERO,
+            owed: Owed::Nothing,
+            lowest: [0; REPEATS],
+            window: None,
+        }
+    }
+}
+
+impl<S: Store> Received<S> {
     /// Whether a tracked packet is known not to have arrived before.
     #[inline]
     pub(crate) fn is_new(&self, number: u64) -> bool {
         if number > self.largest {
             return number - self.largest < FAR;
         }
-        number > 0
-            && self.largest / 64 - number / 64 < WORDS as u64
-            && self.words[word_of(number)] >> (number % 64) & 1 == 0
+        self.window.as_deref().is_some_and(|window| {
+            number > window.unknown
+                && self.largest / 64 - number / 64 < WORDS as u64
+                && window.words[word_of(number)] >> (number % 64) & 1 == 0
+        })
     }
 
     /// Whether an untracked packet, which carries its sender's next number, is of the present.
@@ -84,18 +117,16 @@ impl Received {
     #[inline]
     pub(crate) fn record(&mut self, number: u64, asked: bool, arrival: &Arrival) {
         let in_order = number == self.largest + 1;
+        if !in_order || self.has_window() {
+            self.record_in_window(number);
+        }
         if number > self.largest {
-            let new_words = (number / 64 - self.largest / 64).min(WORDS as u64);
-            for back in 0..new_words {
-                self.words[word_of(number - back * 64)] = 0;
-            }
             if !in_order {
                 self.gap_at = number - 1;
             }
             (self.largest, self.largest_at, self.largest_doubt) =
                 (number, arrival.at, arrival.doubt);
         }
-        self.words[word_of(number)] |= 1 << (number % 64);
         if self.owed == Owed::Nothing {
             self.lowest = [number, self.lowest[0], self.lowest[1], self.lowest[2]];
         }
@@ -106,6 +137,31 @@ impl Received {
             (false, true) => Owed::Lazily,
         };
         self.owed = self.owed.max(owed);
+    }
+
+    #[inline(never)]
+    fn record_in_window(&mut self, number: u64) {
+        let window = self.window.get_or_insert_with(|| {
+            let mut window = S::Boxed::<Window>::default();
+            window.unknown = self.gap_at;
+            let oldest = (self.largest / 64).saturating_sub(WORDS as u64 - 1) * 64;
+            (oldest.max(self.gap_at + 1)..=self.largest).for_each(|arrived| window.insert(arrived));
+            window
+        });
+        for back in 0..(number / 64).saturating_sub(self.largest / 64).min(WORDS as u64) {
+            window.words[word_of(number - back * 64)] = 0;
+        }
+        window.insert(number);
+    }
+
+    #[inline]
+    pub(crate) fn has_window(&self) -> bool {
+        self.window.is_some()
+    }
+
+    /// Forgets the gaps once packets have stopped. A straggler is then dropped, and sent again.
+    pub(crate) fn shrink(&mut self, now: Instant) {
+        self.window.take_if(|_| now - self.largest_at > GAPS_KEPT);
     }
 
     /// Whether the next acknowledgement is in danger of not reaching back to the last one.
@@ -131,19 +187,26 @@ impl Received {
             credit,
         };
         let oldest = self.lowest.into_iter().fold(self.largest.saturating_sub(32), u64::min);
-        if self.gap_at < oldest.max(1) {
-            writer.push(&Frame::Ack(ack));
-        } else {
-            self.write_with_bitmap(writer, ack, oldest);
+        match self.window.as_deref() {
+            Some(window) if self.gap_at >= oldest.max(1) => {
+                self.write_with_bitmap(window, writer, ack, oldest);
+            }
+            _ => _ = writer.push(&Frame::Ack(ack)),
         }
     }
 
     #[cold]
-    fn write_with_bitmap(&self, writer: &mut Writer<'_>, ack: Ack<'_>, oldest: u64) {
+    fn write_with_bitmap(
+        &self,
+        window: &Window,
+        writer: &mut Writer<'_>,
+        ack: Ack<'_>,
+        oldest: u64,
+    ) {
         let count = ((self.largest / 64 - oldest / 64) as usize + 1).min(WORDS);
         let mut bitmap = [[0; 8]; WORDS];
         for (back, word) in bitmap[..count].iter_mut().enumerate() {
-            *word = self.words[word_of(self.largest - back as u64 * 64)].to_le_bytes();
+            *word = window.words[word_of(self.largest - back as u64 * 64)].to_le_bytes();
         }
         writer.push(&Frame::Ack(Ack { run: 0, bitmap: &bitmap[..count], ..ack }));
     }

@@ -1,6 +1,6 @@
 //! The state of one session. Each protocol event has a file of its own.
 
-use packet_codec::wire::{self, Flags, Header, Hello, Parameters, Token};
+use packet_codec::wire::{self, Flags, Header, Hello, Token};
 use rtt_clock::{Instant, Nanos};
 
 use crate::callee::Served;
@@ -55,15 +55,15 @@ pub struct Session<S: Store> {
     pub(crate) outbox: Outbox<S>,
     pub(crate) sent: SentLog<S>,
     pub(crate) loss: LossDetector,
-    pub(crate) received: Received,
+    pub(crate) received: Received<S>,
     pub(crate) liveness: Liveness,
     pub(crate) pacing: Pacing,
     pub(crate) fill: SessionFill,
     pub(crate) counters: Counters,
     pub(crate) settings: Settings,
-    /// What the initiator's confirmation repeats.
-    pub(crate) hello: Hello,
-    pub(crate) peer: Parameters,
+    /// What the initiator's confirmation repeats, from its first connect until the session is open.
+    pub(crate) hello: Option<S::Boxed<Hello>>,
+    pub(crate) peer_max_message: u32,
     /// Meaningful from `Phase::Closing` on.
     pub(crate) reason: CloseReason,
 }
@@ -105,8 +105,8 @@ impl<S: Store> Session<S> {
             fill: SessionFill::default(),
             counters: Counters::default(),
             settings,
-            hello: Hello::default(),
-            peer: Parameters::default(),
+            hello: None,
+            peer_max_message: 0,
             reason: CloseReason::Closed,
         }
     }
@@ -131,7 +131,7 @@ impl<S: Store> Session<S> {
 
     /// The longest request that the peer takes, once the handshake has told.
     pub fn peer_max_message(&self) -> u32 {
-        self.peer.max_message
+        self.peer_max_message
     }
 
     /// How many slots a side has allocated. It falls to zero when the side has long been idle, and

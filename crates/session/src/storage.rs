@@ -14,6 +14,8 @@ pub trait Store {
     type Table<T: Default>: Table<T>;
     /// One bit for each 16 bytes of a message.
     type Bitmap: Table<u64>;
+    /// State that an idle session does without.
+    type Boxed<T: Default>: Default + DerefMut<Target = T>;
 }
 
 /// An array that starts empty and grows on demand. A session never grows one past its
@@ -38,6 +40,24 @@ impl<const ENTRIES: usize, const KIB: usize> Store for Fixed<ENTRIES, KIB> {
     const MAX_MESSAGE: u32 = KIB as u32 * 64 * BLOCK;
     type Table<T: Default> = Inline<T, ENTRIES>;
     type Bitmap = Inline<u64, KIB>;
+    type Boxed<T: Default> = Unboxed<T>;
+}
+
+/// The [`Store::Boxed`] of [`Fixed`].
+#[derive(Debug, Default)]
+pub struct Unboxed<T>(T);
+
+impl<T> Deref for Unboxed<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Unboxed<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
 }
 
 /// The [`Table`] of [`Fixed`].
@@ -81,6 +101,7 @@ impl Store for Heap {
     const MAX_MESSAGE: u32 = 1 << 30;
     type Table<T: Default> = alloc::vec::Vec<T>;
     type Bitmap = alloc::vec::Vec<u64>;
+    type Boxed<T: Default> = alloc::boxed::Box<T>;
 }
 
 #[cfg(feature = "alloc")]

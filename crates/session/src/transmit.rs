@@ -169,8 +169,10 @@ impl<S: Store> Session<S> {
         controller: &impl Controller,
         payloads: &impl Payloads,
     ) -> usize {
-        if self.phase == Phase::Confirming {
-            writer.push(&Frame::Confirm(self.hello));
+        if self.phase == Phase::Confirming
+            && let Some(hello) = self.hello.as_deref()
+        {
+            writer.push(&Frame::Confirm(*hello));
         }
         let owed = self.received.owed;
         let probing = core::mem::take(&mut self.liveness.probe_due);

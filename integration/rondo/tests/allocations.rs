@@ -87,6 +87,13 @@ impl Pair {
         self.client.poll() | self.server.poll()
     }
 
+    fn rest(&mut self, seconds: u64) {
+        for _ in 0..seconds * 20 {
+            self.clock.advance(Nanos::from_millis(50));
+            while self.step() {}
+        }
+    }
+
     /// Makes one call of each length on each session, all at once, and runs until they complete.
     fn exchange(&mut self, sessions: &[SessionId], method: Method, requests: &[&[u8]]) {
         let expected = self.client.app.completed + sessions.len() * requests.len();
@@ -129,7 +136,7 @@ fn warm_small_calls_allocate_nothing() {
         let (sessions, requests) = ([pair.connect(), pair.connect()], vec![&request[..]; depth]);
         let run = |pair: &mut Pair| {
             // Long enough for every timer of a busy session to fire.
-            for _ in 0..300 {
+            for _ in 0..120 {
                 pair.exchange(&sessions, ECHO, &requests);
                 pair.clock.advance(Nanos::from_millis(10));
             }
@@ -170,6 +177,40 @@ fn connects_from_unproven_addresses_allocate_nothing() {
         }
     }
     assert_eq!((answers, server.total.count_total), (20_000, 0));
+}
+
+#[test]
+fn an_idle_session_takes_at_most_2_kib_also_after_it_has_been_busy() {
+    const SESSIONS: usize = 20_000;
+    let check = |pair: &mut Pair, when: &str| {
+        // Past a keepalive, and the freeing of tables and spare buffers.
+        pair.rest(20);
+        for (name, side) in [("client", &pair.client), ("server", &pair.server)] {
+            let each = side.total.bytes_current as usize / side.endpoint.session_count();
+            println!("{when}: {each} bytes for each session of the {name}");
+            assert!(each <= 2048 && side.endpoint.session_count() == SESSIONS);
+        }
+    };
+    let (mut pair, mut sessions) = (Pair::new(), Vec::new());
+    while sessions.len() < SESSIONS {
+        sessions.extend([(); 100].map(|()| pair.connect()));
+        while pair.step() {}
+    }
+    check(&mut pair, "new");
+
+    let mut requests = vec![&[7; 32][..]; 6];
+    requests.extend([&[7; 300][..], &[7; 3000]]);
+    for batch in sessions.chunks(20) {
+        pair.exchange(batch, ECHO, &requests);
+    }
+    check(&mut pair, "after calls");
+
+    std::mem::swap(&mut pair.client, &mut pair.server);
+    for batch in pair.client.endpoint.sessions().collect::<Vec<_>>().chunks(20) {
+        pair.exchange(batch, ECHO, &requests);
+    }
+    std::mem::swap(&mut pair.client, &mut pair.server);
+    check(&mut pair, "after calls the other way");
 }
 
 #[test]

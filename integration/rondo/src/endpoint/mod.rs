@@ -53,8 +53,8 @@ struct Link<R, C> {
 
 struct Driver<X: Transmit, C> {
     cx: Context,
-    /// By session index; `None` until the session has a route.
-    links: Vec<Option<Link<X::Route, C>>>,
+    /// By session index; `None` until the session has a route. Boxed, so that spare room is cheap.
+    links: Vec<Option<Box<Link<X::Route, C>>>>,
     /// What each session's controller is cloned from.
     controller: C,
     credits: Credits,
@@ -235,7 +235,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         if self.links.len() <= index {
             self.links.resize_with(index + 1, || None);
         }
-        self.links[index] = Some(Link { route, controller });
+        self.links[index] = Some(Box::new(Link { route, controller }));
     }
 }
 
