@@ -75,13 +75,13 @@ impl Bell {
         self.wakes.notify_one();
     }
 
-    /// Sleeps for at most `span`, and says whether the waker fired.
-    pub(crate) fn nap(&self, span: Duration) -> bool {
+    /// Sleeps for at most `span`, unless the waker has fired.
+    pub(crate) fn nap(&self, span: Duration) {
         let mut rung = self.rung.lock();
         if !*rung && !span.is_zero() {
             self.wakes.wait_for(&mut rung, span);
         }
-        std::mem::take(&mut rung)
+        *rung = false;
     }
 }
 
@@ -93,5 +93,29 @@ impl Wake for Bell {
     fn wake_by_ref(self: &Arc<Self>) {
         *self.rung.lock() = true;
         self.rouse();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_wake_ends_the_current_nap_or_else_the_next() {
+        let (bell, start, long) =
+            (Arc::<Bell>::default(), Instant::now(), Duration::from_secs(120));
+        bell.wake_by_ref();
+        bell.nap(long);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                thread::sleep(Duration::from_millis(5));
+                bell.wake_by_ref();
+            });
+            bell.nap(long);
+        });
+        assert!(start.elapsed() < long && !*bell.rung.lock());
     }
 }

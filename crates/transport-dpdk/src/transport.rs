@@ -10,8 +10,9 @@ use rondo_transport::{Counters, Instant, Limits, Nanos, Transmit, Transport};
 use crate::shard::Shard;
 use crate::{Config, DpdkRx, DpdkTx, Eal, OpenError, Port};
 
-/// A port raises no interrupt, so `wait` looks at it between naps. A nap is a fraction of the time
-/// since the last frame: a busy endpoint answers soon, and an idle one costs next to nothing.
+/// A port raises no interrupt, so `wait` takes one nap and lets its caller poll again. A nap is a
+/// fraction of the time since the last frame: a busy endpoint answers soon, and an idle one costs
+/// next to nothing.
 const IDLE_PER_NAP: u64 = 8;
 const SHORTEST_NAP: Nanos = Nanos::from_micros(10);
 const LONGEST_NAP: Nanos = Nanos::from_millis(1);
@@ -65,6 +66,7 @@ impl DpdkTransport {
         limits.link_bits_per_second =
             device.link().1.map(|megabits| u64::from(megabits) * 1_000_000);
         limits.flush_is_cheap = !kind.makes_system_calls();
+        limits.wakes_on_arrival = false;
         limits.shard = shard;
         let mut tx = DpdkTx::new(shared.clone(), index, limits.link_bits_per_second);
         Self {
@@ -114,24 +116,15 @@ impl Transport for DpdkTransport {
     }
 
     fn wait(&mut self, timeout: Nanos) {
-        let (shared, bell) = (self.lease.port.shared(), &self.lease.shard().bell);
-        let epoch = || shared.epoch.load(Ordering::Relaxed);
-        let (queued, first_epoch, deadline) = (self.tx.queued(), epoch(), self.tx.now() + timeout);
-        loop {
-            self.tx.flush();
-            let has_room = self.tx.queued() < queued;
-            // Another shard may have heard the answer that a pending route waits for.
-            let has_news = has_room || self.rx.peek() || epoch() != first_epoch;
-            let now = self.tx.now();
-            if mem::take(&mut self.rx.was_busy) | mem::take(&mut self.tx.was_busy) {
-                self.idle_since = now;
-            }
-            let nap = ((now - self.idle_since) / IDLE_PER_NAP).clamp(SHORTEST_NAP, LONGEST_NAP);
-            let nap = if has_news { Nanos::ZERO } else { nap.min(deadline - now) };
-            if bell.nap(nap.into()) || nap == Nanos::ZERO {
-                return;
-            }
+        let queued = self.tx.queued();
+        self.tx.flush();
+        let has_news = self.tx.queued() < queued || self.rx.peek();
+        let now = self.tx.now();
+        if mem::take(&mut self.rx.was_busy) | mem::take(&mut self.tx.was_busy) {
+            self.idle_since = now;
         }
+        let nap = ((now - self.idle_since) / IDLE_PER_NAP).clamp(SHORTEST_NAP, LONGEST_NAP);
+        self.lease.shard().bell.nap(if has_news { Nanos::ZERO } else { nap.min(timeout) }.into());
     }
 
     fn waker(&self) -> Waker {

@@ -131,6 +131,9 @@ pub struct Limits {
     pub flush_is_cheap: bool,
     /// Whether time passes while the owner spins. In a simulation only `wait` lets it.
     pub spinning_passes_time: bool,
+    /// Whether an arrival ends [`Transport::wait`] at once. If not, a datagram that is found after
+    /// a wait may have come at any time during it.
+    pub wakes_on_arrival: bool,
     /// Which of the endpoints behind this address the transport serves.
     pub shard: u8,
 }
@@ -145,6 +148,7 @@ impl Limits {
             link_bits_per_second: None,
             flush_is_cheap: false,
             spinning_passes_time: true,
+            wakes_on_arrival: true,
             shard: 0,
         }
     }

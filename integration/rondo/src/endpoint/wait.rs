@@ -55,7 +55,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         let timeout =
             if has_work || !driver.cx.mailbox.fall_asleep() { Nanos::ZERO } else { deadline - now };
         self.transport.wait(timeout.min(limit));
-        if timeout > Nanos::ZERO {
+        if timeout > Nanos::ZERO && driver.limits.wakes_on_arrival {
             // Whatever ended the sleep has only just come.
             driver.empty_at = driver.tick(self.transport.split().1);
         }
