@@ -8,8 +8,9 @@ use rtt_clock::{Instant, Nanos};
 
 use crate::congestion::{Feedback, RttSample};
 
-/// This much fill must get through. A port may finish one packet of fill at each hop, however strict.
-const WITNESSES: u32 = 8;
+/// Fill must get through in three separate groups of this many packets. The strictest port may
+/// finish a packet of fill, and a host that stalls delays everything and then releases it at once.
+const GROUP: u32 = 4;
 /// Shorter delays are noise, as are those below an eighth of the base RTT.
 const LEAST_DELAY: Nanos = Nanos::from_micros(5);
 /// Losses count as harm once they are this many bytes beyond an eighth of what arrived.
@@ -43,8 +44,8 @@ impl FillBackOff {
 pub(crate) struct HarmWatch {
     pub(crate) base_rtt: Nanos,
     pub(crate) back_off: FillBackOff,
-    /// When each of the last two groups of [`WITNESSES`] had been acknowledged, the older first.
-    groups: [Instant; 2],
+    /// When each of the last groups had been acknowledged, the oldest first.
+    groups: [Instant; 3],
     ungrouped: u32,
     excess_loss: u32,
 }
@@ -54,7 +55,7 @@ impl Default for HarmWatch {
         Self {
             base_rtt: Nanos::MAX,
             back_off: FillBackOff::default(),
-            groups: [Instant::ZERO; 2],
+            groups: [Instant::ZERO; 3],
             ungrouped: 0,
             excess_loss: 0,
         }
@@ -67,10 +68,14 @@ impl HarmWatch {
         now < self.back_off.until
     }
 
+    fn noise(&self) -> Nanos {
+        LEAST_DELAY.max(self.base_rtt / 8)
+    }
+
     pub(crate) fn fill_acknowledged(&mut self, packets: u32, at: Instant) {
         self.ungrouped = self.ungrouped.saturating_add(packets);
-        if self.ungrouped >= WITNESSES {
-            (self.groups, self.ungrouped) = ([self.groups[1], at], 0);
+        if self.ungrouped >= GROUP && at - self.groups[2] >= self.noise() / 2 {
+            (self.groups, self.ungrouped) = ([self.groups[1], self.groups[2], at], 0);
         }
     }
 
@@ -87,7 +92,7 @@ impl HarmWatch {
 
     fn waited_behind_fill(&mut self, rtt: RttSample, feedback: &Feedback) -> bool {
         self.base_rtt = self.base_rtt.min(rtt.at_most);
-        let delay = rtt.at_least - self.base_rtt - LEAST_DELAY.max(self.base_rtt / 8);
+        let delay = rtt.at_least - self.base_rtt - self.noise();
         // The longer a host held the packet, the less is known of when it waited.
         let held = feedback.now - feedback.sent_at - rtt.at_least;
         held < delay && feedback.now - self.groups[0] < delay
@@ -95,7 +100,7 @@ impl HarmWatch {
 
     /// A FIFO too shallow to show a delay drops normal packets while it passes fill.
     fn lost_to_fill(&mut self, feedback: &Feedback) -> bool {
-        let beside_fill = self.groups[1] > feedback.sent_at;
+        let beside_fill = self.groups[2] > feedback.sent_at;
         let lost = if beside_fill { feedback.lost_bytes } else { 0 };
         self.excess_loss =
             self.excess_loss.saturating_add(lost).saturating_sub(feedback.acked_bytes / 8);
