@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Measures RC3 on kernel sockets, between network namespaces that it makes and removes.
 # usage: benches/rc3-sockets.sh RONDO [delay] [dscp] [htb] [fifo]      Default: all, in about 40 s.
+# MBPS sets the bottleneck's rate in Mbit/s (default 1000).
 # It needs root, iproute2, ethtool, tcpdump, tshark and jq, and exits 1 if a target is missed.
 set -euo pipefail
 rondo=$(realpath "${1:?usage: rc3-sockets.sh RONDO [delay] [dscp] [htb] [fifo]}")
@@ -13,6 +14,7 @@ done
 scratch=$(mktemp -d)
 prefix=rondo-rc3-$$
 hosts=(filler bystander server)
+mbps=${MBPS:-1000}
 status=0
 
 clean_up() {
@@ -104,12 +106,12 @@ dscp() {
   done
 }
 
-# usage: bottleneck DSCP...      200 Mbit/s to the server, with these values in ever lower classes.
+# usage: bottleneck DSCP...      The link to the server, with these values in ever lower classes.
 bottleneck() {
   local level=0 dscp
   on router tc qdisc replace dev server root pfifo
   on router tc qdisc replace dev server root handle 1: htb default 10
-  on router tc class add dev server parent 1: classid 1:1 htb rate 200mbit burst 32k cburst 32k quantum 1514
+  on router tc class add dev server parent 1: classid 1:1 htb rate "${mbps}mbit" burst 32k cburst 32k quantum 1514
   for dscp in 0 "$@"; do
     on router tc class add dev server parent 1:1 classid "1:1$level" \
       htb rate 8kbit ceil 10gbit cburst 1m prio "$level" quantum 1514
@@ -121,13 +123,14 @@ bottleneck() {
 }
 
 # usage: bystander_mbps none|off|on [FLAGS...]
-# A bulk flow's rate, while another host uploads 1 MB calls with RC3 off or on, or nothing.
+# A bulk flow's rate, while another host is silent, or fills a sixth of the link with 1 MB calls,
+# with RC3 off or on. Those take turns on many sessions, so that each starts slowly.
 bystander_mbps() {
   local bulk=(bench "$server" --reply-size 32 --json) filler=() calls
   if [[ $1 != none ]]; then
     [[ $1 == off ]] || filler=(--rc3)
-    on filler "$rondo" "${bulk[@]}" --size 1MB --rate 5 --duration 3.2s --warm-up 0 --delay 5ms "${filler[@]}" \
-      >"$scratch/filler.json" &
+    on filler "$rondo" "${bulk[@]}" --size 1MB --rate $((mbps / 50)) --sessions 64 \
+      --duration 3.2s --warm-up 0 --delay 5ms "${filler[@]}" >"$scratch/filler.json" &
     calls=$!
   fi
   on bystander "$rondo" "${bulk[@]}" --size 100KB --in-flight 8 --duration 3s "${@:2}" |
@@ -147,14 +150,14 @@ compare() {
 
 htb() {
   bottleneck 8 3 2 1
-  compare "priority classes, a steady flow alone" none 0.95 --max-rate 100Mbit
-  compare "priority classes, a greedy flow beside plain calls" off 0.95
+  compare "priority classes, a fixed-rate flow alone" none 0.95 --cc none --max-rate $((mbps * 7 / 10))Mbit
+  compare "priority classes, a Timely flow beside plain calls" off 0.95
   on router tc qdisc delete dev server root
 }
 
 fifo() {
   bottleneck
-  compare "one FIFO class, a greedy flow beside plain calls" off 0.9
+  compare "one FIFO class, a Timely flow beside plain calls" off 0.9
   on router tc qdisc delete dev server root
 }
 
