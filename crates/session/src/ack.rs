@@ -14,8 +14,10 @@ use crate::storage::Store;
 const LONGEST_USEFUL_HOLD: Nanos = Nanos::from_millis(10);
 
 impl<S: Store> Session<S> {
+    /// What [`handle_frame`](Self::handle_frame) does with an acknowledgement. A host may put this
+    /// off until it has answered the rest of the datagram.
     #[inline(never)]
-    pub(crate) fn handle_ack(
+    pub fn handle_ack(
         &mut self,
         ack: &Ack<'_>,
         arrival: &Arrival,

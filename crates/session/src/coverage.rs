@@ -58,6 +58,31 @@ impl<S: Store> Coverage<S> {
         added > 0
     }
 
+    /// Covers `len` bytes from `offset` if none of them is covered yet, they are whole blocks that
+    /// lie in at most three words, and the message stays incomplete. Says whether it did.
+    #[inline(always)]
+    pub(crate) fn append(&mut self, offset: u32, len: u32) -> bool {
+        let (first, count) = (offset / BLOCK, len / BLOCK);
+        let is_inside = len.is_multiple_of(BLOCK) && offset.saturating_add(len) <= self.len;
+        let words = self.words.get_mut(first as usize / 64..).and_then(<[u64]>::first_chunk_mut);
+        let Some([low, middle, high]) = words else { return false };
+        if !is_inside || !(1..=128).contains(&count) || count >= self.missing_blocks {
+            return false;
+        }
+        let (ones, shift) = (u128::MAX >> (128 - count), first % 64);
+        let masks = [
+            (ones << shift) as u64,
+            (ones << shift >> 64) as u64,
+            (ones >> 64 >> (64 - shift)) as u64,
+        ];
+        if (*low & masks[0]) | (*middle & masks[1]) | (*high & masks[2]) != 0 {
+            return false;
+        }
+        (*low, *middle, *high) = (*low | masks[0], *middle | masks[1], *high | masks[2]);
+        self.missing_blocks -= count;
+        true
+    }
+
     pub(crate) fn remove(&mut self, bytes: Range<u32>) {
         let mut removed = 0;
         self.for_each_word(bytes, |word, mask| {
@@ -128,7 +153,9 @@ mod tests {
                 let (start, end) = (start % blocks, (start % blocks + count).min(blocks));
                 let flags = &mut model[start as usize..end as usize];
                 let bytes = start * BLOCK..(end * BLOCK).min(len);
-                if insert {
+                if insert && most % 2 == 0 && coverage.append(bytes.start, bytes.len() as u32) {
+                    prop_assert!(!flags.contains(&true) && !coverage.is_complete());
+                } else if insert {
                     prop_assert_eq!(coverage.insert(bytes), flags.contains(&false));
                 } else {
                     coverage.remove(bytes);

@@ -1,6 +1,6 @@
 //! What requests and replies share: queueing one, and putting one together from fragments.
 
-use packet_codec::wire::{Fragment, Label};
+use packet_codec::wire::{Direction, Fragment, Label};
 
 use crate::outbox::Queue;
 use crate::receive::Verdict;
@@ -54,6 +54,24 @@ impl<S: Store> Session<S> {
         let slot = &mut self.sides[id.role as usize].slots[usize::from(id.index)];
         (slot.state, slot.label, slot.len) = (State::Announced, part.label, part.total);
         Verdict::Announced { id, len: part.total }
+    }
+
+    /// The straight line through [`handle_frame`](Self::handle_frame) for a fragment that neither
+    /// begins nor ends a message. Gives the slot to store it in. With `None` nothing has changed,
+    /// and the frame must go the long way.
+    #[inline(always)]
+    pub fn try_fragment(&mut self, part: &Fragment<'_>) -> Option<SlotId> {
+        let role = if part.direction == Direction::Request { Role::Callee } else { Role::Caller };
+        let side = &mut self.sides[role as usize];
+        let expected = (State::Receiving, part.total, part.label);
+        side.find(part.call).filter(|slot| (slot.state, slot.len, slot.label) == expected)?;
+        let coverage = &mut side.transfers.get_mut(usize::from(part.call.slot))?.coverage;
+        let len = part.bytes.len() as u32;
+        if self.fill.arriving_level > 0 || !part.is_valid() || !coverage.append(part.offset, len) {
+            return None;
+        }
+        self.counters.fragment_bytes_received += u64::from(len);
+        Some(SlotId { role, index: part.call.slot })
     }
 
     #[inline]

@@ -1,11 +1,13 @@
 //! Filling a datagram with the messages that wait. It never waits for more.
 
+use core::ops::Range;
+
 use packet_codec::wire::{BLOCK, Fragment, Frame, Whole, Writer};
 
 use crate::outbox::Queue;
 use crate::sent::{Carried, Piece};
 use crate::session::Session;
-use crate::slot::{Role, State};
+use crate::slot::{Role, Slot, SlotId, State, Transfer};
 use crate::storage::Store;
 use crate::transmit::Payloads;
 
@@ -40,6 +42,9 @@ impl<S: Store> Session<S> {
         if !self.outbox.has_parts() {
             self.pack_small(writer, &mut packed, payloads);
             return packed;
+        }
+        if !self.outbox.holds(Queue::Small) && self.pack_middle(writer, payloads) {
+            return Packed(Packed::OTHER | Packed::MATTERS);
         }
         for queue in self.outbox.next_order() {
             match queue {
@@ -109,6 +114,28 @@ impl<S: Store> Session<S> {
         }
     }
 
+    /// The straight line for bulk: one queue in use, and a next fragment that fills the datagram.
+    #[inline(always)]
+    fn pack_middle(&mut self, writer: &mut Writer<'_>, payloads: &impl Payloads) -> bool {
+        let queue = match (self.outbox.holds(Queue::Medium), self.outbox.holds(Queue::Large)) {
+            (true, true) => return false,
+            (true, false) => Queue::Medium,
+            (false, _) => Queue::Large,
+        };
+        let Some(id) = self.outbox.front(queue) else { return false };
+        let side = &mut self.sides[id.role as usize];
+        let slot = &mut side.slots[usize::from(id.index)];
+        let Some(transfer) = side.transfers.get_mut(usize::from(id.index)) else { return false };
+        let len = writer.room().saturating_sub(Fragment::OVERHEAD) as u32 / BLOCK * BLOCK;
+        let offset = transfer.cursor;
+        let fits = slot.state == State::SendingParts && transfer.coverage.append(offset, len);
+        if fits {
+            let piece = write_part(writer, id, slot, transfer, offset..offset + len, payloads);
+            self.sent.pieces.push_back(piece);
+        }
+        fits
+    }
+
     #[inline(never)]
     fn pack_parts(
         &mut self,
@@ -138,32 +165,33 @@ impl<S: Store> Session<S> {
             if room < LEAST_FRAGMENT && range.end < slot.len {
                 return;
             }
-            let call = slot.call(id.index);
-            writer.push(&Frame::Fragment(Fragment {
-                direction: id.role.sends(),
-                call,
-                label: slot.label,
-                total: slot.len,
-                offset: range.start,
-                bytes: &payloads.message(id)[range.start as usize..range.end as usize],
-            }));
-            slot.sent = true;
+            transfer.coverage.insert(range.clone());
+            self.sent.pieces.push_back(write_part(writer, id, slot, transfer, range, payloads));
             packed.0 |= Packed::OTHER | Packed::MATTERS;
-            transfer.cursor = range.end;
-            transfer.frontier = transfer.frontier.max(range.end);
-            transfer.pieces_in_flight += 1;
-            let (offset, len) = (range.start, range.len() as u16);
-            transfer.coverage.insert(range);
-            self.sent.pieces.push_back(Piece {
-                id,
-                number: call.number,
-                offset,
-                len,
-                kind: Carried::Part,
-            });
             if transfer.coverage.is_complete() {
                 self.outbox.pop(queue, slot);
             }
         }
     }
+}
+
+/// Writes a range that fits, and that the transfer's coverage already includes.
+#[inline(always)]
+fn write_part<S: Store>(
+    writer: &mut Writer<'_>,
+    id: SlotId,
+    slot: &mut Slot,
+    transfer: &mut Transfer<S>,
+    range: Range<u32>,
+    payloads: &impl Payloads,
+) -> Piece {
+    let (call, offset) = (slot.call(id.index), range.start);
+    let bytes = &payloads.message(id)[offset as usize..range.end as usize];
+    let (direction, label, total) = (id.role.sends(), slot.label, slot.len);
+    writer.push(&Frame::Fragment(Fragment { direction, call, label, total, offset, bytes }));
+    slot.sent = true;
+    transfer.cursor = range.end;
+    transfer.frontier = transfer.frontier.max(range.end);
+    transfer.pieces_in_flight += 1;
+    Piece { id, number: call.number, offset, len: bytes.len() as u16, kind: Carried::Part }
 }

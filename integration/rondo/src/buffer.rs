@@ -5,23 +5,28 @@
 
 use std::cell::RefCell;
 
+use bytes::Bytes;
+
 /// The most that one thread keeps.
 const CACHE_BYTES: usize = 256 << 20;
 const SMALLEST: usize = 128;
+/// The class of the bodies that have no storage of their own.
+const SHELLS: usize = 0;
 
 thread_local! {
     static CACHE: RefCell<Cache> = const { RefCell::new(Cache { classes: Vec::new(), bytes: 0 }) };
 }
 
 struct Cache {
-    /// Empty until the thread takes a buffer: a thread that only drops them keeps none.
+    /// Empty until the thread polls: a thread that mostly drops buffers would only hoard them.
     classes: Vec<Class>,
     bytes: usize,
 }
 
 #[derive(Default)]
 struct Class {
-    spare: Vec<Vec<u8>>,
+    #[expect(clippy::vec_box, reason = "the boxes are recycled too")]
+    spare: Vec<Box<Body>>,
     /// The fewest spares there have been since the last trim: so many went unused.
     unused: usize,
 }
@@ -35,81 +40,140 @@ fn class_of(len: usize) -> (usize, usize) {
     ((shift - 2) * 16 + steps - 16, (steps + 1) << shift)
 }
 
-#[derive(Debug)]
-pub(crate) struct Buffer {
+/// One pointer, so that a [`Message`](crate::Message) is two words and travels in registers. A wider
+/// one is copied through the stack, where wide loads stall on the narrow stores before them.
+/// It is `None` only while it is dropped.
+pub(crate) struct Buffer(Option<Box<Body>>);
+
+#[derive(Default)]
+struct Body {
     /// All initialised, and perhaps longer than the message.
     storage: Vec<u8>,
     len: usize,
+    /// In place of `storage`.
+    shared: Option<Bytes>,
+}
+
+impl Body {
+    fn footprint(&self) -> usize {
+        size_of::<Self>() + self.storage.len()
+    }
 }
 
 impl Buffer {
     /// A buffer that may hold an earlier message. All of it must be written before it is shown.
     pub(crate) fn unwritten(len: usize) -> Self {
         let (index, size) = class_of(len);
-        let spare = CACHE.try_with(|cache| {
-            let cache = &mut *cache.borrow_mut();
-            if cache.classes.len() <= index {
-                cache.classes.resize_with(index + 1, Class::default);
-            }
-            let class = &mut cache.classes[index];
-            let storage = class.spare.pop()?;
-            class.unused = class.unused.min(class.spare.len());
-            cache.bytes -= size;
-            Some(storage)
-        });
-        Self { storage: spare.ok().flatten().unwrap_or_else(|| vec![0; size]), len }
+        let mut body = spare(index)
+            .unwrap_or_else(|| Box::new(Body { storage: vec![0; size], ..Body::default() }));
+        body.len = len;
+        Self(Some(body))
     }
 
     pub(crate) fn copy_of(bytes: &[u8]) -> Self {
         let mut buffer = Self::unwritten(bytes.len());
-        buffer.as_mut().copy_from_slice(bytes);
+        buffer.write(0, bytes);
         buffer
     }
 
+    /// The buffer must have been made [`unwritten`](Self::unwritten), and be long enough.
+    #[inline]
+    pub(crate) fn write(&mut self, offset: usize, bytes: &[u8]) {
+        if let Some(body) = &mut self.0 {
+            body.storage[offset..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    /// Whether somebody else holds the same memory.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.0
+            .as_ref()
+            .and_then(|body| body.shared.as_ref())
+            .is_some_and(|bytes| !bytes.is_unique())
+    }
+
     pub(crate) fn into_vec(mut self) -> Vec<u8> {
-        let mut bytes = std::mem::take(&mut self.storage);
-        bytes.truncate(self.len);
-        bytes
+        let Some(body) = &mut self.0 else { return Vec::new() };
+        body.storage.truncate(body.len);
+        body.shared.take().map_or_else(|| std::mem::take(&mut body.storage), Vec::from)
+    }
+
+    pub(crate) fn into_bytes(mut self) -> Bytes {
+        let shared = self.0.as_mut().and_then(|body| body.shared.take());
+        shared.unwrap_or_else(|| Bytes::from_owner(self))
     }
 }
 
 impl From<Vec<u8>> for Buffer {
     fn from(storage: Vec<u8>) -> Self {
-        Self { len: storage.len(), storage }
+        let mut body = spare(SHELLS).unwrap_or_default();
+        (body.len, body.storage) = (storage.len(), storage);
+        Self(Some(body))
+    }
+}
+
+impl From<Bytes> for Buffer {
+    fn from(bytes: Bytes) -> Self {
+        let mut body = spare(SHELLS).unwrap_or_default();
+        body.shared = Some(bytes);
+        Self(Some(body))
     }
 }
 
 impl AsRef<[u8]> for Buffer {
     #[inline]
     fn as_ref(&self) -> &[u8] {
-        &self.storage[..self.len]
-    }
-}
-
-impl AsMut<[u8]> for Buffer {
-    #[inline]
-    fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.storage[..self.len]
+        let Some(body) = &self.0 else { return &[] };
+        body.shared.as_deref().unwrap_or_else(|| body.storage.get(..body.len).unwrap_or_default())
     }
 }
 
 impl Drop for Buffer {
-    #[inline(never)]
+    #[inline(always)]
     fn drop(&mut self) {
-        let (index, size) = class_of(self.storage.len());
-        if (size, size) != (self.storage.len(), self.storage.capacity()) {
-            return;
+        if let Some(body) = self.0.take() {
+            recycle(body);
         }
-        // This fails only while the thread is exiting, when freeing is the right thing.
-        let _ = CACHE.try_with(|cache| {
-            let cache = &mut *cache.borrow_mut();
-            let fits = cache.bytes + size <= CACHE_BYTES;
-            if let Some(class) = cache.classes.get_mut(index).filter(|_| fits) {
-                class.spare.push(std::mem::take(&mut self.storage));
-                cache.bytes += size;
-            }
-        });
     }
+}
+
+/// Starts the cache of a thread that polls.
+pub(crate) fn adopt_thread() {
+    // This and the others fail only while the thread is exiting, when no cache is the right thing.
+    let _ = CACHE.try_with(|cache| {
+        let classes = &mut cache.borrow_mut().classes;
+        classes.resize_with(class_of(1 << 30).0 + 1, Class::default);
+    });
+}
+
+fn spare(index: usize) -> Option<Box<Body>> {
+    let spare = CACHE.try_with(|cache| {
+        let cache = &mut *cache.borrow_mut();
+        let class = cache.classes.get_mut(index)?;
+        let body = class.spare.pop()?;
+        class.unused = class.unused.min(class.spare.len());
+        cache.bytes -= body.footprint();
+        Some(body)
+    });
+    spare.ok().flatten()
+}
+
+#[inline(never)]
+fn recycle(mut body: Box<Body>) {
+    // Outside the cache's borrow: the owner of shared bytes may be another buffer.
+    body.shared = None;
+    let (mut index, size) = class_of(body.storage.len());
+    if (size, size) != (body.storage.len(), body.storage.capacity()) {
+        (index, body.storage) = (SHELLS, Vec::new());
+    }
+    let _ = CACHE.try_with(|cache| {
+        let cache = &mut *cache.borrow_mut();
+        let bytes = cache.bytes + body.footprint();
+        if let Some(class) = cache.classes.get_mut(index).filter(|_| bytes <= CACHE_BYTES) {
+            class.spare.push(body);
+            cache.bytes = bytes;
+        }
+    });
 }
 
 /// Frees this thread's buffers that went unused since the last trim. Says whether any remain.
@@ -118,8 +182,9 @@ pub(crate) fn trim() -> bool {
         let cache = &mut *cache.borrow_mut();
         for class in &mut cache.classes {
             cache.bytes -=
-                class.spare.drain(..class.unused).map(|spare| spare.len()).sum::<usize>();
+                class.spare.drain(..class.unused).map(|body| body.footprint()).sum::<usize>();
             class.unused = class.spare.len();
+            class.spare.shrink_to(2 * class.unused);
         }
         cache.bytes > 0
     });
@@ -142,6 +207,7 @@ mod tests {
 
     #[test]
     fn a_dropped_buffer_is_reused_until_two_trims_pass_it_by() {
+        adopt_thread();
         let address = Buffer::unwritten(100_000).as_ref().as_ptr();
         assert!(trim());
         assert_eq!(Buffer::unwritten(99_000).as_ref().as_ptr(), address);

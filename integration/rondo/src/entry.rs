@@ -4,7 +4,7 @@ use crate::budget::{Amounts, Budgets, Pool};
 use crate::buffer::Buffer;
 use crate::message::{Message, Repr};
 
-pub(crate) const INLINE: usize = 66;
+pub(crate) const INLINE: usize = 90;
 const NOT_INLINE: u8 = u8::MAX;
 
 /// Two cache lines, of which a call of up to 48 bytes touches one.
@@ -101,7 +101,7 @@ impl Entry {
         budgets: &mut Budgets,
         share: &mut Amounts,
     ) {
-        self.hold_outside(Message(Repr::Owned(Buffer::unwritten(len))), pool, budgets, share);
+        self.hold_outside(Message(Repr::Held(Buffer::unwritten(len))), pool, budgets, share);
     }
 
     #[inline(never)]
@@ -121,8 +121,8 @@ impl Entry {
     /// Stores a fragment of the message that the entry [expects](Self::expect).
     #[inline]
     pub(crate) fn store(&mut self, offset: usize, bytes: &[u8]) {
-        if let Repr::Owned(buffer) = &mut self.outside.0 {
-            buffer.as_mut()[offset..][..bytes.len()].copy_from_slice(bytes);
+        if let Repr::Held(buffer) = &mut self.outside.0 {
+            buffer.write(offset, bytes);
         }
     }
 

@@ -21,8 +21,7 @@ pub struct Message<'a>(pub(crate) Repr<'a>);
 
 pub(crate) enum Repr<'a> {
     Borrowed(&'a [u8]),
-    Owned(Buffer),
-    Shared(Bytes),
+    Held(Buffer),
 }
 
 impl Message<'_> {
@@ -30,27 +29,16 @@ impl Message<'_> {
     pub fn into_owned(self) -> Message<'static> {
         Message(match self.0 {
             Repr::Borrowed([]) => Repr::Borrowed(&[]),
-            Repr::Borrowed(bytes) => Repr::Owned(Buffer::copy_of(bytes)),
-            Repr::Owned(buffer) => Repr::Owned(buffer),
-            Repr::Shared(bytes) => Repr::Shared(bytes),
+            Repr::Borrowed(bytes) => Repr::Held(Buffer::copy_of(bytes)),
+            Repr::Held(buffer) => Repr::Held(buffer),
         })
-    }
-
-    /// [`into_owned`](Self::into_owned) for a thread that may not poll. That would start a buffer
-    /// cache there, and only polling trims one.
-    pub(crate) fn detach(self) -> Message<'static> {
-        match self.0 {
-            Repr::Borrowed(bytes) => bytes.to_vec().into(),
-            _ => self.into_owned(),
-        }
     }
 
     /// The bytes as a vector. It does not copy an owned message.
     pub fn into_vec(self) -> Vec<u8> {
         match self.0 {
             Repr::Borrowed(bytes) => bytes.to_vec(),
-            Repr::Owned(buffer) => buffer.into_vec(),
-            Repr::Shared(bytes) => bytes.into(),
+            Repr::Held(buffer) => buffer.into_vec(),
         }
     }
 
@@ -58,15 +46,14 @@ impl Message<'_> {
     pub fn into_shared(self) -> Bytes {
         match self.0 {
             Repr::Borrowed(bytes) => Bytes::copy_from_slice(bytes),
-            Repr::Owned(buffer) => Bytes::from_owner(buffer),
-            Repr::Shared(bytes) => bytes,
+            Repr::Held(buffer) => buffer.into_bytes(),
         }
     }
 
     /// How much of a byte budget holding this takes. Memory that others hold too is theirs.
     pub(crate) fn cost(&self) -> usize {
         match &self.0 {
-            Repr::Shared(bytes) if !bytes.is_unique() => 0,
+            Repr::Held(buffer) if buffer.is_shared() => 0,
             _ => self.len(),
         }
     }
@@ -86,8 +73,7 @@ impl Deref for Message<'_> {
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Repr::Borrowed(bytes) => bytes,
-            Repr::Owned(buffer) => buffer.as_ref(),
-            Repr::Shared(bytes) => bytes,
+            Repr::Held(buffer) => buffer.as_ref(),
         }
     }
 }
@@ -144,7 +130,7 @@ impl<'a> From<&'a str> for Message<'a> {
 
 impl From<Vec<u8>> for Message<'_> {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Repr::Owned(bytes.into()))
+        Self(Repr::Held(bytes.into()))
     }
 }
 
@@ -157,6 +143,6 @@ impl From<String> for Message<'_> {
 impl From<Bytes> for Message<'_> {
     #[inline]
     fn from(bytes: Bytes) -> Self {
-        Self(Repr::Shared(bytes))
+        Self(Repr::Held(bytes.into()))
     }
 }

@@ -33,7 +33,7 @@ impl Reply<'_> {
     }
 
     pub(crate) fn into_owned(self) -> Reply<'static> {
-        Reply { label: self.label, message: self.message.detach() }
+        Reply { label: self.label, message: self.message.into_owned() }
     }
 }
 

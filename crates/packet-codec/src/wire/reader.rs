@@ -1,9 +1,10 @@
 //! Taking a datagram apart.
 
+use super::ack::Ack;
 use super::crc::crc32c;
 use super::frame::Frame;
 use super::header::{Flags, Header};
-use super::message::Whole;
+use super::message::{Fragment, Whole};
 
 /// Why a datagram, or the rest of one, cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -52,6 +53,20 @@ impl<'a> Frames<'a> {
     pub fn split_whole(&self) -> Option<(Whole<'a>, Self)> {
         let (whole, rest) = Whole::read(self.0).filter(|_| self.0[0] | 1 == Whole::REPLY)?;
         Some((whole, Self(rest)))
+    }
+
+    /// The same for an acknowledgement.
+    #[inline(always)]
+    pub fn split_ack(&self) -> Option<(Ack<'a>, Self)> {
+        self.0.first().filter(|&&kind| kind == Ack::KIND)?;
+        Ack::read(self.0).map(|(ack, rest)| (ack, Self(rest)))
+    }
+
+    /// The same for a fragment.
+    #[inline(always)]
+    pub fn split_fragment(&self) -> Option<(Fragment<'a>, Self)> {
+        self.0.first().filter(|&&kind| kind | 1 == Fragment::REPLY)?;
+        Fragment::read(self.0).map(|(part, rest)| (part, Self(rest)))
     }
 
     /// Whether no frame is left.

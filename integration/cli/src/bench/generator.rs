@@ -180,8 +180,8 @@ impl Generator {
     fn start(&mut self, cx: &mut Context, index: u32, started: Instant) -> bool {
         let slot = &mut self.slots[index as usize];
         let session = self.sessions[slot.session as usize];
-        match self.workload.start(cx, session, self.next, index.into()) {
-            Ok(expected) => (slot.started, slot.expected) = (started, expected),
+        match self.workload.start(cx, session, (self.next, index.into()), &mut slot.expected) {
+            Ok(()) => slot.started = started,
             Err(failure) => return self.refused(failure),
         }
         if self.stride != 0 {

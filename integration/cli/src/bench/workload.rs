@@ -78,22 +78,25 @@ impl Workload {
         })
     }
 
-    /// Starts the call that has this sequence number.
+    /// Starts the call that has this sequence number, and notes what it expects. That is written in
+    /// place, because returning it beside a `Failure` costs a tenth of a small call.
     #[inline(always)]
     pub(super) fn start(
         &self,
         cx: &mut Context,
         session: SessionId,
-        sequence: u64,
-        tag: u64,
-    ) -> Result<Expected, Failure> {
+        (sequence, tag): (u64, u64),
+        expected: &mut Expected,
+    ) -> Result<(), Failure> {
         let Self::Bytes(Windows { method, requests, request_len, .. }) = self else {
-            return self.start_other(cx, session, sequence, tag);
+            *expected = self.start_other(cx, session, sequence, tag)?;
+            return Ok(());
         };
         let phase = Phase::of(sequence);
+        *expected = Expected::Window(phase);
         let request = requests.window(phase, *request_len);
         cx.call(session, *method, request, tag).map_err(CallError::from)?;
-        Ok(Expected::Window(phase))
+        Ok(())
     }
 
     #[inline(never)]
@@ -133,11 +136,26 @@ impl Workload {
         expected: Expected,
         result: Result<Message<'_>, CallError>,
     ) -> Result<(), Failure> {
+        if let (Expected::Window(phase), Self::Bytes(windows)) = (expected, &*self) {
+            let reply = result?;
+            let is_right =
+                reply.len() == windows.reply_len && windows.replies.matches(phase, &reply);
+            return if is_right { Ok(()) } else { Err(Failure::WrongReply) };
+        }
+        // Taken apart and put together again, so that the arm above can keep it in registers.
+        match result {
+            Ok(reply) => self.check_other(expected, Ok(reply)),
+            Err(error) => self.check_other(expected, Err(error)),
+        }
+    }
+
+    #[inline(never)]
+    fn check_other(
+        &mut self,
+        expected: Expected,
+        result: Result<Message<'_>, CallError>,
+    ) -> Result<(), Failure> {
         let is_right = match (expected, self) {
-            (Expected::Window(phase), Self::Bytes(Windows { replies, reply_len, .. })) => {
-                let reply = result?;
-                reply.len() == *reply_len && replies.matches(phase, &reply)
-            }
             (Expected::ValueOf(record), _) => {
                 decode::get(result)?.is_some_and(|value| ycsb::is_value_of(record, &value))
             }

@@ -72,6 +72,8 @@ struct Driver<X: Transmit, C> {
     unanswered_frames: usize,
     /// Whether the last poll stopped with more to read or to send.
     has_more: bool,
+    /// Whether the datagram being read starts its burst, and the last burst had only one.
+    is_lone: bool,
     /// A time at which the receive queue was empty.
     empty_at: Instant,
     /// How long datagrams have lately taken to leave, after the clock reading that dates them.
@@ -123,6 +125,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             letters: Vec::new(),
             unanswered_frames: 0,
             has_more: false,
+            is_lone: false,
             empty_at: now,
             send_lag: Nanos::ZERO,
             active_at: Instant::ZERO,
@@ -141,7 +144,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         let (rx, tx) = self.transport.split();
         let driver = &mut self.driver;
         let started = driver.cx.now;
-        let mut picked_up = None;
+        let (mut picked_up, mut count) = (None, 0_usize);
         let emptied = rx.receive(|datagram| {
             let now = *picked_up.get_or_insert_with(|| driver.tick(tx));
             let mut arrival = match datagram.timestamp {
@@ -152,7 +155,9 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             // It delayed the packet that this one answers, and will delay the answer to this one.
             arrival.doubt = arrival.doubt + driver.send_lag;
             driver.receive(tx, datagram, &arrival, app);
+            (driver.is_lone, count) = (false, count + 1);
         });
+        driver.is_lone |= count == 1;
         if emptied {
             driver.empty_at = started;
         }

@@ -1,6 +1,6 @@
 //! One received datagram: finding its session, and acting on each frame's verdict.
 
-use packet_codec::wire::{self, Direction, Flags, Frame, Frames, Header, ParseError, Status};
+use packet_codec::wire::{self, Ack, Direction, Flags, Frame, Frames, Header, ParseError, Status};
 use rondo_session::congestion::Controller;
 use rondo_session::{Arrival, Discard, Role, Verdict};
 use rondo_transport::{Datagram, Priority, Transmit};
@@ -15,6 +15,8 @@ use crate::{App, DropReason, Event, Method, SessionId, Upcoming, entry};
 /// After this many frames the answers so far are sent, so that the peer works on them meanwhile:
 /// where a flush is cheap, and where it is a system call.
 const ANSWER_AFTER_FRAMES: (usize, usize) = (24, 384);
+/// The longest datagram whose answer is worth hurrying.
+const LONE_DATAGRAM: usize = 192;
 
 impl<X: Transmit, C: Controller> Driver<X, C> {
     #[inline(always)]
@@ -78,9 +80,26 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         app.prefetch(Upcoming(frames.clone()));
 
         let (mut frames, mut outcome) = (frames, Ok(()));
+        let is_control = header.flags.contains(Flags::CONTROL);
+        let mut late_ack = None;
+        if !is_control && let Some((ack, rest)) = frames.split_ack() {
+            // A lone call is answered first, and the peer's turn hides the bookkeeping.
+            if self.is_lone && datagram.payload.len() <= LONE_DATAGRAM && !rest.is_empty() {
+                late_ack = Some(frames.clone());
+            } else {
+                self.acknowledge(id, &ack, arrival);
+            }
+            frames = rest;
+        }
         while !frames.is_empty() {
-            if !header.flags.contains(Flags::CONTROL) {
+            if !is_control {
                 frames = self.read_small_calls(id, frames, app);
+                if let Some((part, rest)) = frames.split_fragment()
+                    && let Some(slot) = self.cx.table[id].session.try_fragment(&part)
+                {
+                    self.store(id, slot, part.offset, part.bytes, None, app);
+                    (frames, self.unanswered_frames) = (rest, self.unanswered_frames + 1);
+                }
                 if frames.is_empty() {
                     break;
                 }
@@ -94,7 +113,21 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         if outcome.is_ok() {
             self.cx.table[id].session.handle_end(header, arrival);
         }
+        if let Some((ack, _)) = late_ack.and_then(|frames| frames.split_ack()) {
+            self.answer_at_once(tx, id);
+            self.acknowledge(id, &ack, arrival);
+        }
         outcome
+    }
+
+    #[inline(always)]
+    fn acknowledge(&mut self, id: SessionId, ack: &Ack<'_>, arrival: &Arrival) {
+        let connection = &mut self.cx.table[id];
+        let Some(Some(link)) = self.links.get_mut(id.index as usize) else { return };
+        let (served, share) =
+            (&mut connection.entries.0[Role::Callee as usize], &mut connection.share);
+        let mut released = |slot: u16| served[usize::from(slot)].clear(&mut self.cx.budgets, share);
+        connection.session.handle_ack(ack, arrival, &mut link.controller, &mut released);
     }
 
     /// The fast path: whole requests and replies with nothing unusual about them. It gives back the

@@ -44,6 +44,30 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         sent
     }
 
+    /// Sends one datagram of a session's data now, if nothing stands in its way. The session stays
+    /// ready, and its turn sees to the rest.
+    #[inline(always)]
+    pub(super) fn answer_at_once(&mut self, tx: &mut X, id: SessionId) {
+        if self.rate_limit.is_some()
+            || !self.waiting.is_empty()
+            || !self.cx.table[id].session.has_data()
+        {
+            return;
+        }
+        let (now, grant) = (self.tick(tx), self.credits.grant);
+        let connection = &mut self.cx.table[id];
+        let session = &mut connection.session;
+        if let Some(Some(link)) = self.links.get_mut(id.index as usize)
+            && let Some(transmit) = session.poll_transmit(now, Allow::Data, &mut link.controller)
+            && transmit.carries_data()
+        {
+            let _ = tx.send(&mut link.route, Priority::NORMAL, |buffer| {
+                session.write(transmit, buffer, now, grant, &link.controller, &connection.entries)
+            });
+            tx.flush();
+        }
+    }
+
     #[inline(never)]
     fn take_turns(&mut self, tx: &mut X) -> bool {
         let mut left = ROUND;

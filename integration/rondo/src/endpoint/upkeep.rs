@@ -65,9 +65,11 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
             self.run_errands(tx, app);
         }
         if now >= self.trim_at {
+            buffer::adopt_thread();
             self.trim_at = if buffer::trim() { now + TRIM_INTERVAL } else { Instant::MAX };
-        } else if self.active_at + TRIM_INTERVAL > now {
-            self.trim_at = self.trim_at.min(now + TRIM_INTERVAL);
+        } else if self.trim_at == Instant::MAX && self.active_at + TRIM_INTERVAL > now {
+            buffer::adopt_thread();
+            self.trim_at = now + TRIM_INTERVAL;
         }
     }
 

@@ -120,7 +120,7 @@ impl Client {
         deadline: Option<Instant>,
     ) -> Outcome {
         let Shared { node, id: client, peer, .. } = &*self.shared;
-        let request = request.detach();
+        let request = request.into_owned();
         let (promise, mut outcome) = Promise::new(permit);
         let (tag, call) = (FIRST_TAG + node.0.next_serial(), Call { method, request, promise });
         if !node.0.orders.give(Order::Call { client: *client, peer: *peer, tag, call }) {

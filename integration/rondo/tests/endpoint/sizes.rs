@@ -9,7 +9,7 @@ const LIMIT: usize = 64 << 20;
 
 /// Around each length at which a message is held, cut, queued or let go differently.
 fn edges() -> Vec<usize> {
-    let centres = [1, 16, 32, 66, 436, 1396, 1432, 1472, 2848, 4 * 1424, 10 * 1424, 64 << 10];
+    let centres = [1, 16, 32, 90, 436, 1396, 1432, 1472, 2848, 4 * 1424, 10 * 1424, 64 << 10];
     centres.into_iter().flat_map(|len| [len - 1, len, len + 1]).chain([300_000]).collect()
 }
 
