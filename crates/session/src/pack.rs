@@ -68,49 +68,44 @@ impl<S: Store> Session<S> {
         packed: &mut Packed,
         payloads: &impl Payloads,
     ) {
-        // Closing must know when each reply has arrived.
-        let kept_len =
-            if self.draining { None } else { Some(u32::from(self.settings.kept_reply_len)) };
-        // The two rings are taken in runs, so that the loop keeps their positions in registers.
-        while self.outbox.holds(Queue::Small) && self.may_add(*packed) {
-            let (queue, log) = (self.outbox.small(), self.sent.pieces.spare_run());
-            let ids = queue.front_run();
-            let most = if self.settings.pack { ids.len().min(log.len()) } else { 1 };
-            let (mut taken, mut logged) = (0, 0);
-            for &id in &ids[..most] {
-                let slot = &mut self.sides[id.role as usize].slots[usize::from(id.index)];
-                let call = slot.call(id.index);
-                let kind = if slot.state == State::SendingWhole {
-                    let (direction, label) = (id.role.sends(), slot.label);
-                    let bytes = &payloads.message(id)[..slot.len as usize];
-                    if !writer.push(&Frame::Whole(Whole { direction, call, label, bytes })) {
-                        break;
-                    }
-                    slot.sent = true;
-                    let matters = id.role == Role::Callee && Some(slot.len) > kept_len;
-                    packed.0 |= (1 << id.role as u8) | if matters { Packed::MATTERS } else { 0 };
-                    Some(Carried::Whole)
-                } else if slot.state == State::Cancelled {
-                    if !writer.push(&Frame::Cancel(call)) {
-                        break;
-                    }
-                    packed.0 |= Packed::OTHER;
-                    Some(Carried::Cancel)
-                } else {
-                    None
-                };
-                slot.queued &= !Queue::Small.bit();
-                taken += 1;
-                if let Some(kind) = kind {
-                    log[logged] = Piece { id, number: call.number, offset: 0, len: 0, kind };
-                    logged += 1;
+        while let Some(id) = self.outbox.front(Queue::Small).filter(|_| self.may_add(*packed)) {
+            let side = &mut self.sides[id.role as usize];
+            let slot = &mut side.slots[usize::from(id.index)];
+            let call = slot.call(id.index);
+            if slot.state == State::Cancelled {
+                if !writer.push(&Frame::Cancel(call)) {
+                    return;
                 }
+                packed.0 |= Packed::OTHER;
+                let piece =
+                    Piece { id, number: call.number, offset: 0, len: 0, kind: Carried::Cancel };
+                self.sent.pieces.push_back(piece);
             }
-            queue.advance_to(queue.head().wrapping_add(taken as u64));
-            self.sent.pieces.extend(logged);
-            if taken < most {
+            if slot.state != State::SendingWhole {
+                self.outbox.pop(Queue::Small, slot);
+                continue;
+            }
+            let queue = self.outbox.small();
+            let (count, longest) = if self.settings.pack && queue.len() > 1 {
+                let log = self.sent.pieces.spare_run();
+                let (count, longest) =
+                    write_run(writer, queue.front_run(), log, id.role, &mut side.slots, payloads);
+                self.sent.pieces.extend(count);
+                (count, longest)
+            } else if let Some(piece) = write_whole(writer, id, slot, payloads) {
+                self.sent.pieces.push_back(piece);
+                (1, slot.len)
+            } else {
+                (0, 0)
+            };
+            if count == 0 {
                 return;
             }
+            queue.advance_to(queue.head().wrapping_add(count as u64));
+            // Closing must know when each reply has arrived.
+            let is_kept = longest <= self.settings.kept_reply_len.into() && !self.draining;
+            packed.0 |= 1 << id.role as u8;
+            packed.0 |= if id.role == Role::Caller || is_kept { 0 } else { Packed::MATTERS };
         }
     }
 
@@ -175,6 +170,47 @@ impl<S: Store> Session<S> {
     }
 }
 
+/// Writes the whole messages of one side that start `ids`, and logs them. Gives their number and the
+/// longest's length. It stands alone so that the compiler knows that these borrows do not overlap.
+#[inline(never)]
+fn write_run(
+    writer: &mut Writer<'_>,
+    ids: &[SlotId],
+    log: &mut [Piece],
+    role: Role,
+    slots: &mut [Slot],
+    payloads: &impl Payloads,
+) -> (usize, u32) {
+    let (mut local, mut count, mut longest) = (core::mem::take(writer), 0, 0);
+    for (&id, place) in ids.iter().zip(log) {
+        let slot = &mut slots[usize::from(if id.role == role { id.index } else { break })];
+        if slot.state != State::SendingWhole {
+            break;
+        }
+        let Some(piece) = write_whole(&mut local, SlotId { role, ..id }, slot, payloads) else {
+            break;
+        };
+        (*place, count, longest) = (piece, count + 1, longest.max(slot.len));
+    }
+    *writer = local;
+    (count, longest)
+}
+
+/// If it fits, the slot leaves the queue of small messages.
+#[inline(always)]
+fn write_whole(
+    writer: &mut Writer<'_>,
+    id: SlotId,
+    slot: &mut Slot,
+    payloads: &impl Payloads,
+) -> Option<Piece> {
+    let (direction, call, label) = (id.role.sends(), slot.call(id.index), slot.label);
+    let bytes = &payloads.message(id)[..slot.len as usize];
+    writer.push(&Frame::Whole(Whole { direction, call, label, bytes })).then_some(())?;
+    (slot.sent, slot.queued) = (true, slot.queued & !Queue::Small.bit());
+    Some(Piece { id, number: call.number, offset: 0, len: 0, kind: Carried::Whole })
+}
+
 /// Writes a range that fits, and that the transfer's coverage already includes.
 #[inline(always)]
 fn write_part<S: Store>(
@@ -186,7 +222,7 @@ fn write_part<S: Store>(
     payloads: &impl Payloads,
 ) -> Piece {
     let (call, offset) = (slot.call(id.index), range.start);
-    let bytes = &payloads.message(id)[offset as usize..range.end as usize];
+    let bytes = payloads.part(id, offset as usize..range.end as usize);
     let (direction, label, total) = (id.role.sends(), slot.label, slot.len);
     writer.push(&Frame::Fragment(Fragment { direction, call, label, total, offset, bytes }));
     slot.sent = true;

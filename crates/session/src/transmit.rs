@@ -24,6 +24,12 @@ pub(crate) const fn whole_limit(max_datagram: usize) -> u32 {
 pub trait Payloads {
     /// The message that is being sent from a slot. It must be at least as long as the host said.
     fn message(&self, id: SlotId) -> &[u8];
+
+    /// A part of that message. Parts are mostly asked for in order, so a host can prefetch here.
+    #[inline(always)]
+    fn part(&self, id: SlotId, range: core::ops::Range<usize>) -> &[u8] {
+        &self.message(id)[range]
+    }
 }
 
 /// What the host has room to send.

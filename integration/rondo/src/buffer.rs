@@ -7,6 +7,8 @@ use std::cell::RefCell;
 
 use bytes::Bytes;
 
+use crate::hint;
+
 /// The most that one thread keeps.
 const CACHE_BYTES: usize = 256 << 20;
 const SMALLEST: usize = 128;
@@ -64,8 +66,11 @@ impl Buffer {
     /// A buffer that may hold an earlier message. All of it must be written before it is shown.
     pub(crate) fn unwritten(len: usize) -> Self {
         let (index, size) = class_of(len);
-        let mut body = spare(index)
-            .unwrap_or_else(|| Box::new(Body { storage: vec![0; size], ..Body::default() }));
+        let mut body = spare(index).unwrap_or_else(|| {
+            let mut storage = vec![0; size];
+            hint::prefer_huge_pages(&mut storage);
+            Box::new(Body { storage, ..Body::default() })
+        });
         body.len = len;
         Self(Some(body))
     }
@@ -80,6 +85,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn write(&mut self, offset: usize, bytes: &[u8]) {
         if let Some(body) = &mut self.0 {
+            hint::prefetch_after(&body.storage, offset, bytes.len());
             body.storage[offset..][..bytes.len()].copy_from_slice(bytes);
         }
     }
@@ -183,8 +189,10 @@ pub(crate) fn trim() -> bool {
         for class in &mut cache.classes {
             cache.bytes -=
                 class.spare.drain(..class.unused).map(|body| body.footprint()).sum::<usize>();
+            if class.unused > 0 {
+                class.spare.shrink_to_fit();
+            }
             class.unused = class.spare.len();
-            class.spare.shrink_to(2 * class.unused);
         }
         cache.bytes > 0
     });

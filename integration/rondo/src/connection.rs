@@ -26,6 +26,13 @@ impl Payloads for Entries {
     fn message(&self, id: SlotId) -> &[u8] {
         self.0[id.role as usize][usize::from(id.index)].bytes()
     }
+
+    #[inline(always)]
+    fn part(&self, id: SlotId, range: std::ops::Range<usize>) -> &[u8] {
+        let message = self.message(id);
+        crate::hint::prefetch_after(message, range.start, range.len());
+        &message[range]
+    }
 }
 
 /// Which of the endpoint's queues hold a connection.

@@ -1,5 +1,5 @@
 #![doc = include_str!("../README.md")]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod app;
 mod budget;
@@ -12,6 +12,7 @@ mod credit;
 mod endpoint;
 mod entry;
 mod error;
+mod hint;
 mod message;
 mod reply;
 mod responder;

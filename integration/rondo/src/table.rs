@@ -38,6 +38,8 @@ pub(crate) struct Table {
     places: Vec<Place>,
     free: Vec<u32>,
     tokens: HashMap<Token, Known>,
+    /// The live session that was last found, as a burst mostly belongs to one.
+    recent: Option<(Token, SessionId)>,
     spent: VecDeque<(Token, Instant)>,
 }
 
@@ -67,17 +69,31 @@ impl Table {
         let connection = place.connection.take()?;
         place.generation = place.generation.wrapping_add(1);
         self.free.push(id.index);
+        self.recent = None;
         self.tokens.remove(&connection.session.receive_token());
         Some(connection)
     }
 
     /// Files a connection under its session's new token, which must not be known.
     pub(crate) fn retoken(&mut self, id: SessionId, old: Token) {
+        self.recent = None;
         self.tokens.remove(&old);
         self.tokens.insert(self[id].session.receive_token(), Known::Live(id));
     }
 
     #[inline(always)]
+    pub(crate) fn find_live(&mut self, token: Token) -> Option<SessionId> {
+        if let Some((recent, id)) = self.recent
+            && recent == token
+        {
+            return Some(id);
+        }
+        let Known::Live(id) = self.find(token)? else { return None };
+        self.recent = Some((token, id));
+        Some(id)
+    }
+
+    #[inline]
     pub(crate) fn find(&self, token: Token) -> Option<Known> {
         self.tokens.get(&token).copied()
     }

@@ -6,7 +6,7 @@ use super::frame::Frame;
 use super::header::{Flags, Header};
 
 /// Writes frames into a buffer. The header comes last, when its flags are known.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Writer<'a> {
     buffer: &'a mut [u8],
     at: usize,

@@ -32,9 +32,9 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
             Err(ParseError::Crc) => return self.drops.count(DropReason::Crc),
             Err(_) => return self.drops.count(DropReason::Malformed),
         };
-        let id = match self.cx.table.find(header.token) {
-            Some(Known::Live(id)) if header.version == wire::VERSION => id,
-            known => match self.meet_stranger(tx, datagram, &header, frames.clone(), known, app) {
+        let id = match self.cx.table.find_live(header.token) {
+            Some(id) if header.version == wire::VERSION => id,
+            _ => match self.meet_stranger(tx, *datagram, header, frames.clone(), app) {
                 Some(id) => id,
                 None => return,
             },
@@ -104,10 +104,12 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
                     break;
                 }
             }
-            match self.read_frame(tx, id, header, &mut frames, arrival, app) {
+            let result;
+            (frames, result) = self.read_frame(tx, id, *header, frames, *arrival, app);
+            match result {
                 Ok(()) => {}
-                Err(DropReason::NoSlot) => outcome = Err(DropReason::NoSlot),
-                Err(reason) => return Err(reason),
+                Err(DropReason::NoSlot) => outcome = result,
+                Err(_) => return result,
             }
         }
         if outcome.is_ok() {
@@ -176,17 +178,34 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         frames
     }
 
+    /// The long way, for any frame. It gives back the frames that follow.
     #[inline(never)]
-    fn read_frame(
+    fn read_frame<'a>(
+        &mut self,
+        tx: &mut X,
+        id: SessionId,
+        header: Header,
+        mut frames: Frames<'a>,
+        arrival: Arrival,
+        app: &mut impl App,
+    ) -> (Frames<'a>, Result<(), DropReason>) {
+        let result = match frames.next() {
+            Some(Ok(frame)) => self.dispatch(tx, id, &header, frame, &arrival, app),
+            _ => Err(DropReason::Malformed),
+        };
+        (frames, result)
+    }
+
+    #[inline(always)]
+    fn dispatch(
         &mut self,
         tx: &mut X,
         id: SessionId,
         header: &Header,
-        frames: &mut Frames<'_>,
+        frame: Frame<'_>,
         arrival: &Arrival,
         app: &mut impl App,
     ) -> Result<(), DropReason> {
-        let Some(Ok(frame)) = frames.next() else { return Err(DropReason::Malformed) };
         self.unanswered_frames += 1;
         if !self.prepare(id, &frame) {
             return self.turn_away(tx, id, &frame);

@@ -25,12 +25,13 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     pub(super) fn meet_stranger(
         &mut self,
         tx: &mut X,
-        datagram: &Datagram<'_>,
-        header: &Header,
+        datagram: Datagram<'_>,
+        header: Header,
         mut frames: Frames<'_>,
-        known: Option<Known>,
         app: &mut impl App,
     ) -> Option<SessionId> {
+        // They come by value, so that the hot path need not keep them in memory.
+        let (datagram, header, known) = (&datagram, &header, self.cx.table.find(header.token));
         let is_control = header.flags.contains(Flags::CONTROL);
         if is_control && !header.flags.contains(Flags::CRC) {
             self.drops.count(DropReason::Crc);

@@ -1,0 +1,33 @@
+//! Advice to the processor and the kernel about large messages. None of it changes a byte.
+#![allow(unsafe_code)]
+
+/// How far ahead of a copy the memory is asked for: a few packets.
+const AHEAD: usize = 4096;
+
+/// Asks for the bytes that a copy of `message[offset..][..len]` will reach a few packets later. A
+/// large message is not in the near caches, and a packet is too short to start the hardware's own
+/// prefetcher.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch_after(message: &[u8], offset: usize, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(ahead) = message.get(offset + AHEAD..offset + AHEAD + len) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        for line in 0..len.div_ceil(64) {
+            // SAFETY: every x86-64 has SSE, and a prefetch reads and writes nothing.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(ahead.as_ptr().wrapping_add(line * 64).cast()) };
+        }
+    }
+}
+
+/// Asks for transparent huge pages where whole ones fit, which spares page faults and TLB misses.
+pub(crate) fn prefer_huge_pages(buffer: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = buffer.as_ptr().align_offset(HUGE_PAGE).min(buffer.len());
+    let len = (buffer.len() - start) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        // SAFETY: the range lies within `buffer`, and this advice changes none of its bytes. A
+        // kernel that refuses it keeps small pages.
+        unsafe { libc::madvise(buffer[start..].as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+    }
+}
