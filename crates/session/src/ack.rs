@@ -85,7 +85,8 @@ impl<S: Store> Session<S> {
             let cap = self.sent.smoothed_rtt() * 4 + Nanos::from_micros(200);
             self.sent.rtt.update(elapsed.min(cap));
         }
-        if held > LONGEST_USEFUL_HOLD || held >= elapsed {
+        // Nothing waits that long in a network: this host's clock has stepped.
+        if held > LONGEST_USEFUL_HOLD || held >= elapsed || elapsed > self.settings.peer_timeout {
             return None;
         }
         self.loss.network_rtt = elapsed - held;

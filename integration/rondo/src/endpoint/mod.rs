@@ -1,5 +1,6 @@
 //! The endpoint: a transport, and the driver that moves datagrams between it and the sessions.
 
+mod batch;
 mod bind;
 mod complete;
 mod receive;
@@ -19,6 +20,7 @@ use rondo_transport::{Limits, Receive, Transmit, Transport};
 use rondo_transport_udp::UdpTransport;
 use rtt_clock::{Instant, Nanos};
 
+use self::batch::Batch;
 use crate::budget::Pool;
 use crate::credit::Credits;
 use crate::responder::Letter;
@@ -68,12 +70,9 @@ struct Driver<X: Transmit, C> {
     back_off: Option<FillBackOff>,
     ended: Vec<SessionId>,
     letters: Vec<Letter>,
-    /// Frames read since the sessions last had a chance to send.
-    unanswered_frames: usize,
+    batch: Batch,
     /// Whether the last poll stopped with more to read or to send.
     has_more: bool,
-    /// Whether the datagram being read starts its burst, and the last burst had only one.
-    is_lone: bool,
     /// A time at which the receive queue was empty.
     empty_at: Instant,
     /// How long datagrams have lately taken to leave, after the clock reading that dates them.
@@ -123,9 +122,8 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             back_off: config.rc3.map(|_| FillBackOff::default()),
             ended: Vec::new(),
             letters: Vec::new(),
-            unanswered_frames: 0,
+            batch: Batch::new(limits.flush_is_cheap),
             has_more: false,
-            is_lone: false,
             empty_at: now,
             send_lag: Nanos::ZERO,
             active_at: Instant::ZERO,
@@ -144,7 +142,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         let (rx, tx) = self.transport.split();
         let driver = &mut self.driver;
         let started = driver.cx.now;
-        let (mut picked_up, mut count) = (None, 0_usize);
+        let mut picked_up = None;
         let emptied = rx.receive(|datagram| {
             let now = *picked_up.get_or_insert_with(|| driver.tick(tx));
             let mut arrival = match datagram.timestamp {
@@ -155,9 +153,11 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             // It delayed the packet that this one answers, and will delay the answer to this one.
             arrival.doubt = arrival.doubt + driver.send_lag;
             driver.receive(tx, datagram, &arrival, app);
-            (driver.is_lone, count) = (false, count + 1);
+            driver.batch.end_datagram();
         });
-        driver.is_lone |= count == 1;
+        if picked_up.is_some() {
+            driver.batch.end_burst();
+        }
         if emptied {
             driver.empty_at = started;
         }

@@ -12,9 +12,6 @@ use crate::entry::Owner;
 use crate::table::Known;
 use crate::{App, DropReason, Event, Method, SessionId, Upcoming, entry};
 
-/// After this many frames the answers so far are sent, so that the peer works on them meanwhile:
-/// where a flush is cheap, and where it is a system call.
-const ANSWER_AFTER_FRAMES: (usize, usize) = (24, 384);
 /// The longest datagram whose answer is worth hurrying.
 const LONE_DATAGRAM: usize = 192;
 
@@ -42,10 +39,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         if let Err(reason) = self.read(tx, id, datagram, (&header, frames), arrival, app) {
             return self.drops.count(reason);
         }
-        let (cheap, dear) = ANSWER_AFTER_FRAMES;
-        if self.unanswered_frames >= if self.limits.flush_is_cheap { cheap } else { dear }
-            || self.cx.table[id].session.should_acknowledge()
-        {
+        if self.batch.is_due() || self.cx.table[id].session.should_acknowledge() {
             self.tick(tx);
             self.transmit(tx);
         }
@@ -84,7 +78,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         let mut late_ack = None;
         if !is_control && let Some((ack, rest)) = frames.split_ack() {
             // A lone call is answered first, and the peer's turn hides the bookkeeping.
-            if self.is_lone && datagram.payload.len() <= LONE_DATAGRAM && !rest.is_empty() {
+            if self.batch.is_lone() && datagram.payload.len() <= LONE_DATAGRAM && !rest.is_empty() {
                 late_ack = Some(frames.clone());
             } else {
                 self.acknowledge(id, &ack, arrival);
@@ -98,7 +92,8 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
                     && let Some(slot) = self.cx.table[id].session.try_fragment(&part)
                 {
                     self.store(id, slot, part.offset, part.bytes, None, app);
-                    (frames, self.unanswered_frames) = (rest, self.unanswered_frames + 1);
+                    frames = rest;
+                    self.batch.add(1);
                 }
                 if frames.is_empty() {
                     break;
@@ -172,7 +167,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
             (frames, count) = (rest, count + 1);
         }
         if count > 0 {
-            self.unanswered_frames += count;
+            self.batch.add(count);
             self.active_at = cx.now;
         }
         frames
@@ -206,7 +201,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         arrival: &Arrival,
         app: &mut impl App,
     ) -> Result<(), DropReason> {
-        self.unanswered_frames += 1;
+        self.batch.add(1);
         if !self.prepare(id, &frame) {
             return self.turn_away(tx, id, &frame);
         }

@@ -35,7 +35,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         let is_idle = self.cx.ready.is_empty() & self.waiting.is_empty() & self.filling.is_empty();
         let started = self.cx.now;
         let sent = !is_idle && self.take_turns(tx);
-        self.unanswered_frames = 0;
+        self.batch.answered();
         tx.flush();
         if sent {
             // Those of the last few flushes are still in flight.

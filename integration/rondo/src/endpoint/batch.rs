@@ -1,0 +1,57 @@
+//! When to stop reading a burst and send the answers so far, so that the peer works meanwhile.
+
+/// The fewest frames that are worth a flush: where it is cheap, and where it is a system call.
+const LEAST_FRAMES: (usize, usize) = (24, 384);
+/// A long burst is answered in about this many parts. More would not add to the overlap.
+const PARTS: usize = 4;
+
+#[derive(Debug)]
+pub(super) struct Batch {
+    least: usize,
+    /// How many frames call for an answer in this burst, going by the last.
+    limit: usize,
+    unanswered: usize,
+    frames: usize,
+    datagrams: usize,
+    was_lone: bool,
+}
+
+impl Batch {
+    pub(super) fn new(flush_is_cheap: bool) -> Self {
+        let least = if flush_is_cheap { LEAST_FRAMES.0 } else { LEAST_FRAMES.1 };
+        Self { least, limit: least, unanswered: 0, frames: 0, datagrams: 0, was_lone: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, frames: usize) {
+        self.unanswered += frames;
+    }
+
+    #[inline(always)]
+    pub(super) fn is_due(&self) -> bool {
+        self.unanswered >= self.limit
+    }
+
+    /// Whether the datagram being read is likely to be alone in its burst.
+    #[inline(always)]
+    pub(super) fn is_lone(&self) -> bool {
+        self.was_lone && self.datagrams == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn answered(&mut self) {
+        self.frames += std::mem::take(&mut self.unanswered);
+    }
+
+    #[inline(always)]
+    pub(super) fn end_datagram(&mut self) {
+        self.datagrams += 1;
+    }
+
+    #[inline(always)]
+    pub(super) fn end_burst(&mut self) {
+        self.answered();
+        self.limit = self.least.max(std::mem::take(&mut self.frames) / PARTS);
+        self.was_lone = std::mem::take(&mut self.datagrams) == 1;
+    }
+}
