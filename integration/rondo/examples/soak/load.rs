@@ -117,6 +117,9 @@ impl<T: Transport> Client<T> {
     pub(crate) fn rest_until(&mut self, end: Instant) -> Outcome {
         self.counting(|client| client.poll_until(end))?;
         if let Some((number, len)) = self.checker.pending.first_key_value() {
+            for stats in self.endpoint.sessions().filter_map(|id| self.endpoint.session_stats(id)) {
+                eprintln!("{stats:?}");
+            }
             return Err(format!("call {number}, of {len} bytes, never completed").into());
         }
         self.checker.expects_failures = false;
