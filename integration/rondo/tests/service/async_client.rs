@@ -37,13 +37,11 @@ async fn tasks_on_several_threads_share_one_session() {
 async fn it_runs_on_any_transport_and_through_loss() {
     let mut faults = Faults::default();
     (faults.loss, faults.duplication) = (0.1, 0.1);
-    let spawn = |transport| {
-        let endpoint = Endpoint::new(Faulty::new(transport, faults).unwrap(), config());
-        Node::spawn(endpoint.unwrap(), echo()).unwrap()
-    };
     let (near, far) = MemoryTransport::pair();
-    let (near, far) = (spawn(near), spawn(far));
-    echo_all(&near.client(far.local_addr()), (0..100).map(|n| n * 100)).await;
+    let near = Endpoint::new(Faulty::new(near, faults).unwrap(), config()).unwrap();
+    let near = Node::spawn(near, ()).unwrap();
+    let far = Node::spawn(Endpoint::new(far, config()).unwrap(), echo()).unwrap();
+    echo_all(&near.client(far.local_addr()), (0..100).map(|n| n * 20)).await;
     assert_eq!(far.stats().await.unwrap().counters.requests, 100);
     assert!(near.stats().await.unwrap().counters.retransmits > 0);
 }

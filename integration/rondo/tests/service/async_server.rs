@@ -5,7 +5,7 @@ use rondo::{AppError, CallError, CloseReason, Message, Router};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::common::{ECHO, WORK, echo, endpoint, pattern};
+use crate::common::{ECHO, WORK, blow_up, echo, endpoint, pattern};
 use crate::nodes::{holding, holds_nothing, node, soon, until, work};
 
 /// A server whose async handler waits for a permit, reports its body, and echoes.
@@ -26,10 +26,14 @@ fn gated(tasks: &Tasks) -> (Node, Arc<Semaphore>, UnboundedReceiver<Vec<u8>>) {
 #[tokio::test]
 async fn a_panic_before_or_after_an_await_fails_its_own_call() {
     let server = node(echo().on_tokio(WORK, &Tasks::current(), |body| {
-        assert!(*body != *b"before");
+        if *body == *b"before" {
+            blow_up();
+        }
         async move {
             tokio::task::yield_now().await;
-            assert!(*body != *b"after");
+            if *body == *b"after" {
+                blow_up();
+            }
             if body.is_empty() { Err(AppError::new(4, "empty")) } else { Ok(body) }
         }
     }));
@@ -136,7 +140,7 @@ async fn a_running_handler_can_make_nested_calls_while_its_node_shuts_down() {
 async fn a_panic_on_the_nodes_thread_is_reported_and_leaves_no_call_hanging() {
     let (router, mut held) = holding();
     let other = node(router);
-    let fragile = node(Router::new().inline(WORK, |_, _, _| panic!("as the test asks")));
+    let fragile = node(Router::new().inline(WORK, |_, _, _| blow_up()));
     let client = fragile.client(other.local_addr());
     let open = work(&client, "");
     let _responder = soon(held.recv()).await;

@@ -33,6 +33,11 @@ pub(crate) fn echo() -> Router {
     Router::new().inline(ECHO, |cx, request, body| cx.reply(request, body))
 }
 
+/// Panics without the hook, whose backtrace can take seconds to print.
+pub(crate) fn blow_up() -> ! {
+    std::panic::resume_unwind(Box::new("as the test asks"))
+}
+
 pub(crate) fn pattern(len: usize) -> Vec<u8> {
     (0..len).map(|index| (index % 251) as u8).collect()
 }

@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 
 use rondo::{AppError, CallError, Message, Reply, Workers};
 
-use crate::common::{Client, ECHO, Server, WORK, echo, pattern};
+use crate::common::{Client, ECHO, Server, WORK, blow_up, echo, pattern};
 
 /// A server whose workers say that they have begun, and echo once the sender is dropped.
 fn stalled(threads: usize, queue: usize) -> (Server, Receiver<Vec<u8>>, Sender<()>) {
@@ -62,7 +62,7 @@ fn a_full_pool_answers_overloaded_and_recovers() {
 #[test]
 fn a_panic_fails_its_own_call_and_the_only_thread_lives_on() {
     let router = echo().on_workers(WORK, &Workers::new(1, 16).unwrap(), |body| match body[0] % 3 {
-        0 => panic!("as the test asks"),
+        0 => blow_up(),
         1 => Err(AppError::new(7, "no")),
         _ => Ok(body),
     });
