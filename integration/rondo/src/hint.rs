@@ -1,4 +1,4 @@
-//! Advice to the processor and the kernel about large messages. None of it changes a byte.
+//! Advice to the processor and the kernel about memory. None of it changes a byte.
 #![allow(unsafe_code)]
 
 /// How far ahead of a copy the memory is asked for: a few packets.
@@ -8,15 +8,22 @@ const AHEAD: usize = 4096;
 /// large message is not in the near caches, and a packet is too short to start the hardware's own
 /// prefetcher.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub(crate) fn prefetch_after(message: &[u8], offset: usize, len: usize) {
-    #[cfg(target_arch = "x86_64")]
     if let Some(ahead) = message.get(offset + AHEAD..offset + AHEAD + len) {
+        prefetch(ahead);
+    }
+}
+
+/// Asks for all of a value's cache lines at once.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch<T: ?Sized>(value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..size_of_val(value).div_ceil(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        for line in 0..len.div_ceil(64) {
-            // SAFETY: every x86-64 has SSE, and a prefetch reads and writes nothing.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(ahead.as_ptr().wrapping_add(line * 64).cast()) };
-        }
+        let address = std::ptr::from_ref(value).cast::<i8>().wrapping_add(line * 64);
+        // SAFETY: every x86-64 has SSE, and a prefetch reads and writes nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) };
     }
 }
 

@@ -9,7 +9,10 @@ use rondo_session::{COOKIE_LIFETIME, Gate};
 use rtt_clock::Instant;
 
 use crate::connection::Connection;
+use crate::hint;
 
+/// About as many connections as a core's own caches hold beside their messages.
+const CACHED_CONNECTIONS: usize = 256;
 /// How many used cookies are remembered. Past that, the oldest and all made before it are voided.
 const SPENT_COOKIES: usize = 1 << 16;
 
@@ -40,6 +43,7 @@ pub(crate) struct Table {
     tokens: HashMap<Token, Known>,
     /// The live session that was last found, as a burst mostly belongs to one.
     recent: Option<(Token, SessionId)>,
+    warmed: Option<SessionId>,
     spent: VecDeque<(Token, Instant)>,
 }
 
@@ -90,12 +94,38 @@ impl Table {
         }
         let Known::Live(id) = self.find(token)? else { return None };
         self.recent = Some((token, id));
+        self.warm(id);
         Some(id)
     }
 
     #[inline]
     pub(crate) fn find(&self, token: Token) -> Option<Known> {
         self.tokens.get(&token).copied()
+    }
+
+    /// Fetches a connection that is about to be used, where there are too many to stay in the cache.
+    /// Its fields would otherwise miss one after another.
+    #[inline(always)]
+    pub(crate) fn warm(&self, id: SessionId) {
+        if self.places.len() > CACHED_CONNECTIONS {
+            self.prefetch(id);
+        }
+    }
+
+    /// The same for a run of calls, which are mostly on one session.
+    #[inline(always)]
+    pub(crate) fn warm_unless_recent(&mut self, id: SessionId) {
+        if self.places.len() > CACHED_CONNECTIONS && self.warmed.replace(id) != Some(id) {
+            self.prefetch(id);
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch(&self, id: SessionId) {
+        if let Some(connection) = self.get(id) {
+            hint::prefetch(connection);
+            connection.entries.0.iter().filter_map(|side| side.first()).for_each(hint::prefetch);
+        }
     }
 
     /// Remembers a used cookie for as long as the gate would honour it.

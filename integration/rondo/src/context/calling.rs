@@ -32,6 +32,7 @@ impl Context {
     ) -> Result<CallId, Refused<'a>> {
         let message = request.into();
         let len = message.len();
+        self.table.warm_unless_recent(session);
         let Some(connection) = self.table.get_mut(session) else {
             return Err(Refused { reason: Refusal::Closed, message });
         };
