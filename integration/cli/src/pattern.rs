@@ -80,13 +80,35 @@ impl Pattern {
     #[inline(always)]
     pub(crate) fn matches(&self, phase: Phase, bytes: &[u8]) -> bool {
         let cycle = &self.0[phase.offset()..][..CYCLE];
-        match (bytes.first_chunk::<16>(), bytes.last_chunk::<16>()) {
-            // Two overlapping comparisons beat a call of `memcmp`.
-            (Some(head), Some(tail)) if bytes.len() <= 32 => {
-                (*head == cycle[..16]) & (*tail == cycle[bytes.len() - 16..][..16])
-            }
-            _ => bytes.chunks(CYCLE).all(|chunk| *chunk == cycle[..chunk.len()]),
-        }
+        bytes.chunks(CYCLE).all(|chunk| *chunk == cycle[..chunk.len()])
+    }
+}
+
+/// The plain windows of one length from 16 to 32 bytes, in an array that needs no bounds checks.
+pub(crate) struct ShortWindows {
+    bytes: Box<[u8; 2 * 4096]>,
+    /// The length, less 16.
+    excess: u8,
+}
+
+impl ShortWindows {
+    pub(crate) fn new(len: usize) -> Option<Self> {
+        let excess = len.checked_sub(16).filter(|&excess| excess <= 16)? as u8;
+        Some(Self { bytes: Box::new(*Pattern::plain(2 * 4096).0.first_chunk()?), excess })
+    }
+
+    #[inline(always)]
+    pub(crate) fn at(&self, phase: Phase) -> &[u8] {
+        &self.bytes[phase.offset() % 4096..][..16 + usize::from(self.excess.min(16))]
+    }
+
+    /// Whether `bytes` is the window at `phase`. Two overlapping comparisons beat a call of `memcmp`.
+    #[inline(always)]
+    pub(crate) fn matches(&self, phase: Phase, bytes: &[u8]) -> bool {
+        let window = self.at(phase);
+        bytes.len() == window.len()
+            && bytes.first_chunk::<16>() == window.first_chunk()
+            && bytes.last_chunk::<16>() == window.last_chunk()
     }
 }
 
@@ -117,6 +139,10 @@ mod tests {
             for index in 0..len {
                 window[index] ^= 1;
                 assert!(!checker.matches(Phase::of(508), &window));
+                assert!(
+                    ShortWindows::new(len)
+                        .is_none_or(|short| !short.matches(Phase::of(508), &window))
+                );
                 window[index] ^= 1;
             }
         }

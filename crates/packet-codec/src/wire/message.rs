@@ -104,8 +104,9 @@ impl<'a> Whole<'a> {
     #[inline(always)]
     pub(super) fn write(&self, output: &mut [u8]) -> Option<usize> {
         let len = u16::try_from(self.bytes.len()).ok()?;
-        let (block, rest) = output.split_first_chunk_mut::<12>()?;
-        copy(rest.get_mut(..self.bytes.len())?, self.bytes);
+        let frame = output.get_mut(..Self::OVERHEAD + self.bytes.len())?;
+        let (block, rest) = frame.split_first_chunk_mut::<12>()?;
+        copy(rest, self.bytes);
         write_common(Put::new(block), Self::REQUEST | self.direction as u8, self.call, self.label)
             .u16(len);
         Some(Self::OVERHEAD + self.bytes.len())

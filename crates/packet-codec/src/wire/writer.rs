@@ -8,10 +8,11 @@ use super::header::{Flags, Header};
 /// Writes frames into a buffer. The header comes last, when its flags are known.
 #[derive(Debug, Default)]
 pub struct Writer<'a> {
-    buffer: &'a mut [u8],
+    /// The header and the frames.
+    body: &'a mut [u8],
     at: usize,
-    /// Where the frames must end, to leave room for the CRC.
-    end: usize,
+    /// The room kept for the CRC: empty without one.
+    trailer: &'a mut [u8],
 }
 
 impl<'a> Writer<'a> {
@@ -19,7 +20,8 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn new(buffer: &'a mut [u8], crc: bool) -> Self {
         let end = buffer.len().saturating_sub(if crc { CRC_LEN } else { 0 });
-        Self { buffer, at: Header::LEN, end }
+        let (body, trailer) = buffer.split_at_mut(end);
+        Self { body, at: Header::LEN, trailer }
     }
 
     /// Writes a datagram of one frame, and gives its length, or zero if it does not fit.
@@ -31,7 +33,7 @@ impl<'a> Writer<'a> {
     /// How many more bytes of frames fit.
     #[inline]
     pub fn room(&self) -> usize {
-        self.end.saturating_sub(self.at)
+        self.body.len().saturating_sub(self.at)
     }
 
     /// Whether it holds no frame yet.
@@ -43,7 +45,7 @@ impl<'a> Writer<'a> {
     /// Adds a frame, and says whether it fitted.
     #[inline(always)]
     pub fn push(&mut self, frame: &Frame<'_>) -> bool {
-        let written = self.buffer.get_mut(self.at..self.end).and_then(|rest| frame.write(rest));
+        let written = self.body.get_mut(self.at..).and_then(|rest| frame.write(rest));
         self.at += written.unwrap_or(0);
         written.is_some()
     }
@@ -51,9 +53,9 @@ impl<'a> Writer<'a> {
     /// Fills the remaining room with padding. Datagrams of one size can share a GSO batch.
     #[inline]
     pub fn pad(&mut self) {
-        if let Some(rest) = self.buffer.get_mut(self.at..self.end) {
+        if let Some(rest) = self.body.get_mut(self.at..) {
             rest.fill(0);
-            self.at = self.end;
+            self.at = self.body.len();
         }
     }
 
@@ -61,16 +63,20 @@ impl<'a> Writer<'a> {
     /// too short for them. [`Flags::CRC`] is added where the writer was made with one.
     #[inline]
     pub fn finish(self, header: &Header) -> usize {
-        let crc = self.end < self.buffer.len() || header.flags.contains(Flags::CRC);
+        let crc = !self.trailer.is_empty() || header.flags.contains(Flags::CRC);
         let flags = header.flags | if crc { Flags::CRC } else { Flags::NONE };
-        let Some((body, rest)) = self.buffer.split_at_mut_checked(self.at) else { return 0 };
+        let Some((body, rest)) = self.body.split_at_mut_checked(self.at) else { return 0 };
         let Some(block) = body.first_chunk_mut() else { return 0 };
         Header { flags, ..*header }.write(block);
         if !crc {
             return self.at;
         }
-        let Some(trailer) = rest.first_chunk_mut() else { return 0 };
-        *trailer = crc32c(body).to_le_bytes();
+        if rest.len() + self.trailer.len() < CRC_LEN {
+            return 0;
+        }
+        for (place, byte) in rest.iter_mut().chain(self.trailer).zip(crc32c(body).to_le_bytes()) {
+            *place = byte;
+        }
         self.at + CRC_LEN
     }
 }

@@ -4,7 +4,7 @@ use rondo::{CallError, Context, Message, Method, SessionId};
 use rondo_kv::{ClientError, Operation, decode};
 
 use super::ycsb::{self, Mix};
-use crate::pattern::{Pattern, Phase};
+use crate::pattern::{Pattern, Phase, ShortWindows};
 use crate::serve::methods;
 
 const COUNTER: &[u8] = b"counter";
@@ -42,7 +42,10 @@ pub(super) enum Expected {
     Request,
 }
 
+#[repr(u8)] // A plain tag is quicker to test than a niche.
 pub(super) enum Workload {
+    /// `Bytes` for the shortest echoes, where the generator's own cost would show.
+    ShortEcho(ShortWindows),
     Bytes(Windows),
     Incr {
         highest: i64,
@@ -64,6 +67,9 @@ pub(super) struct Windows {
 
 impl Workload {
     pub(super) fn bytes(request_len: usize, reply_len: usize) -> Self {
+        if let Some(windows) = ShortWindows::new(request_len).filter(|_| request_len == reply_len) {
+            return Self::ShortEcho(windows);
+        }
         let (method, requests) = if request_len == reply_len {
             (methods::ECHO, Pattern::plain(request_len))
         } else {
@@ -88,14 +94,13 @@ impl Workload {
         (sequence, tag): (u64, u64),
         expected: &mut Expected,
     ) -> Result<(), Failure> {
-        let Self::Bytes(Windows { method, requests, request_len, .. }) = self else {
+        if let Self::ShortEcho(windows) = self {
+            let phase = Phase::of(sequence);
+            *expected = Expected::Window(phase);
+            cx.call(session, methods::ECHO, windows.at(phase), tag).map_err(CallError::from)?;
+        } else {
             *expected = self.start_other(cx, session, sequence, tag)?;
-            return Ok(());
-        };
-        let phase = Phase::of(sequence);
-        *expected = Expected::Window(phase);
-        let request = requests.window(phase, *request_len);
-        cx.call(session, *method, request, tag).map_err(CallError::from)?;
+        }
         Ok(())
     }
 
@@ -117,7 +122,13 @@ impl Workload {
                 cx.call(session, *method, time, tag).map_err(CallError::from)?;
                 return Ok(Expected::Request);
             }
-            Self::Load | Self::Bytes(_) => {
+            Self::Bytes(Windows { method, requests, request_len, .. }) => {
+                let phase = Phase::of(sequence);
+                cx.call(session, *method, requests.window(phase, *request_len), tag)
+                    .map_err(CallError::from)?;
+                return Ok(Expected::Window(phase));
+            }
+            Self::Load | Self::ShortEcho(_) => {
                 ycsb::Operation { record: sequence as u32, is_update: true }
             }
         };
@@ -136,11 +147,12 @@ impl Workload {
         expected: Expected,
         result: Result<Message<'_>, CallError>,
     ) -> Result<(), Failure> {
-        if let (Expected::Window(phase), Self::Bytes(windows)) = (expected, &*self) {
-            let reply = result?;
-            let is_right =
-                reply.len() == windows.reply_len && windows.replies.matches(phase, &reply);
-            return if is_right { Ok(()) } else { Err(Failure::WrongReply) };
+        if let (Expected::Window(phase), Self::ShortEcho(windows)) = (expected, &*self) {
+            return if windows.matches(phase, &result?) {
+                Ok(())
+            } else {
+                Err(Failure::WrongReply)
+            };
         }
         // Taken apart and put together again, so that the arm above can keep it in registers.
         match result {
@@ -156,6 +168,10 @@ impl Workload {
         result: Result<Message<'_>, CallError>,
     ) -> Result<(), Failure> {
         let is_right = match (expected, self) {
+            (Expected::Window(phase), Self::Bytes(Windows { replies, reply_len, .. })) => {
+                let reply = result?;
+                reply.len() == *reply_len && replies.matches(phase, &reply)
+            }
             (Expected::ValueOf(record), _) => {
                 decode::get(result)?.is_some_and(|value| ycsb::is_value_of(record, &value))
             }
@@ -181,6 +197,10 @@ fn a_wrong_reply_fails_every_workload() {
     assert!(!wrong(Workload::bytes(32, 32), Expected::Window(Phase::of(3)), &window));
     assert!(wrong(Workload::bytes(32, 32), Expected::Window(Phase::of(4)), &window));
     assert!(wrong(Workload::bytes(32, 32), Expected::Window(Phase::of(3)), &window[..31]));
+    let long = Pattern::plain(100).window(Phase::of(3), 100).to_vec();
+    assert!(!wrong(Workload::bytes(100, 100), Expected::Window(Phase::of(3)), &long));
+    assert!(wrong(Workload::bytes(100, 100), Expected::Window(Phase::of(4)), &long));
+    assert!(wrong(Workload::bytes(100, 100), Expected::Window(Phase::of(3)), &long[..99]));
     assert!(wrong(Workload::Load, Expected::ValueOf(1), &ycsb::value(2, 0)));
     assert!(wrong(Workload::Incr { highest: 7 }, Expected::CountAbove(7), &7_i64.to_le_bytes()));
     assert!(wrong(Workload::Work(methods::SPIN, [1; 8]), Expected::Request, &[2; 8]));

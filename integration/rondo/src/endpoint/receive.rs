@@ -139,12 +139,9 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         let (cx, mut count) = (&mut self.cx, 0);
         while let Some((whole, rest)) = frames.split_whole() {
             let (connection, slot) = (&mut cx.table[id], whole.call.slot);
-            let role =
-                if whole.direction == Direction::Request { Role::Callee } else { Role::Caller };
-            let Some(entry) = connection.entries.0[role as usize].get_mut(usize::from(slot)) else {
-                break;
-            };
-            if role == Role::Callee {
+            let [calls, served] = &mut connection.entries.0;
+            if whole.direction == Direction::Request {
+                let Some(entry) = served.get(usize::from(slot)) else { break };
                 if !(entry.is_plain(Owner::Nobody)
                     && cx.budgets.can_serve(&connection.share)
                     && connection.session.try_request(&whole))
@@ -153,6 +150,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
                 }
                 cx.serve(id, slot, Method(whole.label.code), whole.bytes.into(), app);
             } else {
+                let Some(entry) = calls.get_mut(usize::from(slot)) else { break };
                 if !(whole.label.status == Status::OK
                     && whole.bytes.len() <= cx.settings.max_message as usize
                     && entry.is_plain(Owner::Call)
