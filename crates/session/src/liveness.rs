@@ -36,6 +36,8 @@ pub(crate) struct Liveness {
     tidy_at: Instant,
     /// What pings declare: every call below this has ended.
     pub(crate) settled: u64,
+    /// The packet number of the last ping.
+    pub(crate) last_ping: u64,
     /// What `poll_deadline` last gave.
     deadline: Instant,
     /// The shorter of the two sides' idle timeouts.
@@ -52,6 +54,7 @@ impl Liveness {
             inquiries: 0,
             tidy_at: Instant::MAX,
             settled: 0,
+            last_ping: 0,
             deadline: Instant::MAX,
             shared_idle_timeout: settings.idle_timeout,
         }
@@ -83,6 +86,10 @@ impl<S: Store> Session<S> {
     #[inline]
     pub fn poll_deadline(&mut self, now: Instant) -> Instant {
         self.note_busy(now);
+        // A call can take a slot, and even run, with nothing sent at normal priority.
+        if self.liveness.tidy_at == Instant::MAX && self.slots_allocated(Role::Caller) > 0 {
+            self.liveness.tidy_at = now + TIDY_AFTER;
+        }
         let deadline = self.probe_at().min(self.dead_at()).min(self.liveness.tidy_at);
         self.liveness.deadline = deadline.min(self.loss.deadline).min(self.pacing.wake_at);
         self.liveness.deadline

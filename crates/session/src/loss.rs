@@ -115,6 +115,10 @@ impl<S: Store> Session<S> {
         }
         self.sent.trim();
         self.counters.retransmits += u64::from(requeued);
+        // The peer keeps its slots until a ping tells it that their calls are settled.
+        self.liveness.probe_due |= number == self.liveness.last_ping
+            && self.liveness.settled == self.calls.next_number
+            && self.is_open();
 
         let watch_for = self.loss.patience() * 4 + Nanos::from_millis(1);
         if self.loss.watched.is_none_or(|(_, sent_at)| now - sent_at > watch_for) {

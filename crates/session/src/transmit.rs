@@ -240,6 +240,7 @@ impl<S: Store> Session<S> {
         if self.sent.packets.is_full() {
             self.lose_oldest(now);
         }
+        self.liveness.last_ping = self.sent.next_number();
         writer.push(&Frame::Ping { settled: self.liveness.settled })
     }
 }
