@@ -46,6 +46,7 @@ pub(crate) struct SentLog<S: Store> {
     /// Positions are packet numbers.
     pub(crate) packets: Ring<Packet, S>,
     pub(crate) pieces: Ring<Piece, S>,
+    /// These two leave out bare pings, of which a slow path can hold enough to fill a small window.
     pub(crate) bytes_in_flight: u32,
     pub(crate) packets_in_flight: u32,
     /// Those that bore `ACK_NOW`.
@@ -101,10 +102,12 @@ impl<S: Store> SentLog<S> {
 
     #[inline(always)]
     pub(crate) fn record(&mut self, packet: Packet) {
-        self.bytes_in_flight += u32::from(packet.wire_bytes);
-        self.packets_in_flight += 1;
         self.asked_in_flight += u32::from(packet.asked);
-        self.asked_data_in_flight += u32::from(packet.asked && packet.piece_count > 0);
+        if packet.piece_count > 0 {
+            self.bytes_in_flight += u32::from(packet.wire_bytes);
+            self.packets_in_flight += 1;
+            self.asked_data_in_flight += u32::from(packet.asked);
+        }
         self.packets.push_back(packet);
     }
 
@@ -114,10 +117,12 @@ impl<S: Store> SentLog<S> {
         let entry = self.packets.at(number);
         let packet = *entry;
         entry.settled = true;
-        self.bytes_in_flight -= u32::from(packet.wire_bytes);
-        self.packets_in_flight -= 1;
         self.asked_in_flight -= u32::from(packet.asked);
-        self.asked_data_in_flight -= u32::from(packet.asked && packet.piece_count > 0);
+        if packet.piece_count > 0 {
+            self.bytes_in_flight -= u32::from(packet.wire_bytes);
+            self.packets_in_flight -= 1;
+            self.asked_data_in_flight -= u32::from(packet.asked);
+        }
         packet
     }
 
