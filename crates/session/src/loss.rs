@@ -17,8 +17,8 @@ use crate::storage::Store;
 
 /// On a path that has never reordered, a packet is lost once this many later ones have arrived.
 const PACKET_THRESHOLD: u64 = 3;
-/// Enough losses in a row that chance cannot explain them.
-const BLACK_HOLE_LOSSES: u32 = 12;
+/// Enough failed tries in a row that chance cannot explain them, even at 30% loss.
+const BLACK_HOLE_TRIES: u32 = 24;
 
 #[derive(Debug)]
 pub(crate) struct LossDetector {
@@ -38,9 +38,11 @@ pub(crate) struct LossDetector {
 #[derive(Debug)]
 struct BlackHole {
     since: Instant,
+    /// When the last try failed.
     last: Instant,
     smallest_wire_bytes: u16,
-    losses: u32,
+    /// Packets that were in flight together may have met one fate, and count as one try.
+    tries: u32,
 }
 
 impl Default for LossDetector {
@@ -149,13 +151,14 @@ impl<S: Store> Session<S> {
         }
         // A run that nobody has tried to continue says nothing of the path today.
         self.loss.black_hole.take_if(|hole| now - hole.last > self.settings.peer_timeout / 2);
-        let fresh = BlackHole { since: now, last: now, smallest_wire_bytes: u16::MAX, losses: 0 };
+        let fresh = BlackHole { since: now, last: now, smallest_wire_bytes: u16::MAX, tries: 0 };
         let hole = self.loss.black_hole.get_or_insert(fresh);
-        hole.last = now;
         hole.smallest_wire_bytes = hole.smallest_wire_bytes.min(packet.wire_bytes);
-        hole.losses = hole.losses.saturating_add(1);
-        // The count alone would take one burst into a full buffer for a black hole.
-        if hole.losses >= BLACK_HOLE_LOSSES && now - hole.since >= self.settings.peer_timeout {
+        if packet.sent_at >= hole.last {
+            (hole.tries, hole.last) = (hole.tries.saturating_add(1), now);
+        }
+        // The count alone would take a spell of full buffers for a black hole.
+        if hole.tries >= BLACK_HOLE_TRIES && now - hole.since >= self.settings.peer_timeout {
             let size = u32::from(hole.smallest_wire_bytes) - WIRE_OVERHEAD;
             self.begin_closing(CloseReason::Mtu(size), now);
         }
