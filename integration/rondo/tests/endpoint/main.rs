@@ -12,6 +12,7 @@ mod failures;
 mod handshake;
 mod packets;
 mod settings;
+mod regressions;
 mod sizes;
 mod stats;
 mod strangers;

@@ -1,0 +1,108 @@
+//! The healed phase: with the faults gone, everything must finish and everything must come back.
+
+use rondo::{Gauges, Nanos, SessionId};
+use rondo_netsim::HostId;
+
+use crate::cluster::{Cluster, Node};
+use crate::ledger::State;
+use crate::plan::Script;
+
+/// Enough for the largest workload at the lowest rate, after the longest timeout.
+const PATIENCE: Nanos = Nanos::from_secs(400);
+/// Enough for what is on its way to arrive, stragglers apart.
+const SETTLING: Nanos = Nanos::from_millis(200);
+
+pub(crate) fn run(cluster: &mut Cluster) {
+    cluster.world.tell(HostId::from_index(0), format_args!("the network heals"));
+    cluster.net.heal();
+    cluster.world.is_hostile = false;
+    demand(cluster, "calls never completed", |cluster| cluster.world.ledger.pending == 0);
+
+    // What has ended must stay ended, whatever is heard again.
+    cluster.replay_all();
+    cluster.run_for(SETTLING);
+    demand(cluster, "a shutdown never ended", |cluster| {
+        let mut closing = cluster.nodes.iter().filter(|node| node.memory.is_shutting_down);
+        closing.all(|node| node.endpoint.session_count() == 0)
+    });
+    demand(cluster, "resources never came back", |cluster| cluster.nodes.iter().all(is_at_rest));
+    for host in cluster.hosts() {
+        if cluster.nodes[host].memory.is_shutting_down {
+            cluster.restart(host, false);
+        }
+    }
+
+    try_surviving_sessions(cluster);
+    try_new_sessions(cluster);
+    cluster.hosts().for_each(|host| cluster.act(host, |_, cx| cx.shut_down()));
+    demand(cluster, "sessions never closed", has_no_sessions);
+    cluster.run_for(PATIENCE);
+    assert!(cluster.nodes.iter().all(is_at_rest), "resources outlived their sessions: {cluster}");
+}
+
+/// A session may turn out to be dead at its other end. If it is not, its call must succeed.
+fn try_surviving_sessions(cluster: &mut Cluster) {
+    for host in cluster.hosts() {
+        for session in Vec::from_iter(cluster.nodes[host].endpoint.sessions()) {
+            let Some(state) = call(cluster, host, session, 40) else { continue };
+            match state {
+                State::Succeeded => cluster.world.tally.add("session: survived", 1),
+                State::Failed(rondo::CallError::SessionEnded { .. }) => {}
+                other => panic!("a call on a surviving session failed: {other:?}"),
+            }
+        }
+    }
+    close_all(cluster);
+}
+
+fn try_new_sessions(cluster: &mut Cluster) {
+    for host in cluster.hosts() {
+        let (here, there) = (&cluster.nodes[host], (host.index() + 1) % cluster.nodes.len());
+        let there = &cluster.nodes[there];
+        let len = here.config.max_message.min(there.config.max_message).min(10_000);
+        let peer = there.endpoint.local_addr();
+        // A straggling confirmation may open a session, and take what this one needs, just then.
+        let succeeded = (0..3).any(|_| {
+            let session = cluster.act(host, |app, cx| app.connect(cx, peer));
+            let state = session.and_then(|session| call(cluster, host, session, len));
+            let succeeded = state == Some(&State::Succeeded);
+            close_all(cluster);
+            succeeded
+        });
+        assert!(succeeded, "a fresh call failed: {:?}", cluster.world.ledger.calls.last());
+    }
+}
+
+fn call(cluster: &mut Cluster, host: HostId, session: SessionId, len: usize) -> Option<&State> {
+    let number = cluster.act(host, |app, cx| app.call(cx, session, Script::plain(len)))?;
+    demand(cluster, "a fresh call never completed", |cluster| cluster.world.ledger.pending == 0);
+    Some(&cluster.world.ledger.call(number).state)
+}
+
+fn close_all(cluster: &mut Cluster) {
+    let closed = (0..400).any(|_| {
+        for host in cluster.hosts() {
+            cluster
+                .act(host, |_, cx| Vec::from_iter(cx.sessions()).iter().for_each(|&s| cx.close(s)));
+        }
+        cluster.run_until(PATIENCE / 400, has_no_sessions)
+    });
+    assert!(closed, "sessions never closed: {cluster}");
+}
+
+fn demand(cluster: &mut Cluster, failure: &str, done: impl Fn(&Cluster) -> bool) {
+    assert!(cluster.run_until(PATIENCE, done), "{failure}: {cluster}");
+}
+
+fn has_no_sessions(cluster: &Cluster) -> bool {
+    cluster.nodes.iter().all(|node| node.endpoint.session_count() == 0)
+}
+
+fn is_at_rest(node: &Node) -> bool {
+    let stats = node.endpoint.stats();
+    let Gauges { calls_pending, requests_open, messages_queued, .. } = stats.gauges;
+    node.memory.responders.is_empty()
+        && (calls_pending, requests_open, messages_queued) == (0, 0, 0)
+        && (stats.deferred, stats.served_slots) == (0, 0)
+        && (stats.request_bytes, stats.reply_bytes) == (0, 0)
+}

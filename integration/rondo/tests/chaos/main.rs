@@ -1,0 +1,77 @@
+//! A seeded simulation of whole clusters, which checks the contract under faults.
+//!
+//! A seed draws the network, each endpoint's settings, the workload and the faults. A hostile phase
+//! checks that nothing wrong happens. A healed phase then demands that everything finishes, that
+//! fresh calls succeed, and that every resource comes back.
+//!
+//! `CHAOS_SEEDS` picks other seeds than the usual ones. A lone seed also prints its story:
+//!
+//! ```sh
+//! CHAOS_SEEDS=0..100000 cargo test --profile quick -p rondo-rpc --test chaos seeds -- --nocapture
+//! CHAOS_SEEDS=1234 cargo test -p rondo-rpc --test chaos seeds -- --nocapture
+//! ```
+
+mod cluster;
+mod dice;
+mod healed;
+mod hostile;
+mod ledger;
+mod plan;
+mod service;
+mod tally;
+
+use std::ops::Range;
+use std::thread;
+
+use cluster::Cluster;
+use tally::Tally;
+
+const USUAL_SEEDS: Range<u64> = 0..500;
+
+/// Gives `None` if a check failed, which the panic's message has then explained.
+fn run(seed: u64, tells_story: bool) -> Option<Tally> {
+    let simulate = move || {
+        let mut cluster = Cluster::new(seed, tells_story);
+        hostile::run(&mut cluster);
+        healed::run(&mut cluster);
+        cluster.finish()
+    };
+    // Endpoints keep a buffer cache for each thread, which must not carry over between seeds.
+    thread::Builder::new().name(format!("seed {seed}")).spawn(simulate).unwrap().join().ok()
+}
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("CHAOS_SEEDS").ok()?;
+    let number = |text: &str| text.parse::<u64>().expect("CHAOS_SEEDS must be N or FROM..TO");
+    Some(match text.split_once("..") {
+        Some((from, to)) => number(from)..number(to),
+        None => number(&text)..number(&text) + 1,
+    })
+}
+
+#[test]
+fn seeds_keep_the_contract() {
+    let seeds = chosen_seeds().unwrap_or(USUAL_SEEDS);
+    let (mut tally, mut failed) = (Tally::default(), Vec::new());
+    for seed in seeds.clone() {
+        match run(seed, seeds.end - seeds.start == 1) {
+            Some(one) => tally.merge(&one),
+            None => failed.push(seed),
+        }
+        if failed.len() == 10 {
+            break;
+        }
+    }
+    println!("{tally}");
+    assert!(failed.is_empty(), "seeds {failed:?} failed: replay one with CHAOS_SEEDS=N");
+    if seeds.end - seeds.start >= USUAL_SEEDS.end {
+        tally.assert_hard_paths_were_reached();
+    }
+}
+
+#[test]
+fn a_replay_gives_the_same_result() {
+    for seed in 0..10 {
+        assert_eq!(run(seed, false).unwrap(), run(seed, false).unwrap(), "seed {seed}");
+    }
+}
