@@ -111,6 +111,12 @@ impl<S: Store> Session<S> {
             .map_or(announced, |status| self.refuse(id.index, status))
     }
 
+    /// Whether a request or a cancellation of this call would make the callee's table grow.
+    pub fn needs_new_slot(&self, call: CallRef) -> bool {
+        (self.sides[CALLEE].slots.len()..self.settings.slots.into()).contains(&call.slot.into())
+            && self.extend(call) >= self.served.floor
+    }
+
     /// Refuses a call for whose slot the host has no room, in place of showing the session its
     /// frame. It writes the answer, as [`write`](Self::write) would, and gives its length.
     ///

@@ -1,6 +1,8 @@
 //! One received datagram: finding its session, and acting on each frame's verdict.
 
-use packet_codec::wire::{self, Ack, Direction, Flags, Frame, Frames, Header, ParseError, Status};
+use packet_codec::wire::{
+    self, Ack, CallRef, Direction, Flags, Frame, Frames, Header, ParseError, Status,
+};
 use rondo_session::congestion::Controller;
 use rondo_session::{Arrival, Discard, Role, Verdict};
 use rondo_transport::{Datagram, Priority, Transmit};
@@ -223,10 +225,10 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     /// Makes the entry that a frame may need. Says whether the session may be shown the frame.
     #[inline(always)]
     fn prepare(&mut self, id: SessionId, frame: &Frame<'_>) -> bool {
-        let slot = match frame {
-            Frame::Whole(whole) if whole.direction == Direction::Request => whole.call.slot,
-            Frame::Fragment(part) if part.direction == Direction::Request => part.call.slot,
-            Frame::Cancel(call) => call.slot,
+        let call = match frame {
+            Frame::Whole(whole) if whole.direction == Direction::Request => whole.call,
+            Frame::Fragment(part) if part.direction == Direction::Request => part.call,
+            Frame::Cancel(call) => *call,
             // A cookie that is another session's token would take that session's place.
             Frame::Challenge(hello) => {
                 return self
@@ -237,17 +239,16 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
             }
             _ => return true,
         };
-        usize::from(slot) < self.cx.table[id].entries.0[Role::Callee as usize].len()
-            || self.add_served_slots(id, slot)
+        usize::from(call.slot) < self.cx.table[id].entries.0[Role::Callee as usize].len()
+            || self.add_served_slots(id, call)
     }
 
     #[cold]
-    fn add_served_slots(&mut self, id: SessionId, slot: u16) -> bool {
-        if slot >= self.cx.settings.slots {
-            // The session rejects it.
+    fn add_served_slots(&mut self, id: SessionId, call: CallRef) -> bool {
+        let (connection, slot) = (&mut self.cx.table[id], call.slot);
+        if !connection.session.needs_new_slot(call) {
             return true;
         }
-        let connection = &mut self.cx.table[id];
         let entries = &mut connection.entries.0[Role::Callee as usize];
         let more = usize::from(slot) + 1 - entries.len();
         // A session's first few slots are its own, so that none is ever shut out.
