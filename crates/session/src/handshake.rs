@@ -139,7 +139,6 @@ impl<S: Store> Session<S> {
         now: Instant,
         controller: &mut impl Controller,
     ) {
-        self.peer_max_message = peer.max_message;
         self.crc |= peer.features.contains(Features::CRC);
         self.max_datagram =
             max_datagram.min(peer.max_datagram.into()).clamp(MIN_DATAGRAM, MAX_DATAGRAM);

@@ -63,7 +63,6 @@ pub struct Session<S: Store> {
     pub(crate) settings: Settings,
     /// What the initiator's confirmation repeats, from its first connect until the session is open.
     pub(crate) hello: Option<S::Boxed<Hello>>,
-    pub(crate) peer_max_message: u32,
     /// Meaningful from `Phase::Closing` on.
     pub(crate) reason: CloseReason,
 }
@@ -106,7 +105,6 @@ impl<S: Store> Session<S> {
             counters: Counters::default(),
             settings,
             hello: None,
-            peer_max_message: 0,
             reason: CloseReason::Closed,
         }
     }
@@ -127,11 +125,6 @@ impl<S: Store> Session<S> {
     #[inline]
     pub fn max_outgoing(&self) -> u32 {
         self.max_outgoing
-    }
-
-    /// The longest request that the peer takes, once the handshake has told.
-    pub fn peer_max_message(&self) -> u32 {
-        self.peer_max_message
     }
 
     /// How many slots a side has allocated. It falls to zero when the side has long been idle, and

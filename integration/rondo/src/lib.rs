@@ -39,7 +39,7 @@ pub use packet_codec::wire::Refusal as SessionRefusal;
 pub use rc3_fill::Levels;
 pub use reply::Reply;
 pub use responder::{RequestId, Responder};
-pub use rondo_session::{CloseReason, Counters, Gauges, congestion};
+pub use rondo_session::{CloseReason, Counters, Gauges, SettingsError, congestion};
 pub use rondo_transport::{self as transport, Transport};
 #[cfg(feature = "dpdk")]
 pub use rondo_transport_dpdk as dpdk;
