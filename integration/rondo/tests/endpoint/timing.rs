@@ -93,6 +93,18 @@ fn a_pause_in_polling_does_not_slow_the_next_call() {
 }
 
 #[test]
+fn a_server_that_pauses_for_less_than_the_idle_timeout_keeps_its_sessions() {
+    for pause in [ms(1), ms(100), secs(5), secs(50)] {
+        let (mut sim, line) = Sim::plain();
+        let usual = sim.echo(line, 100_000);
+        sim.net.pause(SERVER, pause);
+        sim.run_for(pause);
+        let took = sim.echo(line, 100_000);
+        assert!(took <= usual + RTT, "{pause:?} made {usual:?} into {took:?}");
+    }
+}
+
+#[test]
 fn a_reply_that_came_during_a_pause_is_taken() {
     for pause in [ms(1), ms(100), secs(3600)] {
         let (mut sim, line) = Sim::plain();
