@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measures RC3 on kernel sockets, between network namespaces that it makes and removes.
 # usage: benches/rc3-sockets.sh RONDO [delay] [dscp] [htb] [fifo]      Default: all, in about 40 s.
-# MBPS sets the bottleneck's rate in Mbit/s (default 1000).
+# MBPS sets the bottleneck's rate in Mbit/s (default 500).
 # It needs root, iproute2, ethtool, tcpdump, tshark and jq, and exits 1 if a target is missed.
 set -euo pipefail
 rondo=$(realpath "${1:?usage: rc3-sockets.sh RONDO [delay] [dscp] [htb] [fifo]}")
@@ -14,7 +14,7 @@ done
 scratch=$(mktemp -d)
 prefix=rondo-rc3-$$
 hosts=(filler bystander server)
-mbps=${MBPS:-1000}
+mbps=${MBPS:-500}
 status=0
 
 clean_up() {
@@ -126,7 +126,7 @@ bottleneck() {
 # A bulk flow's rate, while another host is silent, or fills a sixth of the link with 1 MB calls,
 # with RC3 off or on. Those take turns on many sessions, so that each starts slowly.
 bystander_mbps() {
-  local bulk=(bench "$server" --reply-size 32 --json) filler=() calls
+  local bulk=(bench "$server" --reply-size 32 --wait sleep --json) filler=() calls
   if [[ $1 != none ]]; then
     [[ $1 == off ]] || filler=(--rc3)
     on filler "$rondo" "${bulk[@]}" --size 1MB --rate $((mbps / 50)) --sessions 64 \
