@@ -13,6 +13,8 @@ const BUSY_FROM: u32 = 4;
 pub(crate) struct Activity {
     epoch: u32,
     datagrams: u32,
+    /// Whether it was busy in the epoch before that one.
+    was_busy: bool,
 }
 
 #[derive(Debug)]
@@ -47,12 +49,31 @@ impl Credits {
             self.next_epoch(now);
         }
         if activity.epoch != self.epoch {
-            *activity = Activity { epoch: self.epoch, datagrams: 0 };
+            *activity = self.brought_up_to_date(*activity);
         }
         activity.datagrams += 1;
         if activity.datagrams == BUSY_FROM {
             self.busy += 1;
             self.divide();
+        }
+    }
+
+    /// A session has ended. Counting it on would starve a server whose sessions are short.
+    pub(crate) fn forget(&mut self, activity: Activity) {
+        let activity = self.brought_up_to_date(activity);
+        self.busy = self.busy.saturating_sub(u32::from(activity.datagrams >= BUSY_FROM));
+        self.busy_before = self.busy_before.saturating_sub(activity.was_busy.into());
+        self.divide();
+    }
+
+    #[cold]
+    fn brought_up_to_date(&self, activity: Activity) -> Activity {
+        match self.epoch.wrapping_sub(activity.epoch) {
+            0 => activity,
+            age => {
+                let was_busy = age == 1 && activity.datagrams >= BUSY_FROM;
+                Activity { epoch: self.epoch, datagrams: 0, was_busy }
+            }
         }
     }
 

@@ -135,6 +135,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
             _ => tracing::info!(peer = %connection.peer, %reason, "session failed"),
         }
         cx.timers.cancel(&mut connection.timer);
+        self.credits.forget(connection.activity);
         if let Some(issued) = connection.cookie_issued {
             cx.table.spend(connection.session.receive_token(), issued, None, &mut cx.gate, cx.now);
         }
