@@ -2,7 +2,7 @@
 # Measures RC3 on kernel sockets, between network namespaces that it makes and removes.
 # usage: benches/rc3-sockets.sh RONDO [delay] [dscp] [htb] [fifo]      Default: all, in about 40 s.
 # MBPS sets the bottleneck's rate in Mbit/s (default 500).
-# It needs root, iproute2, ethtool, tcpdump, tshark and jq, and exits 1 if a target is missed.
+# It needs root, two cores, iproute2, ethtool, tcpdump, tshark and jq, and exits 1 if a target is missed.
 set -euo pipefail
 rondo=$(realpath "${1:?usage: rc3-sockets.sh RONDO [delay] [dscp] [htb] [fifo]}")
 shift
@@ -127,13 +127,14 @@ bottleneck() {
 # with RC3 off or on. Those take turns on many sessions, so that each starts slowly.
 bystander_mbps() {
   local bulk=(bench "$server" --reply-size 32 --wait sleep --json) filler=() calls
+  # A veth does its work on the sender's core, so a shared core would pass for a shared link.
   if [[ $1 != none ]]; then
     [[ $1 == off ]] || filler=(--rc3)
-    on filler "$rondo" "${bulk[@]}" --size 1MB --rate $((mbps / 50)) --sessions 64 \
+    on filler taskset -c 0 "$rondo" "${bulk[@]}" --size 1MB --rate $((mbps / 50)) --sessions 64 \
       --duration 3.2s --warm-up 0 --delay 5ms "${filler[@]}" >"$scratch/filler.json" &
     calls=$!
   fi
-  on bystander "$rondo" "${bulk[@]}" --size 100KB --in-flight 8 --duration 3s "${@:2}" |
+  on bystander taskset -c 1 "$rondo" "${bulk[@]}" --size 100KB --duration 3s "${@:2}" |
     jq '.goodput_gbps * 10000 | round / 10'
   [[ $1 == none ]] || wait "$calls"
 }
@@ -150,14 +151,14 @@ compare() {
 
 htb() {
   bottleneck 8 3 2 1
-  compare "priority classes, a fixed-rate flow alone" none 0.95 --cc none --max-rate $((mbps * 7 / 10))Mbit
-  compare "priority classes, a Timely flow beside plain calls" off 0.95
+  compare "priority classes, a steady flow at 85% alone" none 0.95 --cc none --rate "$mbps" --in-flight 256
+  compare "priority classes, a Timely flow beside plain calls" off 0.95 --in-flight 8
   on router tc qdisc delete dev server root
 }
 
 fifo() {
   bottleneck
-  compare "one FIFO class, a Timely flow beside plain calls" off 0.9
+  compare "one FIFO class, a Timely flow beside plain calls" off 0.9 --in-flight 8
   on router tc qdisc delete dev server root
 }
 

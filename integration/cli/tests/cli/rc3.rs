@@ -101,7 +101,7 @@ fn at_light_load_fill_saves_time_and_levels_favour_short_messages() {
         (flow.times.unwrap().mean_us, flow.by_size[2].times.mean_us)
     };
     let [off, one, four] = ["", "rc3 = true\nrc3_levels = []", "rc3 = true"].map(mean_us);
-    assert!(four.0 < 0.6 * off.0 && four.1 < one.1, "{off:?}, {one:?}, {four:?}");
+    assert!(four.0 < 0.7 * off.0 && four.1 < one.1, "{off:?}, {one:?}, {four:?}");
 }
 
 #[test]

@@ -109,6 +109,7 @@ fn a_bad_scenario_gets_its_line_and_cause() {
         ("[network]\nrtt = 6us\n[[flow]]", 2, "quoted"),
         ("[network]\n\nbuffer = 100\n[[flow]]", 3, "`buffer` must be from"),
         ("[[flow]]\n[[flow]]\nrack = 1", 3, "`rack`"),
+        ("[[flow]]\nsenders = 'two'", 2, "a plain whole number"),
         ("[[flow]]\nsenders = 0", 2, "from 1 to 10000"),
         ("duration = '1ms'\nwarmup = '1ms'\n[[flow]]", 2, "shorter"),
         ("[[flow]]\nstart = '2ms'\nstop = '1ms'", 3, "after `start`"),

@@ -265,7 +265,11 @@ impl Scenario {
         let text = input::decode(bytes)?;
         let line = |span: std::ops::Range<usize>| input::line_at(&text, span.start);
         let explain = |error: toml::de::Error| {
-            InputError::new(error.span().map(line), error.message().replace("field", "key"))
+            let mut cause = error.message().replace(" field ", " key ");
+            for name in ["u16", "u32", "u64", "usize"] {
+                cause = cause.replace(&format!("expected {name}"), "expected a plain whole number");
+            }
+            InputError::new(error.span().map(line), cause)
         };
         let Versioned { version } = toml::from_str(&text).map_err(explain)?;
         if let Some(version) = version.filter(|version| *version.get_ref() != VERSION) {
