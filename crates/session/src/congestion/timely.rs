@@ -17,6 +17,15 @@ use super::{Controller, Feedback, Path};
 /// On paths with a longer base RTT than this, the thresholds stretch in proportion. Flows converge
 /// by a share of threshold / RTT each round, which would otherwise dwindle.
 const LONG_PATH: f32 = 100e3;
+/// They stretch too on a link that takes longer than this for a packet, since the target must
+/// cover a few packets...
+const SLOW_LINK: f32 = 8e3;
+/// ...and where a round trip spends longer than this inside the hosts. Hosts that slow send and
+/// acknowledge in bursts, and only a longer queue keeps the link busy between them.
+const SLOW_HOSTS: f32 = 50e3;
+/// The time in the hosts is averaged over this many rounds, each counted up to a limit.
+const HOSTS_MEMORY: f32 = 32.0;
+const MOST_IN_HOSTS: f32 = 1e6;
 /// The pacer is bypassed after this many rounds in a row without a queue...
 const CALM_ROUNDS: u8 = 8;
 /// ...if the window holds this many packets. A smaller one is too coarse to set the rate.
@@ -42,8 +51,6 @@ const HOLD_SHARE: f32 = 0.9;
 const IDLE_HALF_LIFE: Nanos = Nanos::from_millis(1);
 /// After this many half-lives, even a sender that was slower than a new one starts afresh.
 const IDLE_RESTART: u64 = 16;
-/// The window covers up to this much time that packets spend in the hosts.
-const MOST_IN_HOSTS: f32 = 1e6;
 const MAX_WINDOW: u32 = 1 << 30;
 const BITS_PER_SECOND: f32 = 8e9;
 
@@ -68,8 +75,6 @@ struct Reading {
     stretch: f32,
     /// The queue as Timely is to see it: unstretched, and magnified by loss.
     delay: Duration,
-    /// The part of the round trip that was spent inside the two hosts.
-    in_hosts: f32,
 }
 
 impl Reading {
@@ -105,6 +110,10 @@ pub struct Timely {
     /// RTTs below this show no queue.
     calm_below: u32,
     packet_bytes: u32,
+    /// A full packet's time on the local link, or zero if that is unknown.
+    packet_time: f32,
+    /// The usual part of a round trip that is spent inside the two hosts.
+    in_hosts: f32,
     initial_packets: NonZeroU16,
     calm_rounds: u8,
     settled_rounds: u8,
@@ -136,6 +145,8 @@ impl Timely {
             window: 1,
             calm_below: 0,
             packet_bytes: 1,
+            packet_time: 0.0,
+            in_hosts: 0.0,
             initial_packets: Self::INITIAL_WINDOW,
             calm_rounds: 0,
             settled_rounds: 0,
@@ -181,10 +192,14 @@ impl Timely {
 
         let base = self.base.nanos() as f32;
         let queue = (rtt as f32 - base).max(0.0);
-        let stretch = (base / LONG_PATH).max(1.0);
+        if round.limited {
+            let in_hosts = (short(now - sent_at) as f32 - base - queue).clamp(0.0, MOST_IN_HOSTS);
+            self.in_hosts += (in_hosts - self.in_hosts) / HOSTS_MEMORY;
+        }
+        let stretch = base / LONG_PATH + self.in_hosts / SLOW_HOSTS;
+        let stretch = stretch.max(self.packet_time / SLOW_LINK).max(1.0);
         let delay = span(self.loss.magnify(queue / stretch));
-        let in_hosts = (short(now - sent_at) as f32 - base - queue).clamp(0.0, MOST_IN_HOSTS);
-        let reading = Reading { base, queue, stretch, delay, in_hosts };
+        let reading = Reading { base, queue, stretch, delay };
 
         let calm = self.params.band(delay) == Band::Low;
         self.calm_rounds = if calm { self.calm_rounds.saturating_add(1) } else { 0 };
@@ -210,7 +225,7 @@ impl Timely {
     fn after_slow_start_round(&mut self, round: &Round, reading: &Reading) -> Phase {
         // The packets of this round left under the window as it was before they grew it.
         let grown = if self.alarmed { 0 } else { round.acked_bytes.min(self.window / 2) };
-        let speed = (self.window - grown) as f32 / (reading.rtt() + reading.in_hosts);
+        let speed = (self.window - grown) as f32 / reading.rtt();
         let queued = reading.delay >= self.params.fixed_point(rate(speed));
         // The window stands still for a round, to tell a queue from another sender's burst.
         let believed = core::mem::replace(&mut self.alarmed, queued) || round.lost_bytes > 0;
@@ -281,12 +296,10 @@ impl Timely {
                 packet / (gap + pause)
             }
             Phase::Hold(_) => pace.min(speed * HOLD_SHARE),
-            _ if window >= FINE_PACKETS * packet && reading.in_hosts < target_rtt / 4.0 => {
-                pace.max(speed) * PACE_HEADROOM
-            }
+            _ if window >= FINE_PACKETS * packet => pace.max(speed) * PACE_HEADROOM,
             _ => pace,
         };
-        self.window = ((window + speed * reading.in_hosts) as u32).min(MAX_WINDOW);
+        self.window = (window as u32).min(MAX_WINDOW);
         let bypass = self.phase == Phase::Steady
             && self.calm_rounds >= CALM_ROUNDS
             && self.window >= self.packets(UNPACED_PACKETS);
@@ -302,6 +315,9 @@ impl Controller for Timely {
             round: Round::starting(path.now),
             loss: Loss::new(path.seed),
             packet_bytes: path.packet_bytes.max(1),
+            packet_time: path.link_rate.map_or(0.0, |link| {
+                path.packet_bytes as f32 * BITS_PER_SECOND / link.bits_per_second() as f32
+            }),
             initial_packets: self.initial_packets,
             ..Self::new(self.params)
         };

@@ -38,8 +38,10 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         self.batch.answered();
         tx.flush();
         if sent {
-            // Those of the last few flushes are still in flight.
-            self.send_lag = (tx.now() - started).max(self.send_lag - self.send_lag / 4);
+            // It follows the slower flushes, but not the rare one that was preempted: that much
+            // doubt would hide a real queue.
+            let (lag, last) = (tx.now() - started, self.send_lag);
+            self.send_lag = lag.clamp(last - last / 16, last + last / 4 + Nanos::from_micros(1));
         }
         sent
     }

@@ -113,7 +113,7 @@ fn a_short_rest_does_not_free_a_sender_in_a_large_incast() {
 fn the_rate_climbs_from_its_floor_to_the_bypass() {
     for base in [5, 60, 300] {
         let mut flow = Flow::new(base);
-        flow.rounds(28, 5_000);
+        flow.rounds(30, 5_000);
         assert_eq!(flow.timely.state.rate(), timely_cc::Rate::from_mbps(1.0));
         assert!(flow.rounds(70, base).is_at_full_speed(), "{base} µs: {:?}", flow.timely);
     }
@@ -131,6 +131,23 @@ fn time_spent_waiting_for_a_busy_host_is_not_congestion() {
     let sample = RttSample { at_most: Nanos::from_micros(900), at_least: Nanos::from_micros(1) };
     (0..100).for_each(|_| flow.round(sample));
     assert!(flow.is_at_full_speed());
+}
+
+#[test]
+fn one_wild_sample_costs_little_and_a_second_is_believed() {
+    let mut flow = Flow::new(6);
+    let mut rate_after = |count, rtt| flow.rounds(count, rtt).timely.state.rate().bits_per_second();
+    let settled = rate_after(3000, 6 + 26);
+    assert!(rate_after(1, 3_000) > 0.95 * settled);
+    assert!(rate_after(1, 3_000) < 0.7 * settled);
+}
+
+#[test]
+fn slow_start_waits_out_a_passing_burst() {
+    let mut flow = Flow::new(50);
+    let window = flow.rounds(3, 50).rounds(1, 150).window_packets();
+    assert_eq!(flow.rounds(1, 50).window_packets(), window);
+    assert_eq!((flow.rounds(1, 50).window_packets(), flow.timely.rate()), (2 * window, None));
 }
 
 #[test]

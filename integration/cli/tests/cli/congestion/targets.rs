@@ -111,6 +111,14 @@ fn one_sender_fills_a_short_or_a_long_path() {
 }
 
 #[test]
+fn a_slow_links_own_serialisation_is_not_taken_for_a_queue() {
+    for senders in [1, 8] {
+        let scenario = incast(senders, "900ms", "link_rate = '100Mbit'");
+        assert_both_ways(&scenario, |outcome| outcome.utilization >= 0.95 && outcome.jain >= 0.98);
+    }
+}
+
+#[test]
 fn random_loss_costs_little_at_100_gbit() {
     for direction in DIRECTIONS {
         let goodput = |loss: f64| {
