@@ -34,15 +34,14 @@ unsafe impl Allocator for HugePages {
     }
 }
 
-/// Asks for the first and the last cache line of `value`.
+/// Asks for the cache line at `address`, which need not be mapped.
 #[inline]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(super) fn prefetch<T>(value: &T) {
+pub(super) fn prefetch(address: usize) {
     #[cfg(target_arch = "x86_64")]
-    for offset in [0, size_of::<T>() - 1] {
+    // SAFETY: every x86-64 has SSE, and a prefetch neither reads, writes nor faults.
+    unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        let address = std::ptr::from_ref(value).cast::<i8>().wrapping_add(offset);
-        // SAFETY: every x86-64 has SSE, and a prefetch reads and writes nothing.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address) };
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address));
     }
 }

@@ -1,6 +1,7 @@
 //! The store: hash tables behind locks, under one memory limit.
 
 mod entry;
+mod hint;
 #[allow(unsafe_code)]
 mod memory;
 
@@ -13,6 +14,7 @@ use hashbrown::HashTable;
 
 use crate::Error;
 use entry::Entry;
+use hint::Hint;
 use memory::HugePages;
 
 /// Enough that threads seldom meet and that resizing one is a short pause; few enough that each
@@ -41,6 +43,8 @@ struct Shard(Mutex<Table>);
 /// ```
 pub struct Store {
     shards: Box<[Shard; SHARDS]>,
+    /// Apart from the shards, whose cache lines move between the threads that lock them.
+    hints: Box<[Hint; SHARDS]>,
     hasher: foldhash::fast::RandomState,
     limit: usize,
     used: AtomicUsize,
@@ -66,6 +70,7 @@ impl Store {
     pub fn new(limit_bytes: usize) -> Self {
         Self {
             shards: Box::default(),
+            hints: Box::default(),
             hasher: Default::default(),
             limit: limit_bytes,
             used: AtomicUsize::new(0),
@@ -100,7 +105,7 @@ impl Store {
         self.used.fetch_sub(found.remove().0.cost(), Relaxed);
         if table.len() * 3 < table.num_buckets() {
             // If the smaller table cannot be had, the present one still serves.
-            let _ = self.resize(&mut table);
+            let _ = self.resize(&mut table, shard_of(hash));
         }
         true
     }
@@ -127,10 +132,7 @@ impl Store {
     #[inline]
     pub(crate) fn prefetch(&self, key: &[u8]) {
         let hash = self.hash(key);
-        // Comparing the keys would wait for the very miss that is to be hidden.
-        if let Some(candidate) = self.lock(hash).find(hash, |_| true) {
-            memory::prefetch(candidate);
-        }
+        self.hints[shard_of(hash)].prefetch(hash);
     }
 
     /// How much the store holds.
@@ -148,8 +150,7 @@ impl Store {
 
     #[inline]
     fn lock(&self, hash: u64) -> MutexGuard<'_, Table> {
-        // The table takes its slot from the low bits, and its tag from the top seven.
-        self.shards[(hash >> 48) as usize % SHARDS].lock()
+        self.shards[shard_of(hash)].lock()
     }
 
     fn charge(&self, bytes: usize) -> Result<(), Error> {
@@ -178,7 +179,7 @@ impl Store {
             if self.limit - self.used.load(Relaxed) < Entry::cost_of(key, value) {
                 return Err(Error::Full);
             }
-            self.resize(table)?;
+            self.resize(table, shard_of(hash))?;
         }
         self.charge(Entry::cost_of(key, value))?;
         table.insert_unique(hash, Entry::new(key, value), |entry| self.hash(entry.key()));
@@ -188,7 +189,7 @@ impl Store {
     /// Moves the entries to a table with an eighth to spare. Left to itself, a table that is full
     /// of deletion marks would double while under half full, and cost more than its keys are charged.
     #[cold]
-    fn resize(&self, table: &mut Table) -> Result<(), Error> {
+    fn resize(&self, table: &mut Table, shard: usize) -> Result<(), Error> {
         let hash = |entry: &Entry| self.hash(entry.key());
         let mut resized = Table::default();
         resized.try_reserve(table.len() + table.len() / 8 + 1, hash).map_err(|_| Error::Full)?;
@@ -196,6 +197,7 @@ impl Store {
             resized.insert_unique(hash(&entry), entry, hash);
         }
         *table = resized;
+        self.hints[shard].follow(table);
         Ok(())
     }
 }
@@ -212,6 +214,12 @@ impl std::fmt::Debug for Store {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Store").field(&self.usage()).finish()
     }
+}
+
+/// A table takes its slot from the low bits of a hash, and its tag from the top seven.
+#[inline]
+fn shard_of(hash: u64) -> usize {
+    (hash >> 48) as usize % SHARDS
 }
 
 fn decimal(number: i64, text: &mut [u8; 20]) -> &[u8] {
