@@ -122,6 +122,10 @@ impl Generator {
         self.end = self.next;
     }
 
+    pub(super) fn in_flight(&self) -> u64 {
+        (self.slots.len() - self.free.len()) as u64 + self.slow_pending
+    }
+
     pub(super) fn started(&self) -> u64 {
         self.next - self.first
     }

@@ -236,10 +236,7 @@ impl<'a, T: Transport> Run<'a, T> {
 
     fn check(&mut self) -> anyhow::Result<()> {
         if let Some(status) = self.server.as_mut().and_then(|server| server.exit_status()) {
-            // The calls in flight will never complete: have them fail, so that they are counted.
-            self.generator.stop();
-            self.generator.sessions.iter().for_each(|&session| self.endpoint.abort(session));
-            self.endpoint.poll(&mut self.generator);
+            self.generator.tally.errors += self.generator.in_flight();
             bail!("the server died ({status})");
         }
         if let Some(reason) = self.generator.lost {
