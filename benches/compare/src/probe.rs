@@ -1,12 +1,13 @@
 //! One figure from one run of a program, and the method that makes such figures comparable.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::process::Command;
 
 use anyhow::{Context, bail};
 
 use crate::tools::Tools;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Program {
     /// `rondo bench --local`.
     Rondo,
@@ -106,27 +107,35 @@ impl Runner {
     pub fn compare(&self, probes: &[&Probe]) -> anyhow::Result<Vec<f64>> {
         let mut runs = vec![Vec::new(); probes.len()];
         for _ in 0..self.rounds {
+            // Figures of the same command, such as its p50 and p99, come from the same run.
+            let mut reports = HashMap::new();
             for (probe, runs) in probes.iter().zip(&mut runs) {
-                runs.push(self.run(probe)?);
+                let report = match reports.entry((probe.program, &probe.args)) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(self.run(probe)?),
+                };
+                let field = probe.figure.field();
+                let value =
+                    report[field].as_f64().with_context(|| format!("no {field} in {report}"))?;
+                if self.verbose {
+                    eprintln!("{:?} {}: {}", probe.program, probe.args, probe.figure.show(value));
+                }
+                runs.push(value);
             }
         }
         Ok(probes.iter().zip(runs).map(|(probe, runs)| probe.figure.second_best(runs)).collect())
     }
 
-    fn run(&self, probe: &Probe) -> anyhow::Result<f64> {
+    fn run(&self, probe: &Probe) -> anyhow::Result<serde_json::Value> {
         let mut command = self.command(probe)?;
         let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         let only_refusals = probe.overloads && report["errors"] == report["overloaded"];
-        let value = report[probe.figure.field()].as_f64();
-        let Some(value) = value.filter(|_| output.status.success() || only_refusals) else {
+        if !report.is_object() || !(output.status.success() || only_refusals) {
             let messages = String::from_utf8_lossy(&output.stderr);
-            bail!("{command:?} gave no figure ({}): {}", output.status, messages.trim());
-        };
-        if self.verbose {
-            eprintln!("{:?} {}: {}", probe.program, probe.args, probe.figure.show(value));
+            bail!("{command:?} failed ({}): {}", output.status, messages.trim());
         }
-        Ok(value)
+        Ok(report)
     }
 
     fn command(&self, probe: &Probe) -> anyhow::Result<Command> {

@@ -106,7 +106,9 @@ impl Rows<'_> {
     }
 
     fn service(&mut self) {
-        let steady = "--rate 50k --workers 16 --work 10ms";
+        // An open loop charges a pause of the whole machine to every call that was due in it. Short
+        // runs let some rounds escape such pauses.
+        let steady = "--rate 50k --workers 16 --work 10ms --duration 200ms";
         self.with("slow-calls", steady, "--slow-calls 1%", Tail, AtMost(2.0));
 
         let idle = format!("--idle-sessions {IDLE_SESSIONS}");

@@ -61,6 +61,14 @@ fn bytes(size: f64) -> String {
     }
 }
 
+fn time(micros: f64) -> String {
+    if micros < 1e3 {
+        format!("{} µs", plain(micros))
+    } else {
+        format!("{} ms", plain(micros / 1e3))
+    }
+}
+
 fn plain(value: f64) -> String {
     match value {
         1e6.. => format!("{} M", value / 1e6),
@@ -91,7 +99,7 @@ pub fn all(dpdk: bool) -> Vec<Sweep> {
         "sweep/load",
         "Latency against offered load, 32 B, open loop",
         log("Offered calls per second"),
-        log("Latency from the intended send, µs"),
+        Axis { title: "Latency from the intended send", log_base: Some(10.0), label: time },
         vec![1e4, 1e5, 3e5, 1e6, 2e6, 5e6, 10e6, 15e6, 20e6, 30e6],
     );
     for link in if dpdk { &["udp", "memif"][..] } else { &["udp"] } {
