@@ -15,10 +15,13 @@ pub(crate) struct Args {
     format: Format,
 }
 
+/// Gives a figure of a run's report, by its name.
+type Fields<'a> = &'a dyn Fn(&str) -> f64;
+
 struct Step {
     name: &'static str,
     flags: &'static str,
-    describe: fn(&dyn Fn(&str) -> f64) -> String,
+    describe: fn(Fields<'_>) -> String,
 }
 
 const STEPS: [Step; 6] = [
