@@ -11,7 +11,7 @@ use rtt_clock::Clock;
 use crate::port::Shared;
 
 const TICK: Duration = Duration::from_millis(100);
-const TICKS_PER_REDIAL: u64 = 2;
+const TICKS_PER_REDIAL: u64 = 5;
 const TICKS_PER_AGEING: u64 = 10;
 
 /// Stops its thread when dropped.

@@ -194,7 +194,6 @@ impl Shared {
     }
 
     fn await_link(&self) -> Result<(), OpenError> {
-        const STEPS_PER_REDIAL: u64 = 50;
         let (mut clock, port) = (Clock::new(), &self.device.info.name);
         let deadline = clock.now() + Nanos::from(self.config.link_wait);
         for step in 1_u64.. {
@@ -208,11 +207,19 @@ impl Shared {
                     break;
                 }
             }
-            if step.is_multiple_of(STEPS_PER_REDIAL) {
+            // Dialling again abandons a handshake under way, so a slow server gets ever longer.
+            if step >= 32 && step.is_power_of_two() || step.is_multiple_of(512) {
                 self.device.redial();
             }
         }
         Ok(())
+    }
+
+    /// As the monitor last saw it, since asking a NIC can be slow. A memif peer, though, starts
+    /// sending the moment that it connects.
+    pub(crate) fn link_is_down(&self) -> bool {
+        let has_just_connected = || self.device.kind().is_memif() && self.device.link().0;
+        !self.link_is_up.load(Ordering::Relaxed) && !has_just_connected()
     }
 
     /// The Ethernet address of a neighbour, which is asked for if it is unknown or old.

@@ -15,7 +15,7 @@ use crate::{Config, DpdkRx, DpdkTx, Eal, OpenError, Port};
 /// next to nothing.
 const IDLE_PER_NAP: u64 = 8;
 const SHORTEST_NAP: Nanos = Nanos::from_micros(10);
-const LONGEST_NAP: Nanos = Nanos::from_millis(1);
+const LONGEST_NAP: Nanos = Nanos::from_millis(2);
 
 /// UDP datagrams over one shard of a DPDK [`Port`].
 pub struct DpdkTransport {

@@ -201,7 +201,7 @@ impl DpdkTx {
             }
         }
         let is_stuck = !normal.frames.is_empty() || !fill.frames.is_empty();
-        if is_stuck && !shared.link_is_up.load(Ordering::Relaxed) && !shared.device.link().0 {
+        if is_stuck && shared.link_is_down() {
             // They would be stale by the time the link is back.
             self.failed += (normal.frames.drain(..).count() + fill.frames.drain(..).count()) as u64;
             fill.sealed = 0;
