@@ -11,7 +11,6 @@ use rtt_clock::Clock;
 use crate::port::Shared;
 
 const TICK: Duration = Duration::from_millis(100);
-const TICKS_PER_REDIAL: u64 = 5;
 const TICKS_PER_AGEING: u64 = 10;
 
 /// Stops its thread when dropped.
@@ -26,8 +25,8 @@ impl Monitor {
                 if stopped.recv_timeout(TICK) != Err(mpsc::RecvTimeoutError::Timeout) {
                     break;
                 }
-                if !watch_link(&shared, &mut clock) && tick.is_multiple_of(TICKS_PER_REDIAL) {
-                    shared.device.redial();
+                if !watch_link(&shared, &mut clock) {
+                    shared.device.dial();
                 }
                 if tick.is_multiple_of(TICKS_PER_AGEING) {
                     shared.age_neighbors(clock.now());

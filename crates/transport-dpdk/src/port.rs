@@ -194,9 +194,13 @@ impl Shared {
     }
 
     fn await_link(&self) -> Result<(), OpenError> {
+        const STEPS_PER_DIAL: u64 = 10;
         let (mut clock, port) = (Clock::new(), &self.device.info.name);
         let deadline = clock.now() + Nanos::from(self.config.link_wait);
-        for step in 1_u64.. {
+        for step in 0_u64.. {
+            if step.is_multiple_of(STEPS_PER_DIAL) {
+                self.device.dial();
+            }
             match self.device.kind() {
                 _ if watch_link(self, &mut clock) => break,
                 Kind::Memif { is_client: false, .. } => break,
@@ -206,10 +210,6 @@ impl Shared {
                     tracing::warn!(port, "the link is down: check the cable and the switch");
                     break;
                 }
-            }
-            // Dialling again abandons a handshake under way, so a slow server gets ever longer.
-            if step >= 32 && step.is_power_of_two() || step.is_multiple_of(512) {
-                self.device.redial();
             }
         }
         Ok(())

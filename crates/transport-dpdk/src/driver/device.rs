@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rondo_dpdk_sys as sys;
 use rondo_transport::steering::SHARD_OFFSET;
 
+use super::dial::Dialler;
 use super::eal::{Control, PORTS, check};
 use super::gate::{self, Pass};
 use super::queue::Queue;
@@ -19,6 +20,7 @@ use crate::{Config, OpenError, Settings, Steering};
 pub(super) struct Slot {
     is_open: bool,
     is_memif: bool,
+    dialler: Dialler,
     pool: Option<Pool>,
     configured: Option<Settings>,
 }
@@ -97,8 +99,8 @@ impl Device {
 
     /// Whether the link is up, and its speed in Mbit/s where that is known and real.
     pub(crate) fn link(&self) -> (bool, Option<u32>) {
-        let (_control, mut speed) = (self.eal.control(), 0);
-        // SAFETY: a control call, under the lock; `speed` is writable.
+        let (_control, mut speed) = ((!self.kind().is_memif()).then(|| self.eal.control()), 0);
+        // SAFETY: a control call under the lock, or memif's plain read; `speed` is writable.
         let is_up = unsafe { sys::rondo_port_link(self.info.number, &mut speed) };
         (is_up, Some(speed).filter(|&speed| speed != 0 && self.kind() == Kind::Nic))
     }
@@ -125,18 +127,11 @@ impl Device {
         (unsafe { sys::rondo_port_clock(self.info.number, &mut ticks) } == 0).then_some(ticks)
     }
 
-    /// Has a memif client dial its server again, which the driver never does by itself.
-    pub(crate) fn redial(&self) {
+    /// Has a memif client that is not connected dial its server, which the driver does only once.
+    pub(crate) fn dial(&self) {
         if matches!(self.kind(), Kind::Memif { is_client: true, .. }) {
-            let (_control, _alone) = (self.eal.control(), gate::shut());
-            // SAFETY: control calls, under the lock, with every burst shut out. A burst on a port
-            // that stays stopped goes to DPDK's dummy functions.
-            unsafe {
-                if !sys::rondo_port_link(self.info.number, &mut 0) {
-                    sys::rte_eth_dev_stop(self.info.number);
-                    dial(self.info.number);
-                }
-            }
+            let mut control = self.eal.control();
+            control.entry(self.info.number).or_default().dialler.dial(self.info.number);
         }
     }
 }
@@ -218,31 +213,14 @@ fn configure_and_start(
             }
         }
     }
-    if let Kind::Memif { is_client: true, .. } = port.kind {
-        // SAFETY: as above, with the gate shut.
-        unsafe { dial(number) };
-    } else {
+    // A memif client starts by dialling, which may take several tries.
+    if !matches!(port.kind, Kind::Memif { is_client: true, .. }) {
         // SAFETY: as above.
         check(unsafe { sys::rte_eth_dev_start(number) })
             .map_err(|cause| info.failed("start", cause))?;
     }
     slot.configured = Some(settings.clone());
     Ok(())
-}
-
-/// Starts a memif client. That fails while it has no server, which is not worth a log line.
-///
-/// # Safety
-/// The caller holds the control lock, with the gate shut.
-unsafe fn dial(number: u16) {
-    // SAFETY: by the caller's promise; the name is static.
-    unsafe {
-        let log = sys::rte_log_register(c"pmd.net.memif".as_ptr()).cast_unsigned();
-        let level = sys::rte_log_get_level(log).cast_unsigned();
-        sys::rte_log_set_level(log, sys::RTE_LOG_CRIT);
-        sys::rte_eth_dev_start(number);
-        sys::rte_log_set_level(log, level);
-    }
 }
 
 /// Adds a rule for each shard's byte, or none.

@@ -2,6 +2,7 @@
 
 mod checksum;
 mod device;
+mod dial;
 mod eal;
 mod frame;
 mod gate;

@@ -1,0 +1,58 @@
+//! Connecting a memif client to its server.
+
+use std::ffi::c_int;
+use std::fs;
+use std::path::PathBuf;
+
+use rondo_dpdk_sys as sys;
+
+use super::gate;
+
+/// Remembers the socket of the last attempt. The driver's `connect` blocks once the server has two
+/// attempts waiting, so no new one is made while that socket is open.
+///
+/// It lives behind the control lock, so `&mut self` stands for holding that.
+#[derive(Default)]
+pub(super) struct Dialler(Option<PathBuf>);
+
+impl Dialler {
+    pub(super) fn dial(&mut self, port: u16) {
+        // SAFETY: DPDK checks the number, and the integer is writable.
+        let is_up = || unsafe { sys::rondo_port_link(port, &mut 0) };
+        if is_up() || self.0.as_ref().is_some_and(|last| control_sockets().contains(last)) {
+            return;
+        }
+        let (_alone, before) = (gate::shut(), control_sockets());
+        // SAFETY: control calls, under the lock, with every burst shut out; the name is static. A
+        // burst on a port that stays stopped goes to DPDK's dummy functions.
+        unsafe {
+            // Finding no server is not worth a log line.
+            let log = sys::rte_log_register(c"pmd.net.memif".as_ptr()).cast_unsigned();
+            let level = sys::rte_log_get_level(log).cast_unsigned();
+            sys::rte_log_set_level(log, sys::RTE_LOG_CRIT);
+            sys::rte_eth_dev_stop(port);
+            sys::rte_eth_dev_start(port);
+            sys::rte_log_set_level(log, level);
+        }
+        self.0 = control_sockets().into_iter().find(|socket| !before.contains(socket));
+    }
+}
+
+/// The names, such as `socket:[42]`, of this process's sockets of the type that memif uses.
+fn control_sockets() -> Vec<PathBuf> {
+    let name_if_control = |entry: fs::DirEntry| {
+        let fd = entry.file_name().to_str()?.parse().ok()?;
+        let (mut kind, mut len): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
+        // SAFETY: `kind` has `len` writable bytes, and asking changes no descriptor.
+        unsafe {
+            libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_TYPE, (&raw mut kind).cast(), &mut len)
+        };
+        (kind == libc::SOCK_SEQPACKET).then(|| fs::read_link(entry.path()).ok())?
+    };
+    fs::read_dir("/proc/self/fd")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(name_if_control)
+        .collect()
+}
