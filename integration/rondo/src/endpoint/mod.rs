@@ -53,10 +53,12 @@ struct Link<R, C> {
     controller: C,
 }
 
+/// By session index; `None` until the session has a route. Boxed, so that spare room is cheap.
+type Links<R, C> = Vec<Option<Box<Link<R, C>>>>;
+
 struct Driver<X: Transmit, C> {
     cx: Context,
-    /// By session index; `None` until the session has a route. Boxed, so that spare room is cheap.
-    links: Vec<Option<Box<Link<X::Route, C>>>>,
+    links: Links<X::Route, C>,
     /// What each session's controller is cloned from.
     controller: C,
     credits: Credits,
