@@ -20,6 +20,8 @@ const TICK: Duration = Duration::from_millis(4);
 const CALLS_PER_TICK: usize = 8;
 /// The chance for each call that its session is ended and replaced.
 const CHURN: f64 = 0.005;
+/// A call is lost if nothing has arrived for it, or for any other, in this long.
+const LOST_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {
@@ -27,19 +29,21 @@ pub(crate) struct Tally {
     failed: u64,
     bytes: u64,
     sessions: u64,
+    /// Of the calls that succeeded.
+    slowest: Duration,
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { calls, failed, bytes, sessions } = self;
+        let Self { calls, failed, bytes, sessions, .. } = self;
         write!(f, "{calls} calls ({failed} failed), {} MiB, {sessions} sessions", bytes >> 20)
     }
 }
 
 #[derive(Default)]
 struct Checker {
-    /// The length of each call that is under way, by its number.
-    pending: BTreeMap<u64, usize>,
+    /// The length and the start of each call that is under way, by its number.
+    pending: BTreeMap<u64, (usize, Instant)>,
     /// Whether the server has been silent for too long, or killed, in this round.
     expects_failures: bool,
     fault: Option<String>,
@@ -60,7 +64,10 @@ impl App for Checker {
     fn on_completion(&mut self, _: &mut Context, tag: u64, result: Result<Message<'_>, CallError>) {
         match (self.pending.remove(&tag), result) {
             (None, _) => self.fault = Some(format!("call {tag} completed twice")),
-            (Some(len), Ok(reply)) if *reply == request(tag, len) => self.tally.bytes += len as u64,
+            (Some((len, started)), Ok(reply)) if *reply == request(tag, len) => {
+                self.tally.bytes += len as u64;
+                self.tally.slowest = self.tally.slowest.max(started.elapsed());
+            }
             (_, Ok(_)) => self.fault = Some(format!("call {tag} came back changed")),
             (_, Err(CallError::SessionEnded { reason, .. }))
                 if reason == CloseReason::Aborted || self.expects_failures =>
@@ -113,10 +120,23 @@ impl<T: Transport> Client<T> {
         Ok(())
     }
 
-    /// By the end, every call must have completed and given back what it held.
+    /// Every call must complete, and give back what it held. While one is still moving, the rest
+    /// goes on past `end`.
     pub(crate) fn rest_until(&mut self, end: Instant) -> Outcome {
-        self.counting(|client| client.poll_until(end))?;
-        if let Some((number, len)) = self.checker.pending.first_key_value() {
+        self.counting(|client| client.poll_until(end - LOST_AFTER))?;
+        loop {
+            let (was_busy, before) =
+                (!self.checker.pending.is_empty(), self.endpoint.stats().counters);
+            self.counting(|client| client.poll_until(Instant::now() + LOST_AFTER))?;
+            let after = self.endpoint.stats().counters;
+            // Pings alone come to a few kilobytes.
+            let is_moving = after.fragment_bytes_received > before.fragment_bytes_received
+                || after.wire_bytes_sent > before.wire_bytes_sent + 50_000;
+            if !was_busy || !(is_moving || self.checker.pending.is_empty()) {
+                break;
+            }
+        }
+        if let Some((number, (len, _))) = self.checker.pending.first_key_value() {
             for stats in self.endpoint.sessions().filter_map(|id| self.endpoint.session_stats(id)) {
                 eprintln!("{stats:?}");
             }
@@ -146,10 +166,11 @@ impl<T: Transport> Client<T> {
 
     pub(crate) fn finish(mut self) -> Outcome {
         self.endpoint.shut_down();
-        self.rest_until(Instant::now() + Duration::from_secs(1))?;
+        self.rest_until(Instant::now() + LOST_AFTER)?;
         let counters = self.endpoint.stats().counters;
         let (sent, again) = (counters.datagrams_sent, counters.retransmits);
         println!("client: {}; {sent} datagrams sent, {again} of them again", self.tally());
+        println!("client: the slowest call that succeeded took {:.1?}", self.tally().slowest);
         Ok(())
     }
 
@@ -189,7 +210,7 @@ impl<T: Transport> Client<T> {
         match self.endpoint.call(session, method, request(number, len), number) {
             Ok(_) => {
                 tally.calls += 1;
-                self.checker.pending.insert(number, len);
+                self.checker.pending.insert(number, (len, Instant::now()));
             }
             Err(refused) if refused.reason == Refusal::Closed && self.checker.expects_failures => {}
             Err(refused) => return Err(refused.reason.into()),
