@@ -1,4 +1,4 @@
-//! [`proptest`] strategies for settings and RTT traces. The traces are synthetic.
+//! [`proptest`](mod@proptest) strategies for settings and RTT traces. The traces are synthetic.
 //!
 //! ```
 //! use proptest::prelude::*;
