@@ -1,7 +1,7 @@
 //! When to stop reading a burst and send the answers so far, so that the peer works meanwhile.
 
 /// The fewest frames that are worth a flush: where it is cheap, and where it is a system call.
-const LEAST_FRAMES: (usize, usize) = (24, 384);
+const LEAST_FRAMES: (usize, usize) = (60, 384);
 /// A long burst is answered in about this many parts. More would not add to the overlap.
 const PARTS: usize = 4;
 
@@ -13,13 +13,22 @@ pub(super) struct Batch {
     unanswered: usize,
     frames: usize,
     datagrams: usize,
+    last_frames: usize,
     was_lone: bool,
 }
 
 impl Batch {
     pub(super) fn new(flush_is_cheap: bool) -> Self {
         let least = if flush_is_cheap { LEAST_FRAMES.0 } else { LEAST_FRAMES.1 };
-        Self { least, limit: least, unanswered: 0, frames: 0, datagrams: 0, was_lone: false }
+        Self {
+            least,
+            limit: least,
+            unanswered: 0,
+            frames: 0,
+            datagrams: 0,
+            last_frames: 0,
+            was_lone: false,
+        }
     }
 
     #[inline(always)]
@@ -38,6 +47,12 @@ impl Batch {
         self.was_lone && self.datagrams == 0
     }
 
+    /// Whether the last burst was one of a pipeline's, where the next is not urgent.
+    #[inline(always)]
+    pub(super) fn is_pipelined(&self) -> bool {
+        self.last_frames > 8
+    }
+
     #[inline(always)]
     pub(super) fn answered(&mut self) {
         self.frames += std::mem::take(&mut self.unanswered);
@@ -51,7 +66,8 @@ impl Batch {
     #[inline(always)]
     pub(super) fn end_burst(&mut self) {
         self.answered();
-        self.limit = self.least.max(std::mem::take(&mut self.frames) / PARTS);
+        self.last_frames = std::mem::take(&mut self.frames);
+        self.limit = self.least.max(self.last_frames / PARTS);
         self.was_lone = std::mem::take(&mut self.datagrams) == 1;
     }
 }

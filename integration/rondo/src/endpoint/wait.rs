@@ -28,14 +28,22 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         if driver.limits.spinning_passes_time {
             let idle = driver.cx.now - driver.active_at;
             match driver.wait {
-                Wait::Spin => return,
                 _ if driver.has_more => return,
-                Wait::Adaptive if idle < YIELD_AFTER => return,
+                Wait::Spin => return self.relax(),
+                Wait::Adaptive if idle < YIELD_AFTER => return self.relax(),
                 Wait::Adaptive if idle < SPIN => return std::thread::yield_now(),
                 _ => {}
             }
         }
         self.sleep(limit.into());
+    }
+
+    /// Polling an empty ring pulls its cache lines away from the peer that is filling it.
+    #[inline]
+    fn relax(&self) {
+        if self.driver.batch.is_pipelined() && self.driver.active_at < self.driver.empty_at {
+            (0..8).for_each(|_| std::hint::spin_loop());
+        }
     }
 
     fn sleep(&mut self, limit: Nanos) {
