@@ -14,6 +14,8 @@ use crate::slot::{FIRST_CALL, Role, SlotId, State};
 use crate::storage::{Store, Table};
 
 const CALLEE: usize = Role::Callee as usize;
+/// No caller gets this far, and a peer that says so could make the numbers overflow.
+const LAST_CALL: u64 = 1 << 62;
 
 #[derive(Debug)]
 pub(crate) struct Served {
@@ -74,7 +76,7 @@ impl<S: Store> Session<S> {
             return false;
         }
         self.served.replying -= u32::from(slot.state == State::SendingWhole);
-        self.served.highest += ahead as u64;
+        self.served.highest = self.served.highest.wrapping_add(ahead as u64);
         (slot.number, slot.state) = (self.served.highest, State::Running);
         self.served.open += 1;
         self.counters.requests += 1;
@@ -150,6 +152,9 @@ impl<S: Store> Session<S> {
     pub(crate) fn handle_settled<'a>(&mut self, settled: u64) -> Verdict<'a> {
         if settled <= self.served.highest.max(self.served.floor) {
             return Verdict::Nothing;
+        }
+        if settled > LAST_CALL {
+            return Verdict::Invalid;
         }
         for index in 0..self.sides[CALLEE].slots.len() {
             self.end_served(index as u16);

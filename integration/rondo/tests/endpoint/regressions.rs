@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use packet_codec::wire::{self, Frame};
-use rondo::Config;
+use rondo::{Config, DropReason};
 use rondo_netsim::{HostConfig, Packet, Verdict};
 
+use crate::puppet::{Puppet, request};
 use crate::sim::*;
 
 /// Drops as many of the matching packets as the cell says, and counts it down.
@@ -77,4 +78,14 @@ fn one_lost_burst_and_stray_losses_are_not_taken_for_a_narrow_path() {
         sim[CLIENT].endpoint.cancel(call.id);
     }
     sim.echo(line, 1400);
+}
+
+#[test]
+fn a_peer_cannot_make_call_numbers_overflow() {
+    let mut sim = Sim::pair(Config::default(), Config::default());
+    let mut puppet = Puppet::challenged(&mut sim);
+    puppet.send(&mut sim, &[Frame::Ping { settled: u64::MAX }]);
+    assert_eq!(sim[SERVER].endpoint.stats().drops.get(DropReason::Malformed), 1);
+    puppet.send(&mut sim, &[request(0)]);
+    assert_eq!(sim[SERVER].app.runs.len(), 1);
 }
