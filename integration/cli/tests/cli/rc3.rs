@@ -13,6 +13,7 @@ use rondo_netsim::{Faults, Host, Instant, Link, Nanos, Network, Rate, Topology, 
 /// A reply starts half a round trip later than a request would, as its request must arrive first.
 const DIRECTIONS: [(&str, f64); 2] = [("requests", 0.0), ("replies", 0.5)];
 const FAST_PATH: &str = "link_rate = '100Gbit'\nrtt = '50us'";
+const MIXED: &str = "sizes = 'sizes.csv'\n";
 const SIZES: &[u8] = include_bytes!("../../scenarios/sizes.csv");
 
 fn run(text: &str) -> Outcome {
@@ -87,7 +88,7 @@ fn fill_keeps_to_a_hard_rate_limit() {
 
 fn poisson(name: &str, percent: u32, direction: &str, rest: &str) -> String {
     format!(
-        "[[flow]]\nname = '{name}'\nsenders = 8\nload = '{percent}%'\nsizes = 'sizes.csv'\n\
+        "[[flow]]\nname = '{name}'\nsenders = 8\nload = '{percent}%'\n\
          direction = '{direction}'\nsession_per_call = true\n{rest}\n"
     )
 }
@@ -95,7 +96,7 @@ fn poisson(name: &str, percent: u32, direction: &str, rest: &str) -> String {
 #[test]
 fn at_light_load_fill_saves_time_and_levels_favour_short_messages() {
     let mean_us = |rest| {
-        let flow = poisson("mixed", 30, "requests", rest);
+        let flow = poisson("mixed", 30, "requests", rest) + MIXED;
         let outcome = run(&format!("duration = '15ms'\n[network]\n{FAST_PATH}\n{flow}"));
         let flow = &outcome.flows[0];
         (flow.times.unwrap().mean_us, flow.by_size[2].times.mean_us)
@@ -107,8 +108,9 @@ fn at_light_load_fill_saves_time_and_levels_favour_short_messages() {
 #[test]
 fn at_heavy_load_bystanders_keep_their_tail() {
     for (direction, _) in DIRECTIONS {
-        let flows = poisson("bystanders", 45, direction, "stop = '25ms'")
-            + &poisson("fillers", 45, direction, "stop = '25ms'\nrc3 = RC3");
+        // With messages of megabytes, the tail of so short a run would be mostly chance.
+        let flows = poisson("bystanders", 45, direction, "size = '5KB'\nstop = '12ms'")
+            + &poisson("fillers", 45, direction, "size = '50KB'\nstop = '12ms'\nrc3 = RC3");
         let [off, on] = off_and_on(&format!("[network]\n{FAST_PATH}\n{flows}"));
         assert!(on.flows[1].fill_bytes > 0);
         let [off, on] = [off, on].map(|outcome| outcome.flows[0].times.unwrap().p99_us);
@@ -125,7 +127,7 @@ fn fill_backs_off_exactly_where_priorities_are_ignored() {
     ];
     for (direction, _) in DIRECTIONS {
         for (network, harms) in networks {
-            let fillers = poisson("fillers", 30, direction, "rc3 = RC3");
+            let fillers = poisson("fillers", 30, direction, "rc3 = RC3") + MIXED;
             let [off, on] = off_and_on(&format!(
                 "duration = '25ms'\nwarmup = '0'\n[[flow]]\nsenders = 4\n{fillers}{network}"
             ));
