@@ -103,7 +103,8 @@ fn each_fault_shows_in_the_timeline_and_passes() {
 fn every_sample_scenario_loads() {
     let paths = std::fs::read_dir("scenarios").unwrap().map(|entry| entry.unwrap().path());
     let scenarios = paths.filter(|path| path.extension().is_some_and(|end| end == "toml"));
-    assert!(scenarios.map(|path| Scenario::load(&path).unwrap()).count() >= 5);
+    let loaded: Vec<_> = scenarios.map(|path| Scenario::load(&path).unwrap()).collect();
+    assert!(loaded.len() >= 5);
 }
 
 #[test]
