@@ -96,6 +96,10 @@ impl<T: Transport> Client<T> {
         Self { endpoint, checker, server, sessions: [None; SESSIONS], dice, heap: 0 }
     }
 
+    pub(crate) fn transport_mut(&mut self) -> &mut T {
+        self.endpoint.transport_mut()
+    }
+
     pub(crate) fn tally(&self) -> Tally {
         self.checker.tally
     }

@@ -5,7 +5,7 @@
 //! cargo run --release -p rondo-rpc --example soak --features dpdk -- memif 600
 //! ```
 //!
-//! Each round has 10 s of synthetic calls, through loss, duplication and reordering, on sessions
+//! Each round has 10 s of synthetic calls, through a faulty link, on sessions
 //! that come and go. Meanwhile the server is stopped or killed. Then both sides rest, and their
 //! memory is read. The first wrong byte, repeated run, lost completion or leak ends the run with an
 //! error. Servers are killed only in the first half, so that the last lives long enough to show a leak.
@@ -76,9 +76,13 @@ fn soak(
     server_arguments: [&str; 2],
     rounds: u64,
 ) -> Outcome<Server> {
-    let mut faults = Faults::default();
-    (faults.loss, faults.duplication, faults.reordering) = (0.02, 0.01, 0.01);
-    println!("{rounds} rounds of {ROUND:?}; each way, 2% loss, 1% duplication and 1% reordering");
+    let mut lossy = Faults::default();
+    lossy.loss = 0.02;
+    let mut faults = lossy;
+    (faults.duplication, faults.reordering) = (0.01, 0.01);
+    println!(
+        "{rounds} rounds of {ROUND:?}; 2% loss, and for half, 1% duplication and 1% reordering"
+    );
     let mut server = Server::start(server_arguments)?;
     let endpoint = Endpoint::new(Faulty::new(transport, faults)?, config())?;
     let mut client = Client::new(endpoint, address);
@@ -86,6 +90,11 @@ fn soak(
 
     let (mut own, mut served) = (Vec::new(), Vec::new());
     for round in 0..rounds {
+        if round == rounds / 2 {
+            // The wrapper keeps the buffers of its fullest moment, which would pass for a leak. For
+            // loss alone it needs none.
+            client.transport_mut().set_faults(lossy)?;
+        }
         let started = Instant::now();
         client.load_until(started + LOAD / 4)?;
         let fault = match round % 3 {
