@@ -65,7 +65,8 @@ extern "C" fn use_rc3_fill(len: u32) -> u8 {
 extern "C" fn use_rondo_session(rtt_nanos: u64) -> u32 {
     let mut controller = Timely::new(timely_cc::Params::RONDO);
     controller.on_start(&Path::new(Instant::ZERO, Nanos::from_nanos(rtt_nanos), 1514));
-    let mut session = Session::<Fixed<8, 4>>::connect(&Settings::default(), Token(1), Instant::ZERO);
+    let mut session =
+        Session::<Fixed<8, 4>>::connect(&Settings::default(), Token(1), Instant::ZERO);
     let sends = session.call(1, 0).is_ok()
         && session.poll_transmit(Instant::ZERO, Allow::Fill, &mut controller).is_some();
     controller.window() * u32::from(sends)

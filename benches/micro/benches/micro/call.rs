@@ -24,7 +24,9 @@ impl App for Echo {
 
 pub fn bench(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("call");
-    for (name, at_once, pack) in [("alone", 1, true), ("128 unpacked", 128, false), ("128 packed", 128, true)] {
+    for (name, at_once, pack) in
+        [("alone", 1, true), ("128 unpacked", 128, false), ("128 packed", 128, true)]
+    {
         let mut config = Config::default();
         config.pack = pack;
         let (near, far) = MemoryTransport::pair();

@@ -17,6 +17,9 @@ pub(super) struct Envelope {
     pub(super) peer: SocketAddr,
     pub(super) local: Option<IpAddr>,
     pub(super) priority: Priority,
+    /// Whether the wrapped transport said when it came. If not, its time is only the last reading of
+    /// the clock, which must not pass for a timestamp.
+    pub(super) is_stamped: bool,
 }
 
 #[derive(Default)]

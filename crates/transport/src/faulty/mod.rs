@@ -200,7 +200,12 @@ impl<T: Transport> FaultyRx<T> {
             let arrival = datagram.timestamp.unwrap_or(now);
             now = now.max(arrival);
             let fate = dice.fate(datagram.payload.len());
-            let envelope = Envelope { peer: datagram.from, local: datagram.to, priority };
+            let envelope = Envelope {
+                peer: datagram.from,
+                local: datagram.to,
+                priority,
+                is_stamped: datagram.timestamp.is_some(),
+            };
             for _ in 0..=u8::from(fate.duplicate) {
                 let mut held = line.copy(datagram.payload, envelope);
                 fate.corrupt(&mut held.payload);
@@ -208,8 +213,13 @@ impl<T: Transport> FaultyRx<T> {
             }
         });
         let mut lend = |held: &Held, due| {
-            let Envelope { peer: from, local: to, .. } = held.envelope;
-            deliver(&Datagram { payload: &held.payload, from, to, timestamp: Some(due) });
+            let Envelope { peer: from, local: to, is_stamped, .. } = held.envelope;
+            deliver(&Datagram {
+                payload: &held.payload,
+                from,
+                to,
+                timestamp: is_stamped.then_some(due),
+            });
             true
         };
         for _ in 0..RELEASE_BURST {
@@ -278,7 +288,8 @@ impl<T: Transport> Transmit for FaultyTx<T> {
             }
             let fate = dice.fate(len);
             fate.corrupt(&mut buffer[..len]);
-            let envelope = Envelope { peer: route.peer, local: route.local, priority };
+            let envelope =
+                Envelope { peer: route.peer, local: route.local, priority, is_stamped: false };
             for _ in 0..=u8::from(fate.duplicate) {
                 staged.push((line.copy(&buffer[..len], envelope), fate.delay));
             }
@@ -305,7 +316,7 @@ impl<T: Transport> FaultyTx<T> {
         }
         let inner = self.inner.get_mut();
         let mut pass_on = |held: &Held, _| {
-            let Envelope { peer, local, priority } = held.envelope;
+            let Envelope { peer, local, priority, .. } = held.envelope;
             let sent = inner.route(peer, local).ok().map(|mut route| {
                 inner.send(&mut route, priority, |buffer| {
                     let len = held.payload.len().min(buffer.len());

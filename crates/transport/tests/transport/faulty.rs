@@ -1,7 +1,7 @@
 use rondo_transport::memory::{ManualClock, MemoryConfig, MemoryTransport};
 use rondo_transport::{
-    Faults, FaultsError, Faulty, Injected, Instant, Nanos, Priority, SendError, Transmit,
-    Transport, conformance,
+    Faults, FaultsError, Faulty, Injected, Nanos, Priority, SendError, Transmit, Transport,
+    conformance,
 };
 
 use crate::{arrivals, numbers, send, try_send};
@@ -111,7 +111,7 @@ fn the_seed_decides() {
 }
 
 #[test]
-fn delay_is_exact_and_shows_in_the_timestamp() {
+fn delay_is_exact_and_no_timestamp_is_made_up() {
     let (clock, mut a, mut b) = pair(faults(|f| f.delay = DELAY));
     send(&mut a, b.local_addr(), 0..1);
     send(&mut b, a.local_addr(), 0..1);
@@ -122,8 +122,7 @@ fn delay_is_exact_and_shows_in_the_timestamp() {
     clock.advance(Nanos::from_nanos(1));
     a.split().1.flush();
     assert_eq!(numbers(&mut b), [0]);
-    clock.advance(DELAY);
-    assert_eq!(arrivals(&mut a), [(0, Some(Instant::ZERO + DELAY))]);
+    assert_eq!(arrivals(&mut a), [(0, None)]);
 }
 
 #[test]
