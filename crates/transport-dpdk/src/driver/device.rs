@@ -139,6 +139,7 @@ impl Device {
 impl Drop for Device {
     fn drop(&mut self) {
         let (mut control, number) = (self.eal.control(), self.info.number);
+        control.entry(number).or_default().dialler.settle(number);
         let _alone = self.kind().is_memif().then(gate::shut);
         // SAFETY: control calls, under the lock. Every queue has been dropped.
         unsafe {

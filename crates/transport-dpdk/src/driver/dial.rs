@@ -1,12 +1,15 @@
 //! Connecting a memif client to its server.
 
 use std::ffi::c_int;
-use std::fs;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use rondo_dpdk_sys as sys;
 
 use super::gate;
+
+const LONGEST_SETTLING: Duration = Duration::from_secs(1);
 
 /// Remembers the socket of the last attempt. The driver's `connect` blocks once the server has two
 /// attempts waiting, so no new one is made while that socket is open.
@@ -16,10 +19,21 @@ use super::gate;
 pub(super) struct Dialler(Option<PathBuf>);
 
 impl Dialler {
+    /// Waits for the server to take up or turn down the last attempt. A server that finds the socket
+    /// closed when it accepts leaves its own closed one registered, and DPDK then aborts its process.
+    pub(super) fn settle(&self, port: u16) {
+        let start = Instant::now();
+        while self.is_waiting(port) && start.elapsed() < LONGEST_SETTLING {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+
+    fn is_waiting(&self, port: u16) -> bool {
+        !is_up(port) && self.0.as_ref().is_some_and(|last| control_sockets().contains(last))
+    }
+
     pub(super) fn dial(&mut self, port: u16) {
-        // SAFETY: DPDK checks the number, and the integer is writable.
-        let is_up = || unsafe { sys::rondo_port_link(port, &mut 0) };
-        if is_up() || self.0.as_ref().is_some_and(|last| control_sockets().contains(last)) {
+        if is_up(port) || self.is_waiting(port) {
             return;
         }
         let (_alone, before) = (gate::shut(), control_sockets());
@@ -36,6 +50,11 @@ impl Dialler {
         }
         self.0 = control_sockets().into_iter().find(|socket| !before.contains(socket));
     }
+}
+
+fn is_up(port: u16) -> bool {
+    // SAFETY: DPDK checks the number, and the integer is writable.
+    unsafe { sys::rondo_port_link(port, &mut 0) }
 }
 
 /// The names, such as `socket:[42]`, of this process's sockets of the type that memif uses.
