@@ -62,10 +62,12 @@ fn a_full_ring_refuses_and_a_dead_link_drops() {
     }
     assert_eq!(client.counters().tx_failed, 0);
     drop((server, port));
+    // Polling before this would send into whatever room the server made as it closed.
+    until("the link is down", || !client.port().link_is_up());
     until("the queue is dropped", || {
         poll(&mut client).len() as u64 + client.counters().tx_queued == 0
     });
-    assert!(client.counters().tx_failed >= 256 && !client.port().link_is_up());
+    assert!(client.counters().tx_failed >= 256);
 }
 
 #[test]
