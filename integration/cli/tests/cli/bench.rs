@@ -44,6 +44,14 @@ fn without_dpdk_the_feature_is_named() {
 }
 
 #[test]
+fn the_histogram_holds_nothing_from_an_earlier_phase() {
+    // A thousand calls load the records, and then one is measured.
+    let report = local("udp", "--workload ycsb-c --records 1000 --calls 1");
+    assert_eq!(number(&report, "calls"), 1.0);
+    assert_eq!(number(&report, "p50_us"), number(&report, "max_us"));
+}
+
+#[test]
 fn every_workload_makes_the_calls_asked_for() {
     let server = Server::start("--workers 8");
     for flags in [
