@@ -114,7 +114,9 @@ impl<S: Store> Session<S> {
                     self.served.replying -= u32::from(slot.label.status != Status::CLOSING);
                     released(id.index);
                 }
-                (Carried::Part, State::SendingParts) => {
+                (Carried::Part, State::SendingParts)
+                    if position >= side.transfers[usize::from(id.index)].first_piece =>
+                {
                     side.transfers[usize::from(id.index)].pieces_in_flight -= 1;
                     self.finish_if_delivered(id, released);
                 }

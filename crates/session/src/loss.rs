@@ -103,7 +103,9 @@ impl<S: Store> Session<S> {
             let queue = match (piece.kind, side.find(call).map(|slot| (slot.state, slot.len))) {
                 (Carried::Whole, Some((State::SendingWhole, _)))
                 | (Carried::Cancel, Some((State::Cancelled, _))) => Queue::Small,
-                (Carried::Part, Some((State::SendingParts, len))) => {
+                (Carried::Part, Some((State::SendingParts, len)))
+                    if position >= side.transfers[index].first_piece =>
+                {
                     let transfer = &mut side.transfers[index];
                     transfer.coverage.remove(piece.offset..piece.offset + u32::from(piece.len));
                     transfer.cursor = transfer.cursor.min(piece.offset);

@@ -39,7 +39,7 @@ impl<S: Store> Session<S> {
     #[inline(never)]
     fn queue_parts(&mut self, id: SlotId, len: u32) {
         let side = &mut self.sides[id.role as usize];
-        side.begin_transfer(id.index, len);
+        side.begin_transfer(id.index, len).first_piece = self.sent.pieces.tail();
         let slot = &mut side.slots[usize::from(id.index)];
         slot.state = State::SendingParts;
         self.outbox.push_back(Queue::for_parts(len), id, slot);

@@ -100,6 +100,9 @@ pub(crate) struct Transfer<S: Store> {
     /// The end of the furthest range sent at normal priority.
     pub(crate) frontier: u32,
     pub(crate) pieces_in_flight: u32,
+    /// Pieces logged before this position are of earlier messages. Their call numbers do not prove
+    /// that: a peer can skip ahead until the 32 bits repeat.
+    pub(crate) first_piece: u64,
     pub(crate) fill: MessageFill,
 }
 
@@ -110,6 +113,7 @@ impl<S: Store> Default for Transfer<S> {
             cursor: 0,
             frontier: 0,
             pieces_in_flight: 0,
+            first_piece: 0,
             fill: MessageFill::default(),
         }
     }

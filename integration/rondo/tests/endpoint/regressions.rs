@@ -89,3 +89,24 @@ fn a_peer_cannot_make_call_numbers_overflow() {
     puppet.send(&mut sim, &[request(0)]);
     assert_eq!(sim[SERVER].app.runs.len(), 1);
 }
+
+#[test]
+fn a_call_number_that_repeats_inherits_no_packets() {
+    let mut sim = Sim::pair(Config::default(), Config::default());
+    let mut puppet = Puppet::challenged(&mut sim);
+    let (Frame::Whole(small), asking) = (request(0), ask_for(2000)) else { panic!() };
+    let label = wire::Label { code: SIZED.0, ..small.label };
+    let sized = Frame::Whole(wire::Whole { label, bytes: &asking, ..small });
+    let ack = |largest| {
+        let (held_nanos, waited, credit) = (0, 0, 64);
+        Frame::Ack(wire::Ack { largest, run: 2, bitmap: &[], held_nanos, waited, credit })
+    };
+    // Each reply takes two packets. The second call is 2³² numbers after the first.
+    puppet.send(&mut sim, &[sized]);
+    puppet.send(&mut sim, &[Frame::Ping { settled: 2 << 32 }, sized]);
+    assert_eq!(sim[SERVER].app.runs.len(), 2);
+    puppet.send(&mut sim, &[ack(2)]);
+    assert_eq!(sim[SERVER].endpoint.stats().reply_bytes, 2000);
+    puppet.send(&mut sim, &[ack(4)]);
+    assert_eq!(sim[SERVER].endpoint.stats().reply_bytes, 0);
+}
