@@ -110,7 +110,9 @@ impl<S: Store> Host<S> {
                 self.session.handle_timeout(self.now, &mut self.controller);
             }
             14 if self.session.should_reconnect(Nanos::MAX) => {
-                self.session.reconnect(Token(self.session.receive_token().0 ^ 0xf0f0), self.now);
+                // Scrambled, so that no token comes round again: the peer tells sessions apart by it.
+                let nonce = self.session.receive_token().0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                self.session.reconnect(Token(nonce), self.now);
                 self.controller = Builtin::default();
             }
             14 => {}

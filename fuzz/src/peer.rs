@@ -59,7 +59,11 @@ impl Peer {
             confirm: None,
             sent: 0,
             heard: 0,
-            last_sent: Stretch::default(),
+            // Method 0 stands for another call than this made-up one.
+            last_sent: Stretch {
+                label: Label { status: Status::OK, code: UNTRACKED },
+                ..Stretch::default()
+            },
             stretches: Vec::new(),
             has_jumped: false,
             runs: HashSet::new(),
