@@ -64,6 +64,8 @@ impl<S: Store> Session<S> {
                 (slot.state, slot.number) = (State::Free, 0);
             }
         }
+        // The new log counts its positions afresh.
+        side.transfers.iter_mut().for_each(|transfer| transfer.first_piece = 0);
         fresh.sides[Role::Caller as usize] = side;
         fresh.outbox = core::mem::take(&mut self.outbox);
         fresh.outbox.forget(Role::Callee);

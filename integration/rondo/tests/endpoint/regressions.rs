@@ -110,3 +110,14 @@ fn a_call_number_that_repeats_inherits_no_packets() {
     puppet.send(&mut sim, &[ack(4)]);
     assert_eq!(sim[SERVER].endpoint.stats().reply_bytes, 0);
 }
+
+#[test]
+fn a_call_that_waited_out_a_reconnect_has_its_losses_repaired() {
+    let (mut sim, line) = Sim::plain();
+    sim.echo(line, 100_000);
+    sim.net.pause(CLIENT, secs(3600));
+    sim.run_for(secs(3599));
+    drop_next(&mut sim, 1, |packet| packet.payload().len() > 1000);
+    let calls = sim.start_echoes(line, &[20_000]);
+    assert!(sim.finish_echoes(&calls) < secs(2));
+}
