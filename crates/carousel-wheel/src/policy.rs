@@ -55,6 +55,9 @@ impl Policy {
 
     /// Books a packet of `bytes`, and returns when the policy lets it go. `slack` is as for
     /// [`Pacer::stamp`].
+    ///
+    /// A booking cannot be taken back. If the packet may yet be refused, queue it for
+    /// [`ready_at`](Self::ready_at) first, and book it only when that succeeds.
     #[inline]
     pub fn stamp(&mut self, now: Time, bytes: u32, slack: Span) -> Time {
         // Both limits count from the joint time, or the looser would bank what the tighter held.

@@ -4,7 +4,7 @@ use std::iter::from_fn;
 use std::sync::Mutex;
 use std::thread;
 
-use carousel_wheel::{Flow, Horizon, Policy, Rate, Reason, Shaper, Time, Wheel};
+use carousel_wheel::{Flow, Horizon, Policy, Rate, Reason, Shaper, Span, Time, Wheel};
 
 use crate::{at, config};
 
@@ -144,4 +144,22 @@ fn a_clamped_flow_recovers_when_its_rate_does() {
     }
     shaper.enqueue(at(SECOND), &mut flow, fast, 1250, ()).unwrap();
     assert_eq!(releases(&mut shaper)[1..], [2 * SECOND, 2 * SECOND, 2 * SECOND + 10_000]);
+}
+
+/// The pattern of `examples/rate_limiter.rs`.
+#[test]
+fn a_limiter_that_drops_refused_jobs_holds_its_rate_when_offered_twice_that() {
+    let mut wheel = Wheel::new(config(100_000, 10_000, Horizon::Refuse), 1000);
+    let mut limit = Policy::UNLIMITED.with_packet_rate(500);
+    let (mut run_each_second, mut dropped) = ([0; 10], 0);
+    for millis in 0..10_000 {
+        let now = at(millis * 1_000_000);
+        match wheel.insert(now, limit.ready_at(), ()) {
+            Ok(_) => _ = limit.stamp(now, 0, Span::ZERO),
+            Err(_) => dropped += 1,
+        }
+        run_each_second[millis as usize / 1000] += std::iter::from_fn(|| wheel.pop(now)).count();
+    }
+    assert_eq!(run_each_second, [500; 10]);
+    assert_eq!(dropped + wheel.len(), 5000);
 }
