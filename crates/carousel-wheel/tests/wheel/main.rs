@@ -4,6 +4,7 @@ mod edges;
 mod model;
 mod pacing;
 mod shaping;
+mod tiered;
 
 use carousel_wheel::{Config, Horizon, Span, Time};
 
