@@ -1,26 +1,25 @@
-//! Four flows that start at unequal rates share a 10 Gbit/s link, in a fluid model of its queue.
+//! Four flows join a 10 Gbit/s link one after another, and then three leave. Each runs the
+//! controller of a Rondo endpoint, in the bottleneck model.
 
-use std::time::Duration;
-
-use timely_cc::{Params, Rate, Sample, State, step};
+use timely_cc::model::Bottleneck;
+use timely_cc::{Controller, Rate, Span};
 
 fn main() {
-    const CAPACITY: f64 = 10e9;
-    const BASE_RTT: f64 = 10e-6;
-    let params = Params::PATCHED;
-    let mut flows = [0.5, 1.5, 3.0, 5.0].map(|gbps| State::new(Rate::from_gbps(gbps)));
-    let mut rtt = BASE_RTT;
-
-    for round in 0..=2400 {
-        if round % 300 == 0 {
-            let rates = flows.map(|flow| flow.rate().to_string()).join("  ");
-            println!("round {round:4}: RTT {:5.1} µs  {rates}", rtt * 1e6);
+    let mut link = Bottleneck::new(Rate::from_gbps(10.0), 1_000_000, 1);
+    let mut flows = Vec::new();
+    println!("    ms  queue, µs  fairness  Gbit/s of each flow");
+    for millis in (0..100).step_by(10) {
+        match millis {
+            0 | 20 | 40 | 60 => {
+                flows.push(link.add_flow(Controller::default(), Span::from_micros(10)))
+            }
+            80 => flows[..3].iter().for_each(|&flow| link.stop_flow(flow)),
+            _ => {}
         }
-        let offered: f64 = flows.iter().map(|flow| flow.rate().bits_per_second()).sum();
-        rtt = (rtt * offered / CAPACITY).max(BASE_RTT);
-        let sample = Sample::new(Duration::from_secs_f64(rtt));
-        flows = flows.map(|flow| step(&params, flow, sample));
+        let report = link.run(Span::from_millis(10));
+        let queue = report.mean_queue.as_nanos() as f64 / 1e3;
+        print!("{:6} {queue:10.1} {:9.3}", millis + 10, report.fairness);
+        report.rates.iter().for_each(|rate| print!(" {:5.2}", rate.bits_per_second() / 1e9));
+        println!();
     }
-    let share = Rate::from_bits_per_second(CAPACITY / flows.len() as f64);
-    println!("predicted: RTT {:.1?} at {share} each", params.fixed_point(share));
 }

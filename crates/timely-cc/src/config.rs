@@ -38,7 +38,7 @@ pub enum Hyperactive {
     },
 }
 
-/// Timely's settings. Start from a preset, and check the result with
+/// The settings of Timely's rate update. Start from a preset, and check the result with
 /// [`Params::new`](crate::Params::new).
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -71,7 +71,8 @@ pub struct Config {
     pub max_increase: f64,
     /// The floor. Without one the patched rule can reach zero, and then no sample ever comes.
     pub min_rate: Rate,
-    /// The ceiling, usually the link's speed.
+    /// The ceiling. A [`Controller`](crate::Controller) keeps to it and to the floor in every phase,
+    /// so it never bypasses the pacer on a link that may be faster.
     pub max_rate: Rate,
 }
 

@@ -5,7 +5,7 @@ use core::time::Duration;
 use crate::sample::nanos;
 use crate::{Algorithm, Config, Hyperactive, Rate};
 
-/// Why a [`Config`] was refused.
+/// Why a [`Config`] or [`Settings`](crate::Settings) was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ConfigError {
@@ -24,6 +24,19 @@ pub enum ConfigError {
     /// [`Hyperactive::Gradient`] was set for the patched algorithm, which has no such case.
     #[error("`Hyperactive::Gradient` needs `Algorithm::Original`; use `Off` or `Doubling`")]
     HyperactiveMismatch,
+    /// The named setting is outside its range, or NaN.
+    #[error("`{name}` must be from {least} to {most}")]
+    OutOfRange {
+        /// The setting.
+        name: &'static str,
+        /// Its lowest valid value.
+        least: u32,
+        /// Its highest.
+        most: u32,
+    },
+    /// The named time is too long.
+    #[error("`{0}` must be at most 4 s")]
+    TooLong(&'static str),
 }
 
 /// Where a sample lies against the thresholds.
@@ -56,8 +69,8 @@ pub struct Params {
     // In bits per second. A pivot of zero is none.
     delta: f32,
     delta_pivot: f32,
-    min_rate: f64,
-    max_rate: f64,
+    pub(crate) min_rate: f64,
+    pub(crate) max_rate: f64,
 }
 
 /// Returns the error unless the condition holds. `?` is not yet allowed in a `const fn`.
@@ -177,9 +190,14 @@ impl Params {
     /// between the thresholds.
     #[inline]
     pub fn fixed_point(&self, rate: Rate) -> Duration {
+        Duration::from_nanos(self.fixed_point_nanos(rate))
+    }
+
+    #[inline]
+    pub(crate) fn fixed_point_nanos(&self, rate: Rate) -> u64 {
         let rate = self.clamp(rate).bits_per_second();
         let error = self.delta_at(rate) / (f64::from(self.beta) * rate);
-        Duration::from_nanos((f64::from(self.reference) * (1.0 + error)) as u64)
+        (f64::from(self.reference) * (1.0 + error)) as u64
     }
 
     /// The additive increase for a flow at `rate`.

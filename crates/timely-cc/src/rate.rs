@@ -1,6 +1,7 @@
 //! Sending rates.
 
 use core::fmt;
+use core::num::NonZeroU64;
 
 /// A sending rate: always finite, and never negative.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -42,5 +43,26 @@ impl fmt::Display for Rate {
             bits @ 1e6.. => write!(f, "{:.2} Mbit/s", bits / 1e6),
             bits => write!(f, "{bits:.0} bit/s"),
         }
+    }
+}
+
+/// The rate for a pacer: a whole number of bits per second, and never zero.
+///
+/// A sender asks for it with every packet, so unlike [`Rate`] it needs no floating point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PacingRate(pub(crate) NonZeroU64);
+
+impl PacingRate {
+    /// The rate in bits per second.
+    #[inline]
+    pub const fn bits_per_second(self) -> u64 {
+        self.0.get()
+    }
+}
+
+impl From<PacingRate> for Rate {
+    #[inline]
+    fn from(rate: PacingRate) -> Self {
+        Self::from_bits_per_second(rate.bits_per_second() as f64)
     }
 }

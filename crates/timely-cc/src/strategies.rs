@@ -1,4 +1,26 @@
-//! [`proptest`](mod@proptest) strategies for settings and RTT traces. The traces are synthetic.
+//! [`proptest`](mod@proptest) strategies for settings, RTT traces and feedback, all synthetic.
+//!
+//! [`settings`], [`path`] and [`events`] drive a whole [`Controller`]:
+//!
+//! ```
+//! use proptest::prelude::*;
+//! use timely_cc::{Controller, Rate, Settings, strategies};
+//!
+//! let mut mine = Settings::default();
+//! mine.timely.min_rate = Rate::from_mbps(50.0);
+//!
+//! proptest!(|(path in strategies::path(), events in strategies::events(50))| {
+//!     let mut controller = Controller::new(&mine).unwrap();
+//!     controller.on_start(&path);
+//!     for event in events {
+//!         event.apply(&mut controller);
+//!         let rate = controller.pacing_rate();
+//!         prop_assert!(rate.is_none_or(|rate| rate.bits_per_second() >= 50_000_000));
+//!     }
+//! });
+//! ```
+//!
+//! [`params`] and [`trace`] drive the rate update alone:
 //!
 //! ```
 //! use proptest::prelude::*;
@@ -18,6 +40,7 @@
 //! });
 //! ```
 
+use core::num::NonZeroU16;
 use core::time::Duration;
 use std::vec::Vec;
 
@@ -26,7 +49,10 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::{Algorithm, Config, Hyperactive, Params, Rate, Sample};
+use crate::{
+    Algorithm, Config, Controller, Feedback, Hyperactive, Params, Path, Rate, RttSample, Sample,
+    Settings, Span, Time,
+};
 
 /// Values from `least` to `most`, with each order of magnitude equally likely.
 fn spread(least: f64, most: f64) -> impl Strategy<Value = f64> {
@@ -115,4 +141,106 @@ pub fn trace(max_len: usize) -> impl Strategy<Value = Vec<Sample>> {
         moves.into_iter().map(sample).collect()
     });
     prop_oneof![vec(sample(), 0..=max_len), wandering]
+}
+
+/// Valid settings of the whole controller: the default, and sets with every field drawn.
+pub fn settings() -> impl Strategy<Value = Settings> {
+    let packets = || spread(1.0, 1e3).prop_map(|n| NonZeroU16::MIN.saturating_add(n as u16 - 1));
+    let start = (config(), packets(), 1..10_u8);
+    let stretch = (delay(), delay(), delay());
+    let pacer = (1..30_u8, 0..100_u16, 0..100_u16, spread(1.0, 16.0));
+    let loss = (spread(1e-4, 1.0), spread(1e-2, 1e4), delay(), packets());
+    let idle = (delay(), 1..=31_u8);
+    let drawn =
+        (start, stretch, pacer, loss, idle).prop_map(|(start, stretch, pacer, loss, idle)| {
+            Settings {
+                timely: start.0,
+                initial_window_packets: start.1,
+                overload_factor: start.2,
+                stretch_beyond_rtt: stretch.0,
+                stretch_beyond_packet_time: stretch.1,
+                stretch_beyond_host_delay: stretch.2,
+                bypass_after_rounds: pacer.0,
+                bypass_min_packets: pacer.1,
+                headroom_min_packets: pacer.2,
+                pacing_headroom: pacer.3,
+                loss_tolerance: loss.0,
+                loss_gain: loss.1,
+                loss_delay: loss.2,
+                loss_memory_packets: loss.3,
+                idle_half_life: idle.0,
+                idle_restart_half_lives: idle.1,
+            }
+        });
+    prop_oneof![1 => Just(Settings::RONDO), 3 => drawn]
+}
+
+/// Paths that start at [`Time::ZERO`], with any [`rtt`], and with or without a link [`rate`].
+pub fn path() -> impl Strategy<Value = Path> {
+    (rtt(), 64..=9000_u32, option::of(rate()), any::<u64>()).prop_map(
+        |(rtt, packet_bytes, link_rate, seed)| Path {
+            link_rate,
+            seed,
+            ..Path::new(Time::ZERO, rtt.into(), packet_bytes)
+        },
+    )
+}
+
+/// Something that a sender tells a started [`Controller`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// For [`Controller::on_feedback`].
+    Feedback(Feedback),
+    /// For [`Controller::on_idle`].
+    Idle(Span),
+}
+
+impl Event {
+    /// Tells `controller`.
+    pub fn apply(&self, controller: &mut Controller) {
+        match self {
+            Self::Feedback(feedback) => controller.on_feedback(feedback),
+            Self::Idle(idle) => controller.on_idle(*idle),
+        }
+    }
+}
+
+/// Up to `max_len` events, in order of time from [`Time::ZERO`].
+///
+/// The RTT stays at a base, or at a queue above it, for some tens of events at a time, so that a
+/// controller passes through all its phases. Among them are spikes, losses, feedback with no sample,
+/// and idleness. The events do not react to the controller; [`model`](crate::model) does.
+pub fn events(max_len: usize) -> impl Strategy<Value = Vec<Event>> {
+    let bytes = || spread(1e1, 1e7).prop_map(|bytes| bytes as u32);
+    let rare = |delay| option::weighted(0.03, delay);
+    let new_queue = option::weighted(0.05, option::of(delay()));
+    let delays = (new_queue, option::weighted(0.02, rtt()), rare(delay()), rare(delay()));
+    let flags = (prop::bool::weighted(0.95), prop::bool::weighted(0.9), prop::bool::weighted(0.8));
+    let draws = vec((delays, bytes(), option::weighted(0.05, bytes()), flags), 0..=max_len);
+    (delay(), draws).prop_map(|(base, draws)| {
+        let (mut now, mut queue, mut events) = (Time::ZERO, Duration::ZERO, Vec::new());
+        for (delays, acked_bytes, lost_bytes, flags) in draws {
+            let (new_queue, spike, in_hosts, idle) = delays;
+            let (sampled, limited, ends_round) = flags;
+            if let Some(idle) = idle {
+                now = now + idle.into();
+                events.push(Event::Idle(idle.into()));
+                continue;
+            }
+            queue = new_queue.map_or(queue, Option::unwrap_or_default);
+            let at_least = spike.unwrap_or(base + queue);
+            let at_most = at_least.saturating_add(in_hosts.unwrap_or_default()).into();
+            now = now + ((base + queue) / if ends_round { 1 } else { 8 }).into();
+            events.push(Event::Feedback(Feedback {
+                now,
+                sent_at: now - Span::from(base + queue),
+                rtt: sampled.then_some(RttSample::between(at_least.into(), at_most)),
+                acked_bytes,
+                lost_bytes: lost_bytes.unwrap_or(0),
+                limited,
+            }));
+        }
+        events
+    })
 }

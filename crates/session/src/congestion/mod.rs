@@ -1,9 +1,6 @@
 //! What decides how fast a session sends.
 
-mod base_rtt;
 mod builtin;
-mod loss;
-mod round;
 mod timely;
 
 use carousel_wheel::Rate;
@@ -20,10 +17,10 @@ pub trait Controller: Clone {
     /// The handshake has measured the path. Nothing was sent before this.
     fn on_start(&mut self, path: &Path);
 
-    /// An acknowledgement settled some packets.
+    /// Some packets were acknowledged or declared lost.
     fn on_feedback(&mut self, feedback: &Feedback);
 
-    /// Sending resumes after `idle` with nothing to send and nothing awaited.
+    /// Sending resumes after `idle` with nothing to send and no ack-eliciting packet in flight.
     fn on_idle(&mut self, idle: Nanos) {
         let _ = idle;
     }
@@ -72,21 +69,21 @@ pub struct RttSample {
 }
 
 impl RttSample {
-    /// A sample with no doubt about it.
+    /// A round trip that is known exactly.
     pub fn exact(rtt: Nanos) -> Self {
         Self { at_most: rtt, at_least: rtt }
     }
 }
 
-/// What one acknowledgement, or the loss timer, settled.
+/// The packets that one acknowledgement, or the loss timer, took out of flight.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Feedback {
     /// The time.
     pub now: Instant,
-    /// The round trip of the newest packet acknowledged, if that was news.
+    /// The round trip of the largest packet acknowledged, if it is newly acknowledged.
     pub rtt: Option<RttSample>,
-    /// When the newest of the settled packets was sent.
+    /// When the newest of these packets was sent.
     pub sent_at: Instant,
     /// Bytes newly acknowledged.
     pub acked_bytes: u32,

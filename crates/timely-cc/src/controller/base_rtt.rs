@@ -5,7 +5,7 @@
 //! the link, a short pause of its own empties the queue and shows it the truth. So each sender
 //! pauses now and then, at ages that senders who started together share.
 
-use rtt_clock::{Instant, Nanos};
+use crate::{Span, Time};
 
 /// The first check comes at 2²⁰ ns, about 1 ms. The interval then doubles...
 const FIRST_INTERVAL_LOG2: u8 = 20;
@@ -22,19 +22,19 @@ pub(super) struct BaseRtt {
     lowest: u32,
     /// The lowest of the present span between checks, and of the one before.
     spans: [u32; 2],
-    /// `lowest` when [`has_fallen`](Self::has_fallen) last said so.
-    noted: u32,
-    origin: Instant,
-    next_check: Instant,
+    /// `lowest` when [`has_fallen`](Self::has_fallen) last returned true.
+    reported: u32,
+    origin: Time,
+    next_check: Time,
     interval_log2: u8,
 }
 
 impl BaseRtt {
-    pub(super) fn new(now: Instant, rtt: u32) -> Self {
+    pub(super) fn new(now: Time, rtt: u32) -> Self {
         let mut base = Self {
             lowest: rtt,
             spans: [rtt; 2],
-            noted: rtt,
+            reported: rtt,
             origin: now,
             next_check: now,
             interval_log2: FIRST_INTERVAL_LOG2,
@@ -56,21 +56,22 @@ impl BaseRtt {
         }
     }
 
-    /// Whether the estimate has proved too high since this was last true. It may be still.
+    /// Whether the estimate has clearly fallen since this last returned true. If so it included a
+    /// queue, and may still include part of one.
     pub(super) fn has_fallen(&mut self) -> bool {
-        let fallen = clearly_above(self.noted, self.lowest);
+        let fallen = clearly_above(self.reported, self.lowest);
         if fallen {
-            self.noted = self.lowest;
+            self.reported = self.lowest;
         }
         fallen
     }
 
-    pub(super) fn is_due(&self, now: Instant) -> bool {
+    pub(super) fn is_due(&self, now: Time) -> bool {
         now >= self.next_check
     }
 
     /// Records that the sender pauses for a check that was due.
-    pub(super) fn check(&mut self, now: Instant) {
+    pub(super) fn check(&mut self, now: Time) {
         let interval = self.interval();
         if interval < LAST_INTERVAL.max(LAST_INTERVAL_RTTS * u64::from(self.lowest)) {
             // Only at an even multiple, so that senders of one age keep one schedule.
@@ -78,22 +79,22 @@ impl BaseRtt {
                 self.interval_log2 = interval.ilog2() as u8 + 1;
             }
         } else {
-            // Two spans, each with its pause, never came down to the estimate: the route has
-            // changed. If it is only others' queue after all, the early checks will tell.
+            // If two spans, each with its pause, never came down to the estimate, the route has
+            // changed. In case the rise is only a standing queue, go back to frequent checks.
             let lowest = self.spans[0].min(self.spans[1]);
             if clearly_above(lowest, self.lowest) {
                 self.interval_log2 = FIRST_INTERVAL_LOG2;
             }
-            (self.lowest, self.noted, self.spans) = (lowest, lowest, [u32::MAX, self.spans[0]]);
+            (self.lowest, self.reported, self.spans) = (lowest, lowest, [u32::MAX, self.spans[0]]);
         }
         self.postpone(now);
     }
 
     /// Puts the next check at the next multiple of the interval.
-    pub(super) fn postpone(&mut self, now: Instant) {
+    pub(super) fn postpone(&mut self, now: Time) {
         let interval = self.interval();
         let age = (now - self.origin).as_nanos();
-        self.next_check = self.origin + Nanos::from_nanos((age | (interval - 1)).saturating_add(1));
+        self.next_check = self.origin + Span::from_nanos((age | (interval - 1)).saturating_add(1));
     }
 
     /// A power of two, so that senders whose estimates differ still have checks in common.

@@ -1,21 +1,19 @@
 //! Gathers one round trip's acknowledgements into one update.
 
-use rtt_clock::Instant;
-
-use super::Feedback;
+use crate::{Feedback, Time};
 
 /// The feedback since the last update. A round ends when a packet sent within it is acknowledged.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Round {
-    pub(super) start: Instant,
+    pub(super) start: Time,
     pub(super) acked_bytes: u32,
     pub(super) lost_bytes: u32,
-    /// Whether the controller ever held the sender back.
+    /// Whether the window or the pacer ever held the sender back.
     pub(super) limited: bool,
 }
 
 impl Round {
-    pub(super) const fn starting(start: Instant) -> Self {
+    pub(super) const fn starting(start: Time) -> Self {
         Self { start, acked_bytes: 0, lost_bytes: 0, limited: false }
     }
 
@@ -26,7 +24,8 @@ impl Round {
         self.limited |= feedback.limited;
     }
 
-    pub(super) fn settled_bytes(&self) -> f32 {
+    /// The bytes acknowledged or lost.
+    pub(super) fn total_bytes(&self) -> f32 {
         self.acked_bytes as f32 + self.lost_bytes as f32
     }
 }
