@@ -7,49 +7,37 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
-pub mod congestion;
-
-// The state.
-mod coverage;
-mod outbox;
-mod received;
-mod ring;
-mod sent;
-mod session;
-mod settings;
-mod slot;
-mod stats;
+// Each module imports only those listed before it. A test checks that.
 mod storage;
 
-// What happens to it.
-mod ack;
-mod callee;
-mod caller;
-mod close;
-mod fill;
-mod gate;
-mod handshake;
-mod harm;
-mod liveness;
-mod loss;
-mod message;
-mod pacing;
-mod pack;
-mod receive;
-mod transmit;
+mod ring;
 
-pub use caller::CallRefusal;
-pub use close::CloseReason;
-pub use gate::{Admitted, COOKIE_LIFETIME, Gate, write_refusal, write_reset};
-pub use harm::FillBackOff;
-pub use pacing::RateLimit;
-pub use receive::{Discard, Verdict};
-pub use received::Arrival;
-pub use session::Session;
+mod settings;
+
+mod stats;
+
+pub mod congestion;
+
+mod handshake;
+
+mod calls;
+
+mod recovery;
+
+mod sending;
+
+mod connection;
+
+mod session;
+
+pub use calls::{CallRefusal, Role, SlotId};
+pub use connection::{Allow, Discard, Transmit};
+pub use handshake::{Admitted, COOKIE_LIFETIME, CloseReason, Gate, write_refusal, write_reset};
+pub use recovery::Arrival;
+pub use sending::{FillBackOff, RateLimit};
+pub use session::{Payloads, Session, Verdict};
 pub use settings::{Grant, MAX_DATAGRAM, MIN_DATAGRAM, Settings, SettingsError};
-pub use slot::{Role, SlotId};
 pub use stats::{Counters, Gauges};
 #[cfg(feature = "alloc")]
 pub use storage::Heap;
 pub use storage::{Fixed, Inline, Store, Table, Unboxed};
-pub use transmit::{Allow, Payloads, Transmit};

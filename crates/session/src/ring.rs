@@ -55,11 +55,17 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
     }
 
     #[inline(always)]
-    pub(crate) fn front(&mut self) -> Option<T> {
-        (!self.is_empty()).then(|| *self.at(self.head))
+    pub(crate) fn front(&self) -> Option<T> {
+        let mask = self.table.len().wrapping_sub(1);
+        (!self.is_empty()).then(|| self.table[self.head as usize & mask])
     }
 
-    /// The first entries: as many as lie in one piece.
+    #[inline(always)]
+    pub(crate) fn pop_front(&mut self) -> Option<T> {
+        self.front().inspect(|_| self.drop_front())
+    }
+
+    /// The first entries: as many as are contiguous in memory.
     #[inline(always)]
     pub(crate) fn front_run(&self) -> &[T] {
         let run = &self.table[self.head as usize & self.table.len().wrapping_sub(1)..];
@@ -92,7 +98,7 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
     }
 
     #[inline(always)]
-    pub(crate) fn pop(&mut self) {
+    pub(crate) fn drop_front(&mut self) {
         self.head = self.head.wrapping_add(1);
     }
 
@@ -118,7 +124,7 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
     pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         for _ in 0..self.len() {
             let entry = *self.at(self.head);
-            self.pop();
+            self.drop_front();
             if keep(&entry) {
                 self.push_back(entry);
             }

@@ -12,6 +12,10 @@ pub const MIN_DATAGRAM: usize = 512;
 /// The largest datagram that a session sends.
 pub const MAX_DATAGRAM: usize = 16_384;
 
+/// The Ethernet, IPv4 and UDP headers of a datagram. IPv6 adds 20 bytes, which windows and rates
+/// leave out.
+pub(crate) const WIRE_OVERHEAD: u32 = 42;
+
 /// A session's limits and options. Check them once with [`validate`](Self::validate).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

@@ -2,9 +2,6 @@
 
 use core::ops::AddAssign;
 
-use crate::session::Session;
-use crate::storage::Store;
-
 /// Running totals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -63,7 +60,7 @@ pub struct Gauges {
     pub requests_open: u64,
     /// Messages that wait to be sent.
     pub messages_queued: u64,
-    /// Bytes sent and not yet settled.
+    /// Bytes sent, and neither acknowledged nor declared lost.
     pub bytes_in_flight: u64,
     /// Packets that the peer allows in flight.
     pub credit: u64,
@@ -76,24 +73,5 @@ impl AddAssign for Gauges {
         self.messages_queued += other.messages_queued;
         self.bytes_in_flight += other.bytes_in_flight;
         self.credit += other.credit;
-    }
-}
-
-impl<S: Store> Session<S> {
-    /// The running totals.
-    #[inline]
-    pub fn counters(&self) -> Counters {
-        self.counters
-    }
-
-    /// The present amounts.
-    pub fn gauges(&self) -> Gauges {
-        Gauges {
-            calls_pending: self.calls.pending.into(),
-            requests_open: self.served.open.into(),
-            messages_queued: self.outbox.len() as u64,
-            bytes_in_flight: self.sent.bytes_in_flight.into(),
-            credit: self.sent.credit.into(),
-        }
     }
 }

@@ -39,26 +39,30 @@ impl Arrival {
     }
 }
 
+/// How urgently an acknowledgement is to be sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Owed {
+pub(crate) enum AckOwed {
     #[default]
     Nothing,
-    /// To ride on the next data.
-    Lazily,
+    /// With the next datagram that goes anyway.
+    Delayed,
     /// At once, because a packet is missing or came late.
     Gap,
-    /// At once, because the peer asked. It has a timer running until it hears.
-    Asked,
+    /// At once, because a packet bore `ACK_NOW`. The peer's probe timer runs until it hears.
+    Elicited,
 }
 
+/// The peer's tracked packets that have been acted on. None is taken twice: one too old to be
+/// remembered counts as a duplicate.
 pub(crate) struct Received<S: Store> {
     /// Zero until a packet arrives: numbers start at one.
     largest: u64,
     /// Every packet after this one, up to `largest`, has arrived.
     gap_at: u64,
     largest_at: Instant,
-    largest_doubt: Nanos,
-    pub(crate) owed: Owed,
+    /// The longest that `largest` can have waited on this host before it was picked up.
+    largest_waited: Nanos,
+    owed: AckOwed,
     /// The lowest packet that was news for each of the last acknowledgements, newest first.
     lowest: [u64; REPEATS],
     /// Only while packets come out of order. Without it, none up to `largest` is taken.
@@ -85,8 +89,8 @@ impl<S: Store> Default for Received<S> {
             largest: 0,
             gap_at: 0,
             largest_at: Instant::ZERO,
-            largest_doubt: Nanos::ZERO,
-            owed: Owed::Nothing,
+            largest_waited: Nanos::ZERO,
+            owed: AckOwed::Nothing,
             lowest: [0; REPEATS],
             window: None,
         }
@@ -94,6 +98,17 @@ impl<S: Store> Default for Received<S> {
 }
 
 impl<S: Store> Received<S> {
+    #[inline(always)]
+    pub(crate) fn owed(&self) -> AckOwed {
+        self.owed
+    }
+
+    /// Whether a packet with a higher number, or a tracked one with this number, has been taken.
+    #[inline(always)]
+    pub(crate) fn is_overtaken(&self, number: u64) -> bool {
+        number <= self.largest
+    }
+
     /// Whether a tracked packet is known not to have arrived before.
     #[inline]
     pub(crate) fn is_new(&self, number: u64) -> bool {
@@ -115,7 +130,7 @@ impl<S: Store> Received<S> {
 
     /// Notes a packet for which [`is_new`](Self::is_new) held.
     #[inline]
-    pub(crate) fn record(&mut self, number: u64, asked: bool, arrival: &Arrival) {
+    pub(crate) fn record(&mut self, number: u64, ack_eliciting: bool, arrival: &Arrival) {
         let in_order = number == self.largest + 1;
         if !in_order || self.has_window() {
             self.record_in_window(number);
@@ -124,17 +139,17 @@ impl<S: Store> Received<S> {
             if !in_order {
                 self.gap_at = number - 1;
             }
-            (self.largest, self.largest_at, self.largest_doubt) =
+            (self.largest, self.largest_at, self.largest_waited) =
                 (number, arrival.at, arrival.doubt);
         }
-        if self.owed == Owed::Nothing {
+        if self.owed == AckOwed::Nothing {
             self.lowest = [number, self.lowest[0], self.lowest[1], self.lowest[2]];
         }
         self.lowest[0] = self.lowest[0].min(number);
-        let owed = match (asked, in_order) {
-            (true, _) => Owed::Asked,
-            (false, false) => Owed::Gap,
-            (false, true) => Owed::Lazily,
+        let owed = match (ack_eliciting, in_order) {
+            (true, _) => AckOwed::Elicited,
+            (false, false) => AckOwed::Gap,
+            (false, true) => AckOwed::Delayed,
         };
         self.owed = self.owed.max(owed);
     }
@@ -167,7 +182,7 @@ impl<S: Store> Received<S> {
     /// Whether the next acknowledgement is in danger of not reaching back to the last one.
     #[inline]
     pub(crate) fn is_backlogged(&self) -> bool {
-        self.owed >= Owed::Gap && self.largest - self.lowest[0] >= 16 * WORDS as u64
+        self.owed >= AckOwed::Gap && self.largest - self.lowest[0] >= 16 * WORDS as u64
     }
 
     pub(crate) fn has_any(&self) -> bool {
@@ -176,8 +191,8 @@ impl<S: Store> Received<S> {
 
     #[inline]
     pub(crate) fn write_ack(&mut self, writer: &mut Writer<'_>, now: Instant, credit: u16) {
-        self.owed = Owed::Nothing;
-        let waited = self.largest_doubt.as_nanos().div_ceil(Ack::WAITED_UNIT_NANOS);
+        self.owed = AckOwed::Nothing;
+        let waited = self.largest_waited.as_nanos().div_ceil(Ack::WAITED_UNIT_NANOS);
         let ack = Ack {
             largest: self.largest as u32,
             run: u16::try_from(self.largest - self.gap_at).unwrap_or(u16::MAX),
@@ -193,6 +208,13 @@ impl<S: Store> Received<S> {
             }
             _ => _ = writer.push(&Frame::Ack(ack)),
         }
+    }
+
+    /// Goes on as if `count` more packets had arrived.
+    #[cfg(test)]
+    pub(crate) fn skip(&mut self, count: u64) {
+        self.largest += count;
+        self.lowest = [self.largest; REPEATS];
     }
 
     #[cold]

@@ -21,8 +21,8 @@ const GROWTH: u64 = 4;
 
 /// How long RC3 fill is suspended for having harmed normal traffic.
 ///
-/// A host keeps one, and [shares](crate::Session::share_back_off) it among its sessions, so that
-/// each new session does not do the harm again to learn of it.
+/// A hub shares one among its sessions, so that each new session does not do the harm again to
+/// learn of it. A host with no hub can [do the same](crate::Session::share_back_off).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FillBackOff {
     until: Instant,
@@ -40,10 +40,11 @@ impl FillBackOff {
     }
 }
 
+/// Compares the times at which fill got through with those at which normal packets were delayed.
 #[derive(Debug)]
 pub(crate) struct HarmWatch {
-    pub(crate) base_rtt: Nanos,
-    pub(crate) back_off: FillBackOff,
+    base_rtt: Nanos,
+    back_off: FillBackOff,
     /// When each of the last groups had been acknowledged, the oldest first.
     groups: [Instant; 3],
     ungrouped: u32,
@@ -63,6 +64,17 @@ impl Default for HarmWatch {
 }
 
 impl HarmWatch {
+    pub(crate) fn start(&mut self, handshake_rtt: Nanos) {
+        self.base_rtt = handshake_rtt;
+    }
+
+    /// Gives both this watch and `shared` the later of their two back-offs.
+    #[inline]
+    pub(crate) fn share(&mut self, shared: &mut FillBackOff) {
+        *shared = self.back_off.max(*shared);
+        self.back_off = *shared;
+    }
+
     #[inline]
     pub(crate) fn is_backing_off(&self, now: Instant) -> bool {
         now < self.back_off.until

@@ -14,9 +14,10 @@ pub const COOKIE_LIFETIME: Nanos = Nanos::from_secs(20);
 
 /// Makes and checks the cookies with which a connecting peer proves its address.
 ///
-/// A cookie must open at most one session, or a replay would run its first requests again. So
-/// when a session ends, or is refused, the host remembers its token until the cookie expires, or
-/// until it calls [`retire`](Self::retire).
+/// A cookie must open at most one session, or a replay would run its first requests again. A
+/// [`Hub`](crate::hub::Hub) sees to that. A host that uses a gate by itself must remember the token
+/// of each session that ends or is refused, until the cookie expires or it calls
+/// [`retire`](Self::retire).
 #[derive(Clone)]
 pub struct Gate {
     key: [u8; 16],
@@ -28,16 +29,21 @@ pub struct Gate {
 /// A confirmation whose cookie is good.
 #[derive(Clone, Copy, Debug)]
 pub struct Admitted {
-    pub(crate) token: Token,
-    pub(crate) peer_shard: u8,
-    pub(crate) parameters: Parameters,
-    pub(crate) issued: Instant,
+    pub(super) token: Token,
+    pub(super) peer_shard: u8,
+    parameters: Parameters,
+    issued: Instant,
 }
 
 impl Admitted {
     /// When the cookie was made.
     pub fn issued(&self) -> Instant {
         self.issued
+    }
+
+    /// The initiator's limits.
+    pub(crate) fn parameters(&self) -> Parameters {
+        self.parameters
     }
 }
 
@@ -120,7 +126,7 @@ impl core::fmt::Debug for Gate {
     }
 }
 
-pub(crate) fn is_usable(parameters: &Parameters) -> bool {
+pub(super) fn is_usable(parameters: &Parameters) -> bool {
     usize::from(parameters.max_datagram) >= MIN_DATAGRAM
         && parameters.slots > 0
         && parameters.idle_timeout_millis > 0
@@ -131,7 +137,7 @@ pub fn write_refusal(buffer: &mut [u8], header: &Header, shard: u8, refusal: Ref
     Writer::single(buffer, &header.answer(shard), &Frame::Refuse(refusal))
 }
 
-/// Writes the reset that answers a goodbye, or a datagram of no known session, and gives its
+/// Writes the reset that answers a `CLOSE`, or a datagram of no known session, and gives its
 /// length. Never answer a control datagram or fill so, nor a datagram shorter than the answer.
 pub fn write_reset(buffer: &mut [u8], header: &Header, shard: u8) -> usize {
     Writer::single(buffer, &header.answer(shard), &Frame::Reset)

@@ -9,7 +9,8 @@ use crate::storage::{Store, Table};
 /// Bitmaps up to this many words stay allocated between messages.
 const KEPT_WORDS: usize = 64;
 
-pub(crate) struct Coverage<S: Store> {
+/// One bit for each block of a message. `missing_blocks` is always the number of clear bits.
+pub(super) struct Coverage<S: Store> {
     words: S::Bitmap,
     len: u32,
     missing_blocks: u32,
@@ -23,27 +24,32 @@ impl<S: Store> Default for Coverage<S> {
 
 impl<S: Store> Coverage<S> {
     /// Starts on a message of `len` bytes, at most `S::MAX_MESSAGE`, with nothing covered.
-    pub(crate) fn reset(&mut self, len: u32) {
+    pub(super) fn reset(&mut self, len: u32) {
         self.len = len;
         self.missing_blocks = len.div_ceil(BLOCK);
         self.words.set_len(0);
         self.words.set_len(self.missing_blocks.div_ceil(64) as usize);
     }
 
-    pub(crate) fn release(&mut self) {
+    /// Frees a large bitmap. Nothing but [`reset`](Self::reset) is meaningful afterwards.
+    pub(super) fn release(&mut self) {
         if self.words.len() > KEPT_WORDS {
             *self = Self::default();
         }
     }
 
     #[inline]
-    pub(crate) fn is_complete(&self) -> bool {
+    pub(super) fn is_complete(&self) -> bool {
         self.missing_blocks == 0
     }
 
+    pub(super) fn missing_blocks(&self) -> u32 {
+        self.missing_blocks
+    }
+
     /// Covers a range that keeps to block boundaries, and says whether any of it was new.
-    #[inline]
-    pub(crate) fn insert(&mut self, bytes: Range<u32>) -> bool {
+    #[inline(never)]
+    pub(super) fn insert(&mut self, bytes: Range<u32>) -> bool {
         let mut added = 0;
         self.for_each_word(bytes, |word, mask| {
             // The usual case needs no bit count, which baseline x86-64 does in software.
@@ -58,10 +64,11 @@ impl<S: Store> Coverage<S> {
         added > 0
     }
 
-    /// Covers `len` bytes from `offset` if none of them is covered yet, they are whole blocks that
-    /// lie in at most three words, and the message stays incomplete. Says whether it did.
+    /// [`insert`](Self::insert) without a loop, for the middle of a message. It covers `len` bytes
+    /// from `offset` only if none of them is covered yet, they are whole blocks that lie in at most
+    /// three words, and the message stays incomplete. Says whether it did.
     #[inline(always)]
-    pub(crate) fn append(&mut self, offset: u32, len: u32) -> bool {
+    pub(super) fn append(&mut self, offset: u32, len: u32) -> bool {
         let (first, count) = (offset / BLOCK, len / BLOCK);
         let is_inside = len.is_multiple_of(BLOCK) && offset.saturating_add(len) <= self.len;
         let words = self.words.get_mut(first as usize / 64..).and_then(<[u64]>::first_chunk_mut);
@@ -83,7 +90,7 @@ impl<S: Store> Coverage<S> {
         true
     }
 
-    pub(crate) fn remove(&mut self, bytes: Range<u32>) {
+    pub(super) fn remove(&mut self, bytes: Range<u32>) {
         let mut removed = 0;
         self.for_each_word(bytes, |word, mask| {
             removed += (mask & *word).count_ones();
@@ -94,7 +101,7 @@ impl<S: Store> Coverage<S> {
 
     /// The first uncovered range at or after `from`, cut to `most` bytes on a block boundary.
     #[inline]
-    pub(crate) fn next_gap(&self, from: u32, most: u32) -> Option<Range<u32>> {
+    pub(super) fn next_gap(&self, from: u32, most: u32) -> Option<Range<u32>> {
         let blocks = self.len.div_ceil(BLOCK);
         let first = self.find(from / BLOCK..blocks, u64::MAX)?;
         let start = first * BLOCK;
@@ -135,7 +142,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::Fixed;
+    use crate::storage::Fixed;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]

@@ -1,0 +1,100 @@
+//! What becomes of a call when a frame that it sent is acknowledged or lost.
+
+use core::ops::Range;
+
+use super::Calls;
+use super::outbox::Queue;
+use super::slot::{Role, SlotId};
+use crate::storage::Store;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Kind {
+    #[default]
+    Whole,
+    Fragment,
+    Cancel,
+}
+
+/// One frame of a packet in flight. It may outlive its call, and then means nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SentFrame {
+    id: SlotId,
+    /// For a fragment, its transfer's serial. Else the low bits of its call's number.
+    owner: u32,
+    offset: u32,
+    len: u16,
+    kind: Kind,
+}
+
+impl SentFrame {
+    #[inline(always)]
+    pub(super) fn whole(id: SlotId, number: u32) -> Self {
+        Self { id, owner: number, offset: 0, len: 0, kind: Kind::Whole }
+    }
+
+    pub(super) fn cancel(id: SlotId, number: u32) -> Self {
+        Self { kind: Kind::Cancel, ..Self::whole(id, number) }
+    }
+
+    #[inline(always)]
+    pub(super) fn fragment(id: SlotId, serial: u32, range: Range<u32>) -> Self {
+        let (offset, len) = (range.start, (range.end - range.start) as u16);
+        Self { id, owner: serial, offset, len, kind: Kind::Fragment }
+    }
+}
+
+impl<S: Store, D: Default> Calls<S, D> {
+    /// The peer has a frame. `released` is told of a callee's slot whose whole reply it now has.
+    #[inline(always)]
+    pub(crate) fn frame_acked(&mut self, frame: SentFrame, released: &mut impl FnMut(u16, &mut D)) {
+        let Some(slot) = self.sides.get_mut(frame.id) else { return };
+        let is_delivered = match frame.kind {
+            Kind::Whole => slot.is_sending_whole(frame.id.role, frame.owner),
+            Kind::Fragment => {
+                let transfer = slot.outgoing().filter(|transfer| transfer.serial() == frame.owner);
+                transfer.is_some_and(|transfer| {
+                    transfer.fragment_acked();
+                    transfer.is_delivered()
+                })
+            }
+            Kind::Cancel => {
+                if slot.owes_cancel(frame.owner) {
+                    slot.forget_peer();
+                }
+                false
+            }
+        };
+        if is_delivered {
+            self.message_delivered(frame.id, released);
+        }
+    }
+
+    /// The peer has all of a message. A reply is then over, while a request stays until its reply.
+    #[inline]
+    pub(super) fn message_delivered(&mut self, id: SlotId, released: &mut impl FnMut(u16, &mut D)) {
+        if id.role == Role::Callee {
+            released(id.index, self.sides.callee.end(id.index, &mut self.outbox).data_mut());
+        } else if let Some(transfer) = self.sides.get_mut(id).and_then(|slot| slot.outgoing()) {
+            *self.outbox.fill_in_flight() -= transfer.stop_fill();
+        }
+    }
+
+    /// Queues a lost frame's contents again, ahead of new data, if its call still needs them. Says
+    /// whether it did.
+    pub(crate) fn frame_lost(&mut self, frame: SentFrame) -> bool {
+        let Some(slot) = self.sides.get_mut(frame.id) else { return false };
+        let queue = match frame.kind {
+            Kind::Whole if slot.is_sending_whole(frame.id.role, frame.owner) => Queue::Small,
+            Kind::Cancel if slot.owes_cancel(frame.owner) => Queue::Small,
+            Kind::Fragment => {
+                let transfer = slot.outgoing().filter(|transfer| transfer.serial() == frame.owner);
+                let Some(transfer) = transfer else { return false };
+                transfer.fragment_lost(frame.offset..frame.offset + u32::from(frame.len));
+                Queue::for_fragments(slot.len())
+            }
+            Kind::Whole | Kind::Cancel => return false,
+        };
+        self.outbox.push_front(queue, frame.id, slot);
+        true
+    }
+}

@@ -1,0 +1,172 @@
+//! The frames that arrive for calls: requests, replies, their fragments, and cancellations.
+
+use packet_codec::wire::{CallRef, Direction, Fragment, Status, Whole};
+
+use super::callee::Claimed;
+use super::slot::{AtPeer, Role, Slot, SlotId, State};
+use super::{Calls, Rejection, Stored};
+use crate::storage::Store;
+
+/// A request that has taken its slot, and so has ended whatever the slot held.
+pub(crate) struct NewRequest<'a, D> {
+    /// Still as the slot's last call left it.
+    pub(crate) data: &'a mut D,
+    /// If set, the handler must not run, and the request is to be answered with this.
+    pub(crate) refusal: Option<Status>,
+}
+
+impl<S: Store, D: Default> Calls<S, D> {
+    /// Starts on a packet's frames. It `is_late` if packets sent after it may have been read.
+    #[inline(always)]
+    pub(crate) fn begin_packet(&mut self, is_late: bool) {
+        self.sides.callee.begin_packet(is_late);
+    }
+
+    /// A request in one frame. If the callee's table must grow, `may_grow` is asked for so many
+    /// more slots.
+    #[inline(always)]
+    pub(crate) fn handle_request(
+        &mut self,
+        request: &Whole<'_>,
+        may_grow: impl FnOnce(u16) -> bool,
+    ) -> Result<NewRequest<'_, D>, Rejection> {
+        self.claim(request.call, request.bytes.len(), may_grow, Slot::run)
+    }
+
+    #[inline(always)]
+    fn claim(
+        &mut self,
+        call: CallRef,
+        len: usize,
+        may_grow: impl FnOnce(u16) -> bool,
+        begin: impl FnOnce(&mut Slot<S, D>),
+    ) -> Result<NewRequest<'_, D>, Rejection> {
+        let Claimed { slot, is_forbidden } =
+            self.sides.callee.claim(call, &mut self.outbox, may_grow)?;
+        begin(slot);
+        let refusal = if self.draining {
+            Some(Status::CLOSING)
+        } else if len > self.max_incoming as usize {
+            Some(Status::REQUEST_TOO_LARGE)
+        } else {
+            is_forbidden.then_some(Status::OVERLOADED)
+        };
+        Ok(NewRequest { data: slot.data_mut(), refusal })
+    }
+
+    /// A reply in one frame, which frees its slot. `None` means that no call awaits it.
+    #[inline(always)]
+    pub(crate) fn handle_reply(&mut self, reply: &Whole<'_>) -> Option<&mut Slot<S, D>> {
+        self.sides.caller.close_if(reply.call.slot, |slot| {
+            slot.awaits_reply(reply.call.number).then_some(())?;
+            if slot.state() != State::SendingWhole {
+                self.outbox.end_transfer(slot);
+            }
+            Some(AtPeer::Nothing)
+        })
+    }
+
+    /// Whether a fragment belongs to a message that has been admitted and is not yet whole. If not,
+    /// it may [`announce`](Self::announce) one.
+    #[inline(always)]
+    pub(crate) fn is_receiving(&self, fragment: &Fragment<'_>) -> bool {
+        let slot = self.slot(SlotId::receiving(fragment));
+        slot.is_some_and(|slot| slot.is_receiving(fragment.call.number))
+    }
+
+    /// Begins the message that a fragment is the first to arrive of. The host then
+    /// [admits](Self::admit) it, or else refuses the request or cancels the call. Gives the status
+    /// to refuse a request with, where the protocol demands that.
+    pub(crate) fn announce(
+        &mut self,
+        fragment: &Fragment<'_>,
+        may_grow: impl FnOnce(u16) -> bool,
+    ) -> Result<Option<Status>, Rejection> {
+        let call = fragment.call;
+        if fragment.direction == Direction::Request {
+            let begin = |slot: &mut Slot<S, D>| slot.announce(fragment);
+            return Ok(self.claim(call, fragment.total as usize, may_grow, begin)?.refusal);
+        }
+        let slot = self.sides.caller.slots_mut().get_mut(call.slot);
+        let slot =
+            slot.filter(|slot| slot.awaits_reply(call.number)).ok_or(Rejection::Duplicate)?;
+        self.outbox.end_transfer(slot);
+        slot.announce(fragment);
+        Ok(None)
+    }
+
+    /// Agrees to collect an announced message, unless it is over this side's limit.
+    pub(crate) fn admit(&mut self, id: SlotId) -> bool {
+        let slot = self.sides.get_mut(id).filter(|slot| slot.state() == State::Announced);
+        slot.filter(|slot| slot.len() <= self.max_incoming).map(Slot::admit).is_some()
+    }
+
+    /// Records a fragment of a message that [is being received](Self::is_receiving). With the last
+    /// one a request is running, and a reply's slot is free.
+    #[inline(always)]
+    pub(crate) fn place(&mut self, fragment: &Fragment<'_>) -> Result<Stored, Rejection> {
+        let id = SlotId::receiving(fragment);
+        let slot = &mut self.sides.slots_mut(id.role)[id.index];
+        if (slot.len(), slot.label()) != (fragment.total, fragment.label) || !fragment.is_valid() {
+            return Err(Rejection::Invalid);
+        }
+        let transfer = slot.transfer().ok_or(Rejection::Invalid)?;
+        let stored = transfer.receive(fragment.offset, fragment.bytes.len() as u32);
+        if stored == Some(Stored::Complete) {
+            match id.role {
+                Role::Callee => slot.run(),
+                Role::Caller => _ = self.sides.caller.close_if(id.index, |_| Some(AtPeer::Nothing)),
+            }
+        }
+        stored.ok_or(Rejection::Duplicate)
+    }
+
+    /// A `CANCEL`, which frees its slot.
+    pub(crate) fn handle_cancel(
+        &mut self,
+        call: CallRef,
+        may_grow: impl FnOnce(u16) -> bool,
+    ) -> Result<(), Rejection> {
+        self.sides.callee.cancel(call, &mut self.outbox, may_grow)
+    }
+
+    /// The `settled` field of a `PING`. If this says `true`, every slot of the callee is free: let
+    /// go of the host's data in them, and then call [`forget_served`](Self::forget_served).
+    pub(crate) fn handle_settled(&mut self, settled: u64) -> Result<bool, Rejection> {
+        self.sides.callee.settle(settled, &mut self.outbox)
+    }
+
+    /// Whether a request or a cancellation of this call would make the callee's table grow.
+    pub(crate) fn needs_new_slot(&self, call: CallRef) -> bool {
+        self.sides.callee.needs_new_slot(call)
+    }
+
+    /// Makes sure that a call which has no slot never runs.
+    pub(crate) fn forbid(&mut self, call: CallRef) {
+        self.sides.callee.forbid(call);
+    }
+
+    /// Whether a request would run, and its slot holds nothing but perhaps a reply in one frame.
+    pub(crate) fn is_routine_request(&self, request: &Whole<'_>) -> bool {
+        let slot = self.sides.callee.slots().get(request.call.slot);
+        slot.is_some_and(|slot| {
+            matches!(slot.state(), State::Free | State::SendingWhole)
+                && !slot.has_number(request.call.number)
+        }) && self.sides.callee.is_newest(request.call)
+            && !self.draining
+            && request.bytes.len() <= self.max_incoming as usize
+    }
+
+    /// Whether a fragment has only new bytes for a message that is being received, and not the last.
+    pub(crate) fn is_routine_fragment(&mut self, fragment: &Fragment<'_>) -> bool {
+        let expected = (fragment.total, fragment.label);
+        self.is_receiving(fragment)
+            && fragment.is_valid()
+            && (self.sides.get_mut(SlotId::receiving(fragment)))
+                .filter(|slot| (slot.len(), slot.label()) == expected)
+                .and_then(Slot::transfer)
+                .is_some_and(|transfer| {
+                    transfer.is_inner_gap(fragment.offset, fragment.bytes.len() as u32)
+                })
+    }
+}

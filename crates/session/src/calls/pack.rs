@@ -1,0 +1,296 @@
+//! Filling a datagram with the messages that wait. It never waits for more.
+
+use core::ops::Range;
+
+use packet_codec::wire::{BLOCK, CallRef, Fragment, Frame, Whole, Writer};
+
+use super::numbers::CallNumbers;
+use super::outbox::Queue;
+use super::slot::{AtPeer, Role, Slot, SlotId, State};
+use super::table::SlotTable;
+use super::transfer::Next;
+use super::{Calls, SentFrame};
+use crate::ring::Ring;
+use crate::settings::Settings;
+use crate::storage::Store;
+
+/// Where the bytes of outgoing messages are, given the host's data `D` in their slots.
+pub(crate) trait Source<D> {
+    /// The first `len` bytes of a slot's message.
+    fn whole<'a>(&'a self, id: SlotId, data: &'a D, len: usize) -> &'a [u8];
+
+    /// A range of it. Ranges are mostly asked for in order.
+    fn range<'a>(&'a self, id: SlotId, data: &'a D, range: Range<usize>) -> &'a [u8];
+}
+
+/// The kinds of frame that went into a datagram.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Packed(u8);
+
+impl Packed {
+    const WHOLE_REPLIES: u8 = 1 << Role::Callee as u8;
+    const FRAGMENTS_OR_CANCELS: u8 = 4;
+    const REPORT_ACK: u8 = 8;
+
+    /// Whether the frames must be [reported](Calls::frame_acked) when their packet is acknowledged.
+    /// Whole requests need not, as they stay until their reply. Nor need the short replies that the
+    /// host keeps for free until their slot is reused.
+    #[inline(always)]
+    pub(crate) fn needs_ack_report(self) -> bool {
+        self.0 & Self::REPORT_ACK != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_only_whole_replies(self) -> bool {
+        self.0 & !Self::REPORT_ACK == Self::WHOLE_REPLIES
+    }
+}
+
+/// A datagram that is being filled, and the log in which its frames are recorded.
+struct Packer<'a, 'w, S: Store, P> {
+    writer: &'a mut Writer<'w>,
+    log: &'a mut Ring<SentFrame, S>,
+    settings: &'a Settings,
+    source: &'a P,
+    packed: Packed,
+}
+
+impl<S: Store, P> Packer<'_, '_, S, P> {
+    #[inline(always)]
+    fn may_add(&self) -> bool {
+        (self.settings.pack || self.packed.0 == 0) && !self.log.is_full()
+    }
+
+    #[inline(always)]
+    fn fragment_room(&self) -> u32 {
+        self.writer.room().saturating_sub(Fragment::OVERHEAD) as u32
+    }
+}
+
+impl<S: Store, D: Default> Calls<S, D> {
+    /// Writes as many waiting frames as fit, and appends a record of each to `log`, which must
+    /// have room for one.
+    #[inline(always)]
+    pub(crate) fn pack(
+        &mut self,
+        writer: &mut Writer<'_>,
+        log: &mut Ring<SentFrame, S>,
+        settings: &Settings,
+        source: &impl Source<D>,
+    ) -> Packed {
+        let mut packer = Packer { writer, log, settings, source, packed: Packed::default() };
+        if !self.outbox.holds_fragments() {
+            self.pack_small(&mut packer);
+        } else if !self.pack_lone_fragment(&mut packer) {
+            let Packer { writer, log, .. } = packer;
+            // By value, so that the writer of the usual datagram can stay in registers.
+            let (filled, packed) = self.pack_mixed(core::mem::take(writer), log, settings, source);
+            *writer = filled;
+            return packed;
+        }
+        packer.packed
+    }
+
+    #[inline(never)]
+    fn pack_mixed<'w>(
+        &mut self,
+        mut writer: Writer<'w>,
+        log: &mut Ring<SentFrame, S>,
+        settings: &Settings,
+        source: &impl Source<D>,
+    ) -> (Writer<'w>, Packed) {
+        let packed = Packed::default();
+        let mut packer = Packer { writer: &mut writer, log, settings, source, packed };
+        for queue in self.outbox.next_order() {
+            match queue {
+                Queue::Small => self.pack_small(&mut packer),
+                _ => self.pack_fragments(queue, &mut packer),
+            }
+        }
+        let packed = packer.packed;
+        (writer, packed)
+    }
+
+    #[inline(always)]
+    fn pack_small(&mut self, packer: &mut Packer<'_, '_, S, impl Source<D>>) {
+        while let Some(id) = self.outbox.front(Queue::Small).filter(|_| packer.may_add()) {
+            let slots = self.sides.slots_mut(id.role);
+            let slot = &mut slots[id.index];
+            if slot.state() != State::SendingWhole {
+                // A request in one frame would have told the callee just as well.
+                if slot.at_peer() == AtPeer::CancelledCall {
+                    let number = slot.number() as u32;
+                    if !packer.writer.push(&Frame::Cancel(CallRef { slot: id.index, number })) {
+                        return;
+                    }
+                    packer.log.push_back(SentFrame::cancel(id, number));
+                    packer.packed.0 |= Packed::FRAGMENTS_OR_CANCELS | Packed::REPORT_ACK;
+                }
+                self.outbox.pop(Queue::Small, slot);
+                continue;
+            }
+            let (queue, numbers) = (self.outbox.small(), &mut self.numbers);
+            let (count, longest) = if packer.settings.pack && queue.len() > 1 {
+                let mut run = Run {
+                    writer: core::mem::take(packer.writer),
+                    ids: queue.front_run(),
+                    log: packer.log.spare_run(),
+                };
+                let (count, longest) = match id.role {
+                    Role::Caller => run.write::<true, S, D>(slots, numbers, packer.source),
+                    Role::Callee => run.write::<false, S, D>(slots, numbers, packer.source),
+                };
+                *packer.writer = run.writer;
+                packer.log.extend(count);
+                (count, longest)
+            } else if let Some(frame) = write_whole(packer.writer, id, slot, numbers, packer.source)
+            {
+                packer.log.push_back(frame);
+                (1, slot.len())
+            } else {
+                (0, 0)
+            };
+            if count == 0 {
+                return;
+            }
+            queue.advance_to(queue.head().wrapping_add(count as u64));
+            // Closing must know when each reply has arrived, however short.
+            let is_kept = longest <= packer.settings.kept_reply_len.into() && !self.draining;
+            packer.packed.0 |= 1 << id.role as u8;
+            if id.role == Role::Callee && !is_kept {
+                packer.packed.0 |= Packed::REPORT_ACK;
+            }
+        }
+    }
+
+    /// Where only one queue is in use there is no order to choose, and mostly the next fragment of
+    /// its first message fills the datagram. Says whether that was so.
+    #[inline(always)]
+    fn pack_lone_fragment(&mut self, packer: &mut Packer<'_, '_, S, impl Source<D>>) -> bool {
+        let queue = match (self.outbox.holds(Queue::Medium), self.outbox.holds(Queue::Large)) {
+            _ if self.outbox.holds(Queue::Small) => return false,
+            (true, true) => return false,
+            (true, false) => Queue::Medium,
+            (false, _) => Queue::Large,
+        };
+        let Some(id) = self.outbox.front(queue) else { return false };
+        let slot = &mut self.sides.slots_mut(id.role)[id.index];
+        let Some(transfer) = slot.outgoing() else { return false };
+        let Some(range) = transfer.take_consecutive(packer.fragment_room()) else { return false };
+        let serial = transfer.serial();
+        add_fragment(packer, id, slot, (serial, range), &mut self.numbers);
+        true
+    }
+
+    fn pack_fragments(&mut self, queue: Queue, packer: &mut Packer<'_, '_, S, impl Source<D>>) {
+        while let Some(id) = self.outbox.front(queue).filter(|_| packer.may_add()) {
+            let (room, slot) =
+                (packer.fragment_room(), &mut self.sides.slots_mut(id.role)[id.index]);
+            if room < BLOCK {
+                return;
+            }
+            // The entry may be left from an earlier message of another size.
+            let len = slot.len();
+            if let Some(transfer) = slot.outgoing().filter(|_| Queue::for_fragments(len) == queue) {
+                match transfer.take_next(room, len) {
+                    Next::TooLittleRoom => return,
+                    Next::Finished => {}
+                    Next::Fragment(range) => {
+                        let (serial, has_more) = (transfer.serial(), !transfer.is_all_sent());
+                        add_fragment(packer, id, slot, (serial, range), &mut self.numbers);
+                        if has_more {
+                            continue;
+                        }
+                    }
+                }
+            }
+            self.outbox.pop(queue, slot);
+        }
+    }
+}
+
+/// Entries of the small queue, and as many places in the log.
+struct Run<'a, 'w> {
+    writer: Writer<'w>,
+    ids: &'a [SlotId],
+    log: &'a mut [SentFrame],
+}
+
+impl Run<'_, '_> {
+    /// Writes and logs the whole requests, or else replies, that the entries start with. Gives
+    /// their number and the longest's length.
+    ///
+    /// It is a function of its own so that the compiler knows that its borrows do not overlap.
+    #[inline(never)]
+    fn write<const REQUESTS: bool, S: Store, D: Default>(
+        &mut self,
+        slots: &mut SlotTable<S, D>,
+        numbers: &mut CallNumbers,
+        source: &impl Source<D>,
+    ) -> (usize, u32) {
+        let role = if REQUESTS { Role::Caller } else { Role::Callee };
+        let (mut writer, mut count, mut longest) = (core::mem::take(&mut self.writer), 0, 0);
+        for (&id, place) in self.ids.iter().zip(&mut *self.log) {
+            let slot = &mut slots[if id.role == role { id.index } else { break }];
+            if slot.state() != State::SendingWhole {
+                break;
+            }
+            let id = SlotId { role, ..id };
+            let Some(frame) = write_whole(&mut writer, id, slot, numbers, source) else { break };
+            (*place, count) = (frame, count + 1);
+            longest = if REQUESTS { 0 } else { longest.max(slot.len()) };
+        }
+        self.writer = writer;
+        (count, longest)
+    }
+}
+
+/// If the message fits, its slot leaves the queue of small messages.
+#[inline(always)]
+fn write_whole<S: Store, D>(
+    writer: &mut Writer<'_>,
+    id: SlotId,
+    slot: &mut Slot<S, D>,
+    numbers: &mut CallNumbers,
+    source: &impl Source<D>,
+) -> Option<SentFrame> {
+    let len = slot.len() as usize;
+    if writer.room() < Whole::OVERHEAD + len {
+        return None;
+    }
+    let (direction, call, label) = (id.role.sends(), numbers.name(id, slot), slot.label());
+    slot.leave_queue(Queue::Small.bit());
+    let bytes = source.whole(id, slot.data(), len);
+    writer.push(&Frame::Whole(Whole { direction, call, label, bytes }));
+    Some(SentFrame::whole(id, call.number))
+}
+
+/// Writes and logs a range that was taken from the transfer with this serial.
+#[inline(always)]
+fn add_fragment<S: Store, D>(
+    packer: &mut Packer<'_, '_, S, impl Source<D>>,
+    id: SlotId,
+    slot: &mut Slot<S, D>,
+    (serial, range): (u32, Range<u32>),
+    numbers: &mut CallNumbers,
+) {
+    packer.log.push_back(SentFrame::fragment(id, serial, range.clone()));
+    packer.packed.0 |= Packed::FRAGMENTS_OR_CANCELS | Packed::REPORT_ACK;
+    write_fragment(packer.writer, id, slot, range, numbers, packer.source);
+}
+
+/// The range must fit.
+#[inline(always)]
+pub(super) fn write_fragment<S: Store, D>(
+    writer: &mut Writer<'_>,
+    id: SlotId,
+    slot: &mut Slot<S, D>,
+    range: Range<u32>,
+    numbers: &mut CallNumbers,
+    source: &impl Source<D>,
+) {
+    let (direction, call) = (id.role.sends(), numbers.name(id, slot));
+    let (label, total, offset) = (slot.label(), slot.len(), range.start);
+    let bytes = source.range(id, slot.data(), offset as usize..range.end as usize);
+    writer.push(&Frame::Fragment(Fragment { direction, call, label, total, offset, bytes }));
+}

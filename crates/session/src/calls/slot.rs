@@ -1,0 +1,289 @@
+//! The record of one call, on the calling or on the serving side.
+
+use packet_codec::wire::{Direction, Fragment, Label};
+
+use super::transfer::Transfer;
+use crate::storage::Store;
+
+/// This side's part in a call. Either end of a session can play both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// It sends the request.
+    #[default]
+    Caller = 0,
+    /// It sends the reply.
+    Callee = 1,
+}
+
+impl Role {
+    #[inline(always)]
+    pub(super) fn sends(self) -> Direction {
+        match self {
+            Self::Caller => Direction::Request,
+            Self::Callee => Direction::Reply,
+        }
+    }
+
+    /// The side that sends the messages of this direction.
+    #[inline(always)]
+    pub(crate) fn sending(direction: Direction) -> Self {
+        match direction {
+            Direction::Request => Self::Caller,
+            Direction::Reply => Self::Callee,
+        }
+    }
+
+    /// The side that receives them.
+    #[inline(always)]
+    pub(crate) fn receiving(direction: Direction) -> Self {
+        match direction {
+            Direction::Request => Self::Callee,
+            Direction::Reply => Self::Caller,
+        }
+    }
+}
+
+/// A slot of either side, and so the message that is sent from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SlotId {
+    /// The side.
+    pub role: Role,
+    /// The slot within it.
+    pub index: u16,
+}
+
+impl SlotId {
+    #[inline(always)]
+    pub(crate) fn caller(index: u16) -> Self {
+        Self { role: Role::Caller, index }
+    }
+
+    #[inline(always)]
+    pub(crate) fn callee(index: u16) -> Self {
+        Self { role: Role::Callee, index }
+    }
+
+    /// The slot that a received fragment is for.
+    #[inline(always)]
+    pub(crate) fn receiving(fragment: &Fragment<'_>) -> Self {
+        Self { role: Role::receiving(fragment.direction), index: fragment.call.slot }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum State {
+    #[default]
+    Free,
+    /// A message goes out in one frame. A caller stays here until the reply comes.
+    SendingWhole,
+    /// The same for a message in fragments.
+    SendingFragments,
+    /// A first fragment came, and the host has yet to admit the message.
+    Announced,
+    /// Fragments are coming in.
+    Receiving,
+    /// Callee only: the handler has the request.
+    Running,
+}
+
+/// What the callee may hold of the call that a caller's slot is numbered for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum AtPeer {
+    /// Nothing. If the slot holds a call, none of it has left, and it has no number yet.
+    #[default]
+    Nothing,
+    /// Some or all of the request of the slot's present call.
+    PresentCall,
+    /// A call that was cancelled. The callee keeps it until it gets a `CANCEL`, or a later request
+    /// in the slot. The slot may meanwhile hold another call, none of which has left.
+    CancelledCall,
+}
+
+/// One call at a time, with the host's own data `D` for it.
+///
+/// In the states that move fragments, `transfer` exists and describes a message of `len` bytes.
+// The order is fixed so that what a small call touches lies together, at the front.
+#[repr(C)]
+pub(crate) struct Slot<S: Store, D> {
+    /// The number of the last call that was on the wire in this slot, or zero if none was.
+    number: u64,
+    /// The length and label of the message that is going out or coming in.
+    len: u32,
+    label: Label,
+    state: State,
+    at_peer: AtPeer,
+    /// One bit for each of the outbox's queues that has an entry for this slot.
+    queued: u8,
+    /// Caller only: the next slot of the free list.
+    next_free: u16,
+    data: D,
+    /// Made for the slot's first message in fragments, and kept for the later ones.
+    transfer: Option<S::Boxed<Transfer<S>>>,
+}
+
+impl<S: Store, D: Default> Default for Slot<S, D> {
+    fn default() -> Self {
+        Self {
+            number: 0,
+            len: 0,
+            label: Label::default(),
+            state: State::Free,
+            at_peer: AtPeer::Nothing,
+            queued: 0,
+            next_free: 0,
+            data: D::default(),
+            transfer: None,
+        }
+    }
+}
+
+impl<S: Store, D> Slot<S, D> {
+    #[inline(always)]
+    pub(crate) fn state(&self) -> State {
+        self.state
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_open(&self) -> bool {
+        self.state != State::Free
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> u32 {
+        self.len
+    }
+
+    #[inline(always)]
+    pub(super) fn label(&self) -> Label {
+        self.label
+    }
+
+    #[inline(always)]
+    pub(super) fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// Whether the slot's last call on the wire had these low 32 bits in its number.
+    #[inline(always)]
+    pub(super) fn has_number(&self, low_bits: u32) -> bool {
+        self.number as u32 == low_bits && self.number != 0
+    }
+
+    /// Whether this caller's slot awaits the reply to the call with this number.
+    #[inline(always)]
+    pub(super) fn awaits_reply(&self, low_bits: u32) -> bool {
+        self.number as u32 == low_bits && self.at_peer == AtPeer::PresentCall
+    }
+
+    /// Whether the slot has sent the message of the call with this number in one frame, and still
+    /// holds it. A caller's slot keeps its last number until its next request leaves.
+    #[inline(always)]
+    pub(super) fn is_sending_whole(&self, role: Role, low_bits: u32) -> bool {
+        self.state == State::SendingWhole
+            && self.number as u32 == low_bits
+            && (role == Role::Callee || self.at_peer == AtPeer::PresentCall)
+    }
+
+    /// Whether the fragments of the call with this number are being collected here.
+    #[inline(always)]
+    pub(super) fn is_receiving(&self, low_bits: u32) -> bool {
+        self.number as u32 == low_bits && self.state == State::Receiving
+    }
+
+    #[inline(always)]
+    pub(super) fn at_peer(&self) -> AtPeer {
+        self.at_peer
+    }
+
+    #[inline(always)]
+    pub(crate) fn data(&self) -> &D {
+        &self.data
+    }
+
+    #[inline(always)]
+    pub(crate) fn data_mut(&mut self) -> &mut D {
+        &mut self.data
+    }
+
+    #[inline(always)]
+    pub(super) fn transfer(&mut self) -> Option<&mut Transfer<S>> {
+        self.transfer.as_deref_mut()
+    }
+
+    /// The transfer, if the slot is sending a message in fragments.
+    #[inline(always)]
+    pub(super) fn outgoing(&mut self) -> Option<&mut Transfer<S>> {
+        self.transfer.as_deref_mut().filter(|_| self.state == State::SendingFragments)
+    }
+
+    /// Callee only: a new call takes the slot.
+    #[inline(always)]
+    pub(super) fn claim(&mut self, number: u64) {
+        (self.number, self.state) = (number, State::Free);
+    }
+
+    /// Callee only: the request is whole.
+    #[inline(always)]
+    pub(super) fn run(&mut self) {
+        self.state = State::Running;
+    }
+
+    #[inline(always)]
+    pub(super) fn send_whole(&mut self, label: Label, len: u32) {
+        (self.state, self.label, self.len) = (State::SendingWhole, label, len);
+    }
+
+    pub(super) fn send_fragments(&mut self, label: Label, len: u32, serial: u32) {
+        (self.state, self.label, self.len) = (State::SendingFragments, label, len);
+        self.transfer.get_or_insert_default().begin(len, serial);
+    }
+
+    /// Caller only: some of the request has left, under this number.
+    #[inline(always)]
+    pub(super) fn mark_sent(&mut self, number: u64) {
+        (self.number, self.at_peer) = (number, AtPeer::PresentCall);
+    }
+
+    pub(super) fn announce(&mut self, fragment: &Fragment<'_>) {
+        (self.state, self.label, self.len) = (State::Announced, fragment.label, fragment.total);
+    }
+
+    /// Starts to collect the message that was announced.
+    pub(super) fn admit(&mut self) {
+        self.state = State::Receiving;
+        self.transfer.get_or_insert_default().begin(self.len, 0);
+    }
+
+    #[inline(always)]
+    pub(super) fn free(&mut self, at_peer: AtPeer) {
+        (self.state, self.at_peer) = (State::Free, at_peer);
+    }
+
+    /// Caller only: whether the callee is still to be told that the call with this number ended.
+    pub(super) fn owes_cancel(&self, low_bits: u32) -> bool {
+        self.at_peer == AtPeer::CancelledCall && self.has_number(low_bits)
+    }
+
+    /// Caller only: the callee holds nothing of this slot any more.
+    pub(super) fn forget_peer(&mut self) {
+        self.at_peer = AtPeer::Nothing;
+    }
+
+    /// Sets a queue's bit, and says whether it was clear.
+    #[inline(always)]
+    pub(super) fn join_queue(&mut self, bit: u8) -> bool {
+        let is_new = self.queued & bit == 0;
+        self.queued |= bit;
+        is_new
+    }
+
+    #[inline(always)]
+    pub(super) fn leave_queue(&mut self, bit: u8) {
+        self.queued &= !bit;
+    }
+
+    #[inline(always)]
+    pub(super) fn next_free(&mut self) -> &mut u16 {
+        &mut self.next_free
+    }
+}

@@ -1,0 +1,126 @@
+//! An acknowledgement arrives: the packets that it reports, and those that it shows to be lost.
+
+use packet_codec::wire::{Ack, FillAck};
+use rtt_clock::Instant;
+
+use super::Connection;
+use crate::congestion::{Controller, Feedback};
+use crate::handshake::CloseReason;
+use crate::recovery::{Arrival, SentPacket};
+use crate::settings::Settings;
+use crate::storage::Store;
+
+impl<S: Store, D: Default> Connection<S, D> {
+    /// `released` is told of each callee's slot whose reply the peer now has.
+    #[inline(never)]
+    pub(crate) fn handle_ack(
+        &mut self,
+        ack: &Ack<'_>,
+        arrival: &Arrival,
+        settings: &Settings,
+        controller: &mut impl Controller,
+        released: &mut impl FnMut(u16, &mut D),
+    ) {
+        let Some(largest) = self.sent.extend(ack.largest) else { return };
+        let largest_before = self.sent.largest_acked();
+        if largest >= largest_before {
+            self.sent.set_credit(ack.credit);
+        }
+        if self.loss.check_spurious(ack, largest, &self.rtt, arrival.now) {
+            self.counters.false_losses += 1;
+        }
+
+        let mut feedback = Feedback { now: arrival.now, ..Feedback::default() };
+        for number in self.sent.oldest_number()..largest + 1 {
+            if !ack.covers(largest - number) {
+                continue;
+            }
+            let Some(packet) = self.sent.remove(number) else { continue };
+            feedback.acked_bytes += u32::from(packet.wire_bytes);
+            feedback.sent_at = packet.sent_at;
+            feedback.limited |= self.throttle.was_limited(number);
+            self.loss.note_order(number < largest_before);
+            self.black_hole.packet_acked(&packet);
+            if packet.needs_ack_report {
+                for position in packet.frames() {
+                    self.calls.frame_acked(*self.sent.frames().at(position), released);
+                }
+            }
+            if number == largest {
+                feedback.rtt = self.rtt.measure(&packet, ack, arrival, settings.peer_timeout);
+            }
+        }
+        if feedback.acked_bytes == 0 {
+            return;
+        }
+        self.sent.note_acked(largest);
+        self.rtt.reset_back_off();
+        self.liveness.heard(arrival.now);
+        self.detect_losses(feedback, settings, controller);
+        if self.tidy.is_done() {
+            // The log was allocated only for a keepalive.
+            self.sent.shrink();
+        }
+    }
+
+    /// Adds the packets that are lost by now to `feedback`, and gives it to the controller.
+    #[inline(always)]
+    pub(super) fn detect_losses(
+        &mut self,
+        mut feedback: Feedback,
+        settings: &Settings,
+        controller: &mut impl Controller,
+    ) {
+        self.sent.trim();
+        while self.loss.is_oldest_lost(&self.sent, &self.rtt, feedback.now) {
+            feedback.limited |= self.throttle.was_limited(self.sent.oldest_number());
+            let packet = self.lose_oldest(settings, feedback.now);
+            feedback.lost_bytes += u32::from(packet.wire_bytes);
+            feedback.sent_at = feedback.sent_at.max(packet.sent_at);
+        }
+        if feedback.acked_bytes > 0 || feedback.lost_bytes > 0 {
+            feedback.in_flight_bytes = self.sent.bytes_in_flight();
+            controller.on_feedback(&feedback);
+            if settings.rc3.is_some() && self.harm.judge(&feedback) {
+                self.counters.fill_back_offs += 1;
+            }
+        }
+    }
+
+    /// Declares the oldest packet lost, and queues what it carried again. The log must be trimmed
+    /// and not empty.
+    #[cold]
+    pub(super) fn lose_oldest(&mut self, settings: &Settings, now: Instant) -> SentPacket {
+        let number = self.sent.oldest_number();
+        let packet = self.sent.remove(number).unwrap_or_default();
+        let mut is_requeued = false;
+        // Backwards, as each frame goes to the front of its queue.
+        for position in packet.frames().rev() {
+            is_requeued |= self.calls.frame_lost(*self.sent.frames().at(position));
+        }
+        self.sent.trim();
+        self.counters.retransmits += u64::from(is_requeued);
+        if self.is_open() && self.tidy.needs_new_ping(number, self.calls.next_number()) {
+            self.liveness.request_probe();
+        }
+        self.loss.watch(number, packet.sent_at, &self.rtt, now);
+        if let Some(size) = self.black_hole.packet_lost(&packet, settings.peer_timeout, now) {
+            self.begin_closing(CloseReason::Mtu(size), now);
+        }
+        packet
+    }
+
+    #[inline(never)]
+    pub(crate) fn handle_fill_ack(
+        &mut self,
+        ack: &FillAck,
+        arrival: &Arrival,
+        released: &mut impl FnMut(u16, &mut D),
+    ) {
+        let payload = self.fill_payload();
+        self.harm.fill_acknowledged(ack.len.div_ceil(payload), arrival.at);
+        if self.calls.handle_fill_ack(ack, payload, released) {
+            self.fill_credit = ack.credit;
+        }
+    }
+}

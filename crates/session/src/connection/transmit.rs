@@ -1,0 +1,288 @@
+//! Choosing the next datagram, and writing it.
+
+use packet_codec::wire::{
+    BLOCK, CRC_LEN, CallRef, Direction, Flags, Fragment, Frame, Header, Label, Status, Whole,
+};
+use rc3_fill::Fill;
+use rtt_clock::Instant;
+
+use super::Connection;
+use crate::calls::{Packed, SlotId, Source};
+use crate::congestion::Controller;
+use crate::handshake::{CloseReason, Phase};
+use crate::recovery::{AckOwed, SentPacket};
+use crate::settings::{Grant, Settings, WIRE_OVERHEAD};
+use crate::storage::Store;
+
+/// A full datagram with less room than this is padded, so that it can share a GSO batch.
+const PAD_BELOW: usize = 128;
+
+/// What the host has room to send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Allow {
+    /// Only acknowledgements, pings and the handshake.
+    Signals,
+    /// Messages too, at normal priority.
+    Data,
+    /// RC3 fill and its acknowledgements too.
+    Fill,
+}
+
+/// A datagram that a session is ready to [`write`](crate::Session::write).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transmit {
+    kind: Kind,
+    level: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Connect,
+    Close,
+    Signals,
+    Data,
+    Fill,
+    FillAcks,
+}
+
+impl Transmit {
+    /// Its RC3 level; 0 is normal priority.
+    #[inline]
+    pub fn level(self) -> u8 {
+        self.level
+    }
+
+    /// Whether it carries messages, and so counts against a rate limit.
+    #[inline]
+    pub fn carries_data(self) -> bool {
+        matches!(self.kind, Kind::Data | Kind::Fill)
+    }
+}
+
+/// What the host knows when a datagram is written.
+#[derive(Clone, Copy)]
+pub(crate) struct Occasion<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) now: Instant,
+    /// The credit to give the peer.
+    pub(crate) grant: Grant,
+}
+
+impl<S: Store, D: Default> Connection<S, D> {
+    /// The datagram that should go next, if any. Asking commits to nothing.
+    #[inline(always)]
+    pub(crate) fn poll_transmit(
+        &mut self,
+        allow: Allow,
+        settings: &Settings,
+        now: Instant,
+        controller: &mut impl Controller,
+    ) -> Option<Transmit> {
+        let normal = |kind| Some(Transmit { kind, level: 0 });
+        self.throttle.clear_wake();
+        if self.calls.is_draining() && self.calls.is_drained() {
+            self.begin_closing(CloseReason::Closed, now);
+        }
+        match self.lifecycle.phase() {
+            Phase::Open | Phase::Confirming => {}
+            Phase::Connecting if self.liveness.is_probe_due() => return normal(Kind::Connect),
+            Phase::Closing if self.liveness.is_probe_due() => return normal(Kind::Close),
+            _ => return None,
+        }
+        if allow >= Allow::Data
+            && self.calls.has_data()
+            && self.throttle.may_send(now, &self.sent, &self.rtt, controller)
+        {
+            return normal(Kind::Data);
+        }
+        if self.received.owed() >= AckOwed::Gap || self.liveness.is_probe_due() {
+            return normal(Kind::Signals);
+        }
+        if allow < Allow::Fill {
+            return None;
+        }
+        if let Some(level) = self.fill_acks.next_level() {
+            return Some(Transmit { kind: Kind::FillAcks, level });
+        }
+        let (_, fill) = self.next_fill(settings, now)?;
+        Some(Transmit { kind: Kind::Fill, level: fill.level.get() })
+    }
+
+    /// Whether fill, or an acknowledgement of fill, may be waiting.
+    #[inline(always)]
+    pub(crate) fn has_fill(&self) -> bool {
+        self.calls.has_fill() | self.fill_acks.next_level().is_some()
+    }
+
+    /// Writes the datagram that [`poll_transmit`](Self::poll_transmit) has just given, and returns
+    /// its length. That is zero where the messages that it was for have ended.
+    #[inline(always)]
+    pub(crate) fn write(
+        &mut self,
+        transmit: Transmit,
+        buffer: &mut [u8],
+        occasion: Occasion<'_>,
+        controller: &impl Controller,
+        source: &impl Source<D>,
+    ) -> usize {
+        let len = match transmit.kind {
+            Kind::Data => self.write_normal(true, buffer, occasion, controller, source),
+            Kind::Signals => self.write_signals(buffer, occasion, controller, source),
+            Kind::Fill => self.write_fill(buffer, occasion, source),
+            Kind::FillAcks => self.write_fill_acks(buffer, transmit.level, occasion.grant),
+            Kind::Connect | Kind::Close => self.write_handshake(transmit.kind, buffer, occasion),
+        };
+        if len > 0 {
+            self.counters.datagrams_sent += 1;
+            self.counters.wire_bytes_sent += len as u64 + u64::from(WIRE_OVERHEAD);
+        }
+        len
+    }
+
+    #[inline(never)]
+    fn write_signals(
+        &mut self,
+        buffer: &mut [u8],
+        occasion: Occasion<'_>,
+        controller: &impl Controller,
+        source: &impl Source<D>,
+    ) -> usize {
+        self.write_normal(false, buffer, occasion, controller, source)
+    }
+
+    #[inline(always)]
+    fn write_normal(
+        &mut self,
+        with_data: bool,
+        buffer: &mut [u8],
+        Occasion { settings, now, grant }: Occasion<'_>,
+        controller: &impl Controller,
+        source: &impl Source<D>,
+    ) -> usize {
+        let mut writer = self.lifecycle.writer(buffer);
+        self.lifecycle.write_confirm(&mut writer);
+        let (owed, is_probe) = (self.received.owed(), self.liveness.take_probe());
+        if owed > AckOwed::Nothing || (is_probe && self.received.has_any()) {
+            self.received.write_ack(&mut writer, now, grant.credit);
+        }
+        let mut has_ping = is_probe && writer.push(&self.ping(settings, now));
+
+        let frames_start = self.sent.frames().tail();
+        let mut packed = Packed::default();
+        if with_data {
+            packed = self.calls.pack(&mut writer, self.sent.frames(), settings, source);
+        }
+        let frames_end = self.sent.frames().tail();
+        let frame_count = (frames_end - frames_start) as u16;
+        if frame_count == 0 && !has_ping {
+            if owed == AckOwed::Nothing {
+                return 0;
+            }
+            // Replies sent without `ACK_NOW` rely on the peer's probe timer for repair. A bare ACK
+            // stops that timer, so add a PING, whose own acknowledgement shows what is missing.
+            has_ping = self.sent.relies_on_peer_timer() && writer.push(&self.ping(settings, now));
+            if !has_ping {
+                return writer.finish(&self.header(Flags::NONE));
+            }
+        }
+        let has_more = self.calls.has_data();
+        if has_more && settings.pack && writer.room() < PAD_BELOW {
+            writer.pad();
+        }
+
+        // A packet of replies that carries the first ACK of their requests needs no `ACK_NOW`. If it
+        // is lost, so is that ACK, and the caller's probe timer fires. A call is then two packets.
+        // Past half the window or the credit, an ACK is needed soon anyway.
+        let ack_eliciting = !(owed == AckOwed::Elicited
+            && packed.has_only_whole_replies()
+            && !(has_ping || has_more)
+            && self.sent.bytes_in_flight() < controller.window() / 2
+            && self.sent.data_packets_in_flight() < self.sent.credit() / 2);
+        let flags = if ack_eliciting { Flags::TRACKED | Flags::ACK_NOW } else { Flags::TRACKED };
+        let len = writer.finish(&self.header(flags));
+        self.sent.record(SentPacket {
+            sent_at: now,
+            frames_end,
+            frame_count,
+            wire_bytes: (len as u32 + WIRE_OVERHEAD) as u16,
+            ack_eliciting,
+            needs_ack_report: packed.needs_ack_report(),
+            in_flight: true,
+        });
+        if ack_eliciting {
+            self.liveness.elicited(now);
+        }
+        if frame_count > 0 {
+            self.liveness.message_sent();
+            self.tidy.postpone(now);
+            self.throttle.book(now, len, controller.rate(), has_more);
+        }
+        len
+    }
+
+    /// The `PING` for the next packet, for which it makes room in the log.
+    #[inline(always)]
+    fn ping(&mut self, settings: &Settings, now: Instant) -> Frame<'static> {
+        if self.sent.is_full() {
+            self.lose_oldest(settings, now);
+        }
+        Frame::Ping { settled: self.tidy.ping(self.sent.next_number()) }
+    }
+
+    #[cold]
+    fn write_handshake(&mut self, kind: Kind, buffer: &mut [u8], occasion: Occasion<'_>) -> usize {
+        let Occasion { settings, now, grant } = occasion;
+        self.liveness.take_probe();
+        self.liveness.elicited(now);
+        match kind {
+            Kind::Connect => self.lifecycle.write_connect(buffer, settings, grant, now),
+            _ => self.lifecycle.write_close(buffer, self.sent.next_number()),
+        }
+    }
+
+    /// Refuses, as overloaded, a call that has no slot. No log keeps this answer: the request's
+    /// packet must go unacknowledged, so that the request comes again if the answer is lost.
+    pub(crate) fn write_overloaded(&self, call: CallRef, buffer: &mut [u8]) -> usize {
+        let (direction, label) = (Direction::Reply, Label { status: Status::OVERLOADED, code: 0 });
+        let mut writer = self.lifecycle.writer(buffer);
+        writer.push(&Frame::Whole(Whole { direction, call, label, bytes: &[] }));
+        writer.finish(&self.header(Flags::NONE))
+    }
+
+    /// The packet of fill that may go next, and its message.
+    fn next_fill(&mut self, settings: &Settings, now: Instant) -> Option<(SlotId, Fill)> {
+        let levels = settings.rc3.filter(|_| !self.harm.is_backing_off(now))?;
+        let next = self.calls.peek_fill(&levels, self.fill_payload(), self.fill_credit.into())?;
+        self.throttle.is_within_limit(now).then_some(next)
+    }
+
+    #[inline(never)]
+    fn write_fill(
+        &mut self,
+        buffer: &mut [u8],
+        Occasion { settings, now, .. }: Occasion<'_>,
+        source: &impl Source<D>,
+    ) -> usize {
+        let Some((id, fill)) = self.next_fill(settings, now) else { return 0 };
+        let mut writer = self.lifecycle.writer(buffer);
+        self.calls.write_fill(&mut writer, (id, fill), source);
+        let len = writer.finish(&self.header(Flags::at_level(fill.level.get())));
+        self.counters.fill_sent += 1;
+        self.throttle.book_limit(now, len);
+        len
+    }
+
+    #[inline(never)]
+    fn write_fill_acks(&mut self, buffer: &mut [u8], level: u8, grant: Grant) -> usize {
+        let mut writer = self.lifecycle.writer(buffer);
+        self.fill_acks.write(&mut writer, level, grant.fill_credit);
+        writer.finish(&self.header(Flags::at_level(level)))
+    }
+
+    /// How many bytes of a message a packet of fill carries.
+    pub(super) fn fill_payload(&self) -> u32 {
+        let crc = if self.lifecycle.has_crc() { CRC_LEN } else { 0 };
+        let overhead = Header::LEN + Fragment::OVERHEAD + crc;
+        (self.lifecycle.max_datagram() - overhead) as u32 / BLOCK * BLOCK
+    }
+}

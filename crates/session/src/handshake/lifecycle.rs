@@ -1,0 +1,233 @@
+//! The phases of a session, and the datagrams that move it from one to the next.
+
+use packet_codec::wire::{self, Features, Flags, Frame, Header, Hello, Parameters, Token, Writer};
+use rtt_clock::Instant;
+
+use super::close_reason::CloseReason;
+use super::gate::{Admitted, COOKIE_LIFETIME, is_usable};
+use crate::settings::{Grant, MAX_DATAGRAM, MIN_DATAGRAM, Settings};
+use crate::storage::Store;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// The initiator repeats `CONNECT` until it gets a cookie.
+    Connecting,
+    /// The initiator sends data, with `CONFIRM` in every datagram, until the acceptor is heard.
+    Confirming,
+    Open,
+    /// This side repeats `CLOSE` until the peer answers with `RESET`.
+    Closing,
+    Closed,
+}
+
+/// What a control frame did.
+pub(crate) enum Control {
+    /// It brought the cookie, in answer to the `CONNECT` that left at `sent_at`.
+    Challenged {
+        peer: Parameters,
+        sent_at: Instant,
+    },
+    /// It ends the session.
+    Ends(CloseReason),
+    Ignored,
+    /// It makes no sense in this phase.
+    Invalid,
+}
+
+/// A session's phase, and the framing that its handshake agreed on.
+///
+/// The phase only moves forwards, and the first reason for closing is the one that stays.
+pub(crate) struct Lifecycle<S: Store> {
+    phase: Phase,
+    initiator: bool,
+    crc: bool,
+    shard: u8,
+    peer_shard: u8,
+    max_datagram: u16,
+    /// What outgoing datagrams bear.
+    token: Token,
+    /// What the initiator repeats, from its first `CONNECT` until the session is open.
+    hello: Option<S::Boxed<Hello>>,
+    /// Meaningful from `Phase::Closing` on.
+    reason: CloseReason,
+}
+
+impl<S: Store> Lifecycle<S> {
+    pub(crate) fn connect(settings: &Settings, nonce: Token) -> Self {
+        Self {
+            phase: Phase::Connecting,
+            initiator: true,
+            crc: settings.crc,
+            shard: settings.shard,
+            peer_shard: Header::ANY_SHARD,
+            max_datagram: MIN_DATAGRAM as u16,
+            token: nonce,
+            hello: None,
+            reason: CloseReason::Closed,
+        }
+    }
+
+    pub(crate) fn accept(settings: &Settings, admitted: &Admitted, max_datagram: usize) -> Self {
+        let mut lifecycle = Self {
+            phase: Phase::Open,
+            initiator: false,
+            peer_shard: admitted.peer_shard,
+            ..Self::connect(settings, admitted.token.reversed())
+        };
+        lifecycle.agree(admitted.parameters(), max_datagram);
+        lifecycle
+    }
+
+    fn agree(&mut self, peer: Parameters, max_datagram: usize) {
+        self.crc |= peer.features.contains(Features::CRC);
+        self.max_datagram =
+            max_datagram.min(peer.max_datagram.into()).clamp(MIN_DATAGRAM, MAX_DATAGRAM) as u16;
+    }
+
+    #[inline(always)]
+    pub(crate) fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_initiator(&self) -> bool {
+        self.initiator
+    }
+
+    /// Whether every datagram must have a CRC.
+    #[inline(always)]
+    pub(crate) fn has_crc(&self) -> bool {
+        self.crc
+    }
+
+    #[inline(always)]
+    pub(crate) fn max_datagram(&self) -> usize {
+        self.max_datagram.into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive_token(&self) -> Token {
+        self.token.reversed()
+    }
+
+    #[inline(always)]
+    pub(crate) fn closed(&self) -> Option<CloseReason> {
+        (self.phase == Phase::Closed).then_some(self.reason)
+    }
+
+    #[inline(always)]
+    pub(crate) fn header(&self, flags: Flags, number: u64) -> Header {
+        Header {
+            version: wire::VERSION,
+            flags,
+            to_shard: self.peer_shard,
+            from_shard: self.shard,
+            token: self.token,
+            number,
+        }
+    }
+
+    /// Starts a datagram in `buffer`, no longer than the peer takes.
+    #[inline(always)]
+    pub(crate) fn writer<'a>(&self, buffer: &'a mut [u8]) -> Writer<'a> {
+        let most = buffer.len().min(self.max_datagram());
+        Writer::new(&mut buffer[..most], self.crc)
+    }
+
+    #[cold]
+    pub(crate) fn write_connect(
+        &mut self,
+        buffer: &mut [u8],
+        settings: &Settings,
+        grant: Grant,
+        now: Instant,
+    ) -> usize {
+        // The cookie covers these limits, so every attempt must state the same ones.
+        let hello = self.hello.get_or_insert_default();
+        if hello.parameters.max_datagram == 0 {
+            hello.parameters = settings.parameters(buffer.len(), grant);
+        }
+        let connect = Frame::Connect(**hello);
+        // The challenge echoes the packet number, so a time in it dates the attempt that is answered.
+        Writer::single(buffer, &self.header(Flags::CONTROL | Flags::CRC, now.as_nanos()), &connect)
+    }
+
+    /// Adds the `CONFIRM` frame, for as long as the acceptor may not have opened its end.
+    #[inline(always)]
+    pub(crate) fn write_confirm(&self, writer: &mut Writer<'_>) {
+        if self.phase == Phase::Confirming
+            && let Some(hello) = self.hello.as_deref()
+        {
+            writer.push(&Frame::Confirm(*hello));
+        }
+    }
+
+    #[cold]
+    pub(crate) fn write_close(&self, buffer: &mut [u8], number: u64) -> usize {
+        let mut writer = self.writer(buffer);
+        writer.push(&Frame::Close(self.reason.to_code()));
+        writer.finish(&self.header(Flags::NONE, number))
+    }
+
+    /// Reads a frame of a control datagram.
+    pub(crate) fn handle_control(
+        &mut self,
+        header: &Header,
+        frame: &Frame<'_>,
+        now: Instant,
+    ) -> Control {
+        match (*frame, self.phase) {
+            (Frame::Challenge(challenge), Phase::Connecting)
+                if is_usable(&challenge.parameters) =>
+            {
+                let sent_at = Instant::from_nanos(header.number);
+                // A challenge that lay unread for long may hold a cookie that has expired.
+                if now - sent_at > COOKIE_LIFETIME / 4 {
+                    return Control::Ignored;
+                }
+                let Some(own) = self.hello.as_deref_mut() else { return Control::Invalid };
+                (own.secret, own.issued) = (self.token.0, challenge.issued);
+                let max_datagram = own.parameters.max_datagram.into();
+                (self.token, self.peer_shard) = (Token(challenge.secret), header.from_shard);
+                self.phase = Phase::Confirming;
+                self.agree(challenge.parameters, max_datagram);
+                Control::Challenged { peer: challenge.parameters, sent_at }
+            }
+            (Frame::Refuse(refusal), Phase::Connecting | Phase::Confirming) => {
+                Control::Ends(CloseReason::Refused(refusal))
+            }
+            (Frame::Reset, Phase::Confirming | Phase::Open | Phase::Closing) => {
+                Control::Ends(CloseReason::Reset)
+            }
+            _ => Control::Invalid,
+        }
+    }
+
+    /// The acceptor has sent a datagram of the session, so its end is open.
+    #[cold]
+    pub(crate) fn confirmed(&mut self) {
+        (self.phase, self.hello) = (Phase::Open, None);
+    }
+
+    /// Starts to close, and says whether a `CLOSE` is now to be sent. None is before the cookie
+    /// has come, as the acceptor holds nothing until then.
+    pub(crate) fn begin_closing(&mut self, reason: CloseReason) -> bool {
+        match self.phase {
+            Phase::Connecting => self.end(reason),
+            Phase::Confirming | Phase::Open => {
+                (self.phase, self.reason) = (Phase::Closing, reason);
+                return true;
+            }
+            Phase::Closing | Phase::Closed => {}
+        }
+        false
+    }
+
+    /// Ends the session with no word to the peer.
+    pub(crate) fn end(&mut self, reason: CloseReason) {
+        if !matches!(self.phase, Phase::Closing | Phase::Closed) {
+            self.reason = reason;
+        }
+        self.phase = Phase::Closed;
+    }
+}

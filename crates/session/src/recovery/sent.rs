@@ -1,0 +1,212 @@
+//! The log of packets in flight, and of the frames that each one carried.
+
+use core::ops::Range;
+
+use rtt_clock::Instant;
+
+use crate::calls::SentFrame;
+use crate::ring::Ring;
+use crate::storage::Store;
+
+/// A tracked packet.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct SentPacket {
+    pub(crate) sent_at: Instant,
+    /// Its frames are the `frame_count` that lie before this position of the log.
+    pub(crate) frames_end: u64,
+    /// Zero for a packet that holds only a `PING`.
+    pub(crate) frame_count: u16,
+    pub(crate) wire_bytes: u16,
+    /// It bore `ACK_NOW`.
+    pub(crate) ack_eliciting: bool,
+    /// Its calls must be told when it is acknowledged.
+    pub(crate) needs_ack_report: bool,
+    /// It is neither acknowledged nor declared lost.
+    pub(crate) in_flight: bool,
+}
+
+impl SentPacket {
+    /// The positions of its frames in the log.
+    #[inline(always)]
+    pub(crate) fn frames(&self) -> Range<u64> {
+        self.frames_end - u64::from(self.frame_count)..self.frames_end
+    }
+}
+
+/// Every tracked packet from the oldest in flight to the newest, and the peer's limit on them.
+///
+/// The counts cover exactly the packets whose `in_flight` is set. After a [`trim`](Self::trim),
+/// the oldest packet in the log is in flight.
+pub(crate) struct SentLog<S: Store> {
+    /// Positions are packet numbers.
+    packets: Ring<SentPacket, S>,
+    frames: Ring<SentFrame, S>,
+    /// These two leave out bare pings, of which a slow path can hold enough to fill a small window.
+    bytes_in_flight: u32,
+    data_packets_in_flight: u32,
+    ack_eliciting_in_flight: u32,
+    /// Those of them that are more than a ping.
+    ack_eliciting_data_in_flight: u32,
+    /// How many packets of data the peer allows in flight.
+    credit: u32,
+    largest_acked: u64,
+}
+
+impl<S: Store> Default for SentLog<S> {
+    fn default() -> Self {
+        Self {
+            packets: Ring::starting_at(1),
+            frames: Ring::default(),
+            bytes_in_flight: 0,
+            data_packets_in_flight: 0,
+            ack_eliciting_in_flight: 0,
+            ack_eliciting_data_in_flight: 0,
+            credit: 1,
+            largest_acked: 0,
+        }
+    }
+}
+
+impl<S: Store> SentLog<S> {
+    #[inline(always)]
+    pub(crate) fn next_number(&self) -> u64 {
+        self.packets.tail()
+    }
+
+    /// The number of the oldest packet in the log, or the next number if it is empty.
+    #[inline(always)]
+    pub(crate) fn oldest_number(&self) -> u64 {
+        self.packets.head()
+    }
+
+    #[inline(always)]
+    pub(crate) fn oldest(&self) -> Option<SentPacket> {
+        self.packets.front()
+    }
+
+    /// The latest packet sent whose number has these low 32 bits.
+    #[inline(always)]
+    pub(crate) fn extend(&self, low_bits: u32) -> Option<u64> {
+        let newest = self.next_number() - 1;
+        newest.checked_sub((newest as u32).wrapping_sub(low_bits).into())
+    }
+
+    #[inline(always)]
+    pub(crate) fn largest_acked(&self) -> u64 {
+        self.largest_acked
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_acked(&mut self, number: u64) {
+        self.largest_acked = self.largest_acked.max(number);
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes_in_flight(&self) -> u32 {
+        self.bytes_in_flight
+    }
+
+    #[inline(always)]
+    pub(crate) fn data_packets_in_flight(&self) -> u32 {
+        self.data_packets_in_flight
+    }
+
+    /// Whether an ack-eliciting packet is in flight.
+    #[inline(always)]
+    pub(crate) fn awaits_ack(&self) -> bool {
+        self.ack_eliciting_in_flight > 0
+    }
+
+    /// Whether one is that holds more than a ping.
+    #[inline(always)]
+    pub(crate) fn awaits_ack_of_data(&self) -> bool {
+        self.ack_eliciting_data_in_flight > 0
+    }
+
+    /// Whether data is in flight, all of it in packets without `ACK_NOW`. No timer of this side
+    /// then notices a loss: only the peer's probe timer does.
+    #[inline(always)]
+    pub(crate) fn relies_on_peer_timer(&self) -> bool {
+        self.data_packets_in_flight > 0 && !self.awaits_ack()
+    }
+
+    #[inline(always)]
+    pub(crate) fn credit(&self) -> u32 {
+        self.credit
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_credit(&mut self, credit: u16) {
+        self.credit = u32::from(credit).max(1);
+    }
+
+    /// Whether the peer's credit allows another packet of data, and the log can take that and
+    /// still the pings that may follow.
+    #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        self.data_packets_in_flight < self.credit
+            && self.packets.len() < S::ENTRIES / 2
+            && !self.frames.is_full()
+    }
+
+    /// Whether the log cannot take even a ping.
+    pub(crate) fn is_full(&self) -> bool {
+        self.packets.is_full()
+    }
+
+    /// Where the frames of the next packet are appended, before it is [recorded](Self::record).
+    #[inline(always)]
+    pub(crate) fn frames(&mut self) -> &mut Ring<SentFrame, S> {
+        &mut self.frames
+    }
+
+    #[inline(always)]
+    pub(crate) fn record(&mut self, packet: SentPacket) {
+        self.ack_eliciting_in_flight += u32::from(packet.ack_eliciting);
+        if packet.frame_count > 0 {
+            self.bytes_in_flight += u32::from(packet.wire_bytes);
+            self.data_packets_in_flight += 1;
+            self.ack_eliciting_data_in_flight += u32::from(packet.ack_eliciting);
+        }
+        self.packets.push_back(packet);
+    }
+
+    /// Takes a packet of the log out of flight, as acknowledged or as lost, unless it is already.
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, number: u64) -> Option<SentPacket> {
+        let entry = self.packets.at(number);
+        let packet = Some(*entry).filter(|packet| packet.in_flight)?;
+        entry.in_flight = false;
+        self.ack_eliciting_in_flight -= u32::from(packet.ack_eliciting);
+        if packet.frame_count > 0 {
+            self.bytes_in_flight -= u32::from(packet.wire_bytes);
+            self.data_packets_in_flight -= 1;
+            self.ack_eliciting_data_in_flight -= u32::from(packet.ack_eliciting);
+        }
+        Some(packet)
+    }
+
+    /// Drops the oldest packets, and their frames, up to the first that is in flight.
+    #[inline]
+    pub(crate) fn trim(&mut self) {
+        while let Some(packet) = self.packets.front().filter(|packet| !packet.in_flight) {
+            self.frames.advance_to(packet.frames_end);
+            self.packets.drop_front();
+        }
+    }
+
+    /// Frees whatever is empty, and says whether no frame is left.
+    pub(crate) fn shrink(&mut self) -> bool {
+        self.packets.shrink();
+        self.frames.shrink();
+        self.frames.is_empty()
+    }
+
+    /// Goes on as if `count` more packets had been sent and acknowledged. The log must be empty.
+    #[cfg(test)]
+    pub(crate) fn skip(&mut self, count: u64) {
+        assert!(self.packets.is_empty());
+        self.packets = Ring::starting_at(self.next_number() + count);
+        self.largest_acked = self.next_number() - 1;
+    }
+}
