@@ -213,6 +213,11 @@ impl Controller {
         self.packets(self.tuning.initial_window_packets.get())
     }
 
+    /// Packets stay in flight for `rtt` in the network, and for the delay in the hosts as well.
+    fn window_for_floor(&self, rtt: f32) -> u32 {
+        (self.bounds.min_window(rtt + self.hosts.delay()) as u32).min(MAX_WINDOW)
+    }
+
     fn enter_slow_start(&mut self, window: u32) {
         (self.phase, self.delay_was_high) = (Phase::SlowStart, false);
         (self.window, self.pacing_rate) = (window, self.bounds.bypass());
@@ -224,7 +229,7 @@ impl Controller {
         let halvings = (idle.as_nanos() / half_life).min(31);
         let restart = halvings >= self.tuning.idle_restart_half_lives.into();
         if restart || (halvings > 0 && self.window > self.initial_window()) {
-            let for_floor = (self.bounds.min_window(base as f32) as u32).min(self.window);
+            let for_floor = self.window_for_floor(base as f32).min(self.window);
             let decayed = self.window >> halvings;
             self.enter_slow_start(decayed.max(for_floor).max(self.initial_window()));
         }

@@ -50,10 +50,9 @@ impl Controller {
             let enough = (CEILING_WINDOW_RTTS * ceiling * elapsed.max(reading.rtt())) as u32;
             self.window = self.window.min(enough.saturating_add(self.initial_window()));
         }
-        let for_floor = self.bounds.min_window(reading.rtt());
-        if (self.window as f32) < for_floor {
-            self.window = (for_floor as u32).min(MAX_WINDOW);
-        }
+        // A check in this round may have raised the base RTT above the round's own sample.
+        let rtt = reading.rtt().max(self.base.nanos() as f32);
+        self.window = self.window.max(self.window_for_floor(rtt));
     }
 
     fn speed(&self) -> f32 {

@@ -219,6 +219,15 @@ fn at_the_ceiling_the_window_covers_the_delay_in_the_hosts() {
 }
 
 #[test]
+fn at_the_floor_the_window_covers_the_delay_in_the_hosts() {
+    let mut flow = Flow::with(10, |settings| settings.timely.min_rate = Rate::from_gbps(8.0));
+    let queue_and_slow_hosts = RttSample::between(Span::from_micros(400), Span::from_micros(600));
+    (0..150).for_each(|_| flow.round(queue_and_slow_hosts));
+    assert_eq!(flow.timely.timely_rate(), Some(Rate::from_gbps(8.0)));
+    assert!(flow.timely.window() >= 1000 * 595, "{} bytes", flow.timely.window());
+}
+
+#[test]
 fn the_pacer_is_bypassed_only_where_the_ceiling_is_out_of_reach() {
     let pace = |params: Params, link_gbps: Option<f64>| {
         let mut path = Path::new(Time::ZERO, Span::from_micros(6), PACKET);

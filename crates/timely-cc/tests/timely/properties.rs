@@ -4,13 +4,9 @@ use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use timely_cc::{Config, Params, Rate, Sample, State, step, strategies};
 
-fn seeded(cases: u32) -> ProptestConfig {
-    let rng_seed = RngSeed::Fixed(1);
-    ProptestConfig { cases, rng_seed, failure_persistence: None, ..ProptestConfig::default() }
-}
+use crate::seeded;
 
 /// Runs flows that start at unequal rates through a fluid model of one link's queue.
 /// Returns the final delay in seconds, and the rates.

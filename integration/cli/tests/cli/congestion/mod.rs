@@ -1,4 +1,5 @@
 //! Congestion control on the production endpoint, in the simulator.
 
+mod bounds;
 mod endpoint;
 mod targets;
