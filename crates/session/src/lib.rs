@@ -30,6 +30,8 @@ mod connection;
 
 mod session;
 
+pub mod hub;
+
 pub use calls::{CallRefusal, Role, SlotId};
 pub use connection::{Allow, Discard, Transmit};
 pub use handshake::{Admitted, COOKIE_LIFETIME, CloseReason, Gate, write_refusal, write_reset};

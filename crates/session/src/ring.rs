@@ -60,11 +60,6 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
         (!self.is_empty()).then(|| self.table[self.head as usize & mask])
     }
 
-    #[inline(always)]
-    pub(crate) fn pop_front(&mut self) -> Option<T> {
-        self.front().inspect(|_| self.drop_front())
-    }
-
     /// The first entries: as many as are contiguous in memory.
     #[inline(always)]
     pub(crate) fn front_run(&self) -> &[T] {

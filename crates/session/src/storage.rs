@@ -47,6 +47,12 @@ impl<const ENTRIES: usize, const KIB: usize> Store for Fixed<ENTRIES, KIB> {
 #[derive(Debug, Default)]
 pub struct Unboxed<T>(T);
 
+impl<T> From<T> for Unboxed<T> {
+    fn from(value: T) -> Self {
+        Self(value)
+    }
+}
+
 impl<T> Deref for Unboxed<T> {
     type Target = T;
     fn deref(&self) -> &T {

@@ -1,10 +1,9 @@
 //! The callbacks through which an endpoint hands things to its owner.
 
-use std::marker::PhantomData;
 use std::net::SocketAddr;
 
 use packet_codec::wire::{Direction, Frame, Frames};
-use rondo_session::CloseReason;
+use rondo_session::{CloseReason, hub};
 
 use crate::{CallError, Context, Message, Reply, RequestId, SessionId};
 
@@ -50,24 +49,19 @@ impl App for () {}
 
 /// The duty to answer a request, within its callback.
 #[derive(Debug)]
-pub struct Request<'a> {
-    pub(crate) session: SessionId,
-    pub(crate) slot: u16,
-    pub(crate) method: Method,
-    pub(crate) callback: PhantomData<&'a mut ()>,
-}
+pub struct Request<'a>(pub(crate) hub::Request<'a>);
 
 impl Request<'_> {
     /// The method that was called.
     #[inline]
     pub fn method(&self) -> Method {
-        self.method
+        Method(self.0.method())
     }
 
     /// The session that it came on. Calls can be made on that too.
     #[inline]
     pub fn session(&self) -> SessionId {
-        self.session
+        SessionId(self.0.session())
     }
 }
 

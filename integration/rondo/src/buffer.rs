@@ -1,11 +1,15 @@
 //! Contiguous buffers for large messages, and the per-thread cache that recycles them.
 //!
 //! The allocator returns large blocks to the kernel, and faulting them in again costs more than
-//! receiving them does. So a thread that polls keeps the buffers that it drops.
+//! receiving them does. So a thread that polls keeps the buffers that it drops: as many of each
+//! size as it has itself asked for. It has no use for more, such as the vectors that it only sends.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use bytes::Bytes;
+use rondo_session::hub::{self, Buffer as _};
+use rtt_clock::{Instant, Nanos};
 
 use crate::hint;
 
@@ -31,6 +35,10 @@ struct Class {
     spare: Vec<Box<Body>>,
     /// The fewest spares there have been since the last trim: so many went unused.
     unused: usize,
+    /// How many this thread has asked for and not got back, and so how many more are worth keeping.
+    wanted: usize,
+    /// How many it has asked for since the last trim.
+    recent: usize,
 }
 
 /// The class of a length, and that class's size: sixteen steps to each doubling.
@@ -44,7 +52,8 @@ fn class_of(len: usize) -> (usize, usize) {
 
 /// One pointer, so that a [`Message`](crate::Message) is two words and travels in registers. A wider
 /// one is copied through the stack, where wide loads stall on the narrow stores before them.
-/// It is `None` only while it is dropped.
+/// `None` is the empty buffer.
+#[derive(Default)]
 pub(crate) struct Buffer(Option<Box<Body>>);
 
 #[derive(Default)]
@@ -64,7 +73,7 @@ impl Body {
 
 impl Buffer {
     /// A buffer that may hold an earlier message. All of it must be written before it is shown.
-    pub(crate) fn unwritten(len: usize) -> Self {
+    fn unwritten(len: usize) -> Self {
         let (index, size) = class_of(len);
         let mut body = spare(index).unwrap_or_else(|| {
             let mut storage = vec![0; size];
@@ -81,23 +90,6 @@ impl Buffer {
         buffer
     }
 
-    /// The buffer must have been made [`unwritten`](Self::unwritten), and be long enough.
-    #[inline]
-    pub(crate) fn write(&mut self, offset: usize, bytes: &[u8]) {
-        if let Some(body) = &mut self.0 {
-            hint::prefetch_after(&body.storage, offset, bytes.len());
-            body.storage[offset..][..bytes.len()].copy_from_slice(bytes);
-        }
-    }
-
-    /// Whether somebody else holds the same memory.
-    pub(crate) fn is_shared(&self) -> bool {
-        self.0
-            .as_ref()
-            .and_then(|body| body.shared.as_ref())
-            .is_some_and(|bytes| !bytes.is_unique())
-    }
-
     pub(crate) fn into_vec(mut self) -> Vec<u8> {
         let Some(body) = &mut self.0 else { return Vec::new() };
         body.storage.truncate(body.len);
@@ -107,6 +99,35 @@ impl Buffer {
     pub(crate) fn into_bytes(mut self) -> Bytes {
         let shared = self.0.as_mut().and_then(|body| body.shared.take());
         shared.unwrap_or_else(|| Bytes::from_owner(self))
+    }
+}
+
+impl hub::Buffer for Buffer {
+    #[inline]
+    fn with_len(len: usize) -> Option<Self> {
+        Some(Self::unwritten(len))
+    }
+
+    #[inline]
+    fn write(&mut self, offset: usize, bytes: &[u8]) {
+        if let Some(body) = &mut self.0 {
+            hint::prefetch_after(&body.storage, offset, bytes.len());
+            body.storage[offset..][..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    #[inline(always)]
+    fn read(&self, range: Range<usize>) -> &[u8] {
+        let message = self.as_ref();
+        hint::prefetch_after(message, range.start, range.len());
+        &message[range]
+    }
+
+    #[inline]
+    fn is_shared(&self) -> bool {
+        // Nobody can clone the only handle while the endpoint has it.
+        let shared = self.0.as_ref().and_then(|body| body.shared.as_ref());
+        shared.is_some_and(|bytes| !bytes.is_unique())
     }
 }
 
@@ -143,8 +164,29 @@ impl Drop for Buffer {
     }
 }
 
-/// Starts the cache of a thread that polls.
-pub(crate) fn adopt_thread() {
+/// Keeps the cache of the thread that polls an endpoint: starts it when messages move, and trims
+/// it each second until it is empty.
+#[derive(Debug, Default)]
+pub(crate) struct Trimmer(Option<Instant>);
+
+impl Trimmer {
+    const INTERVAL: Nanos = Nanos::from_secs(1);
+
+    pub(crate) fn deadline(&self) -> Instant {
+        self.0.unwrap_or(Instant::MAX)
+    }
+
+    /// `active_at` is when a message last moved.
+    #[inline(always)]
+    pub(crate) fn run(&mut self, now: Instant, active_at: Instant) {
+        if self.0.map_or(now - active_at < Self::INTERVAL, |due| now >= due) {
+            adopt_thread();
+            self.0 = (self.0.is_none() || trim()).then_some(now + Self::INTERVAL);
+        }
+    }
+}
+
+fn adopt_thread() {
     // This and the others fail only while the thread is exiting, when no cache is the right thing.
     let _ = CACHE.try_with(|cache| {
         let classes = &mut cache.borrow_mut().classes;
@@ -156,6 +198,7 @@ fn spare(index: usize) -> Option<Box<Body>> {
     let spare = CACHE.try_with(|cache| {
         let cache = &mut *cache.borrow_mut();
         let class = cache.classes.get_mut(index)?;
+        (class.wanted, class.recent) = (class.wanted + 1, class.recent + 1);
         let body = class.spare.pop()?;
         class.unused = class.unused.min(class.spare.len());
         cache.bytes -= body.footprint();
@@ -168,22 +211,30 @@ fn spare(index: usize) -> Option<Box<Body>> {
 fn recycle(mut body: Box<Body>) {
     // Outside the cache's borrow: the owner of shared bytes may be another buffer.
     body.shared = None;
-    let (mut index, size) = class_of(body.storage.len());
-    if (size, size) != (body.storage.len(), body.storage.capacity()) {
-        (index, body.storage) = (SHELLS, Vec::new());
-    }
+    let (index, size) = class_of(body.storage.len());
+    let is_of_class = (size, size) == (body.storage.len(), body.storage.capacity());
     let _ = CACHE.try_with(|cache| {
         let cache = &mut *cache.borrow_mut();
-        let bytes = cache.bytes + body.footprint();
-        if let Some(class) = cache.classes.get_mut(index).filter(|_| bytes <= CACHE_BYTES) {
-            class.spare.push(body);
-            cache.bytes = bytes;
-        }
+        let is_wanted = |index: usize, footprint| {
+            cache.bytes + footprint <= CACHE_BYTES
+                && cache.classes.get(index).is_some_and(|class| class.wanted > 0)
+        };
+        let index = if is_of_class && is_wanted(index, body.footprint()) {
+            index
+        } else if is_wanted(SHELLS, size_of::<Body>()) {
+            body.storage = Vec::new();
+            SHELLS
+        } else {
+            return;
+        };
+        cache.bytes += body.footprint();
+        cache.classes[index].wanted -= 1;
+        cache.classes[index].spare.push(body);
     });
 }
 
 /// Frees this thread's buffers that went unused since the last trim. Says whether any remain.
-pub(crate) fn trim() -> bool {
+fn trim() -> bool {
     let remain = CACHE.try_with(|cache| {
         let cache = &mut *cache.borrow_mut();
         for class in &mut cache.classes {
@@ -193,6 +244,8 @@ pub(crate) fn trim() -> bool {
                 class.spare.shrink_to_fit();
             }
             class.unused = class.spare.len();
+            // Buffers that left for good, to another thread or as vectors, are not awaited for ever.
+            class.wanted = class.wanted.min(std::mem::take(&mut class.recent));
         }
         cache.bytes > 0
     });

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use slab::Slab;
 
-use crate::{CallError, CallId, Context, Message, Method, Refusal, Refused, SessionId};
+use crate::{CallError, CallId, ConnectError, Context, Message, Method, SessionId};
 
 /// The tag of the first continuation. Lower tags are the user's.
 const FIRST_TAG: u64 = 1 << 63;
@@ -153,37 +153,30 @@ impl<'a> Caller<'a> {
         &mut self,
         peer: Peer,
         method: Method,
-        mut request: Message<'_>,
+        request: Message<'_>,
     ) -> Result<CallId, CallError> {
-        let address = match peer {
-            Peer::Session(session) => return Ok(self.start_on(session, method, request)?),
-            Peer::Address(address) => address,
+        let session = match peer {
+            Peer::Session(session) => session,
+            Peer::Address(address) => self.session_to(address).map_err(CallError::Connect)?,
         };
-        if let Some(&session) = self.calls.sessions.get(&address) {
-            match self.start_on(session, method, request) {
-                // A session fails its calls before its event is shown, and they may be tried again.
-                Err(Refused { reason: Refusal::Closed, message }) => request = message,
-                started => return Ok(started?),
-            }
-            self.calls.forget(session);
-        }
-        let session = self.cx.connect(address).map_err(CallError::Connect)?;
-        self.calls.sessions.insert(address, session);
-        self.calls.addresses.insert(session, address);
-        Ok(self.start_on(session, method, request)?)
-    }
-
-    fn start_on<'m>(
-        &mut self,
-        session: SessionId,
-        method: Method,
-        request: Message<'m>,
-    ) -> Result<CallId, Refused<'m>> {
         let tag = FIRST_TAG + self.calls.continuations.vacant_key() as u64;
-        match self.timeout {
+        Ok(match self.timeout {
             Some(timeout) => self.cx.call_with_timeout(session, method, request, tag, timeout),
             None => self.cx.call(session, method, request, tag),
+        }?)
+    }
+
+    fn session_to(&mut self, address: SocketAddr) -> Result<SessionId, ConnectError> {
+        let last = self.calls.sessions.get(&address).copied();
+        let session = self.cx.reconnect(address, last)?;
+        if last != Some(session) {
+            if let Some(last) = last {
+                self.calls.forget(last);
+            }
+            self.calls.sessions.insert(address, session);
+            self.calls.addresses.insert(session, address);
         }
+        Ok(session)
     }
 }
 

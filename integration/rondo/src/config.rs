@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use carousel_wheel::Rate;
 use rc3_fill::Levels;
-use rondo_session::{Heap, Settings, SettingsError};
+use rondo_session::SettingsError;
+use rondo_session::hub::{HubSettings, HubSettingsError};
 use rondo_transport::Limits;
+
+use crate::host::Host;
 
 /// An endpoint's settings. Start from the default and assign to the fields.
 ///
@@ -17,7 +20,7 @@ pub struct Config {
     /// The longest request or reply, up to 1 GiB. The lower of two peers' limits holds.
     /// Default: 64 MiB.
     pub max_message: usize,
-    /// How many calls a session may have open in each direction. A slot takes about 150 bytes, from
+    /// How many calls a session may have open in each direction. A slot takes 160 bytes, from
     /// its first use until the session has been idle for a second. Default: 4096.
     pub slots: u16,
     /// How many sessions the endpoint holds. An idle one takes under 2 KiB. Default: 65,536.
@@ -71,13 +74,13 @@ pub enum Wait {
 
 impl Default for Config {
     fn default() -> Self {
-        let session = Settings::default();
+        let hub @ HubSettings { session, .. } = HubSettings::for_host::<Host>();
         Self {
             max_message: session.max_message as usize,
             slots: session.slots,
-            max_sessions: 1 << 16,
-            max_served_slots: 1 << 21,
-            max_deferred: 1 << 16,
+            max_sessions: hub.max_sessions,
+            max_served_slots: hub.max_served_slots,
+            max_deferred: hub.max_deferred,
             request_budget: None,
             reply_budget: None,
             peer_timeout: session.peer_timeout.into(),
@@ -112,47 +115,50 @@ pub enum ConfigError {
     },
 }
 
+impl ConfigError {
+    pub(crate) fn of(error: HubSettingsError) -> Self {
+        match error {
+            HubSettingsError::Session(error) => Self::Session(error),
+            HubSettingsError::OutOfRange { name, least, most } => {
+                Self::OutOfRange { name, least, most }
+            }
+        }
+    }
+}
+
 impl Config {
     /// Checks every setting. Making an endpoint does so too.
     ///
     /// # Errors
     /// Names the first that is out of range.
     pub fn validate(&self) -> Result<(), ConfigError> {
-        self.session_settings(&Limits::new(0)).validate::<Heap>()?;
-        let (bytes, count) = (usize::MAX / 4, 1 << 30);
-        let bounds = [
-            ("max_sessions", self.max_sessions, 1, 1 << 24),
-            ("max_served_slots", self.max_served_slots, 2 * usize::from(self.slots), count),
-            ("max_deferred", self.max_deferred, 2, count),
-            ("request_budget", self.budget(self.request_budget), 2 * self.max_message, bytes),
-            ("reply_budget", self.budget(self.reply_budget), 2 * self.max_message, bytes),
-        ];
-        bounds.into_iter().try_for_each(|(name, value, least, most)| {
-            (least..=most).contains(&value).then_some(()).ok_or(ConfigError::OutOfRange {
-                name,
-                least,
-                most,
-            })
-        })
+        self.hub_settings(&Limits::new(0)).validate::<Host>().map_err(ConfigError::of)
     }
 
-    pub(crate) fn budget(&self, given: Option<usize>) -> usize {
-        given.unwrap_or(self.max_message.saturating_mul(4).max(1 << 30))
-    }
+    pub(crate) fn hub_settings(&self, limits: &Limits) -> HubSettings {
+        let mut hub = HubSettings::for_host::<Host>();
+        let default_budget = hub.request_budget.max(self.max_message.saturating_mul(4));
+        hub.max_sessions = self.max_sessions;
+        hub.max_served_slots = self.max_served_slots;
+        hub.max_deferred = self.max_deferred;
+        hub.request_budget = self.request_budget.unwrap_or(default_budget);
+        hub.reply_budget = self.reply_budget.unwrap_or(default_budget);
+        hub.max_rate = self.max_rate;
+        hub.receive_datagrams = limits.receive_datagrams;
+        hub.fill_datagrams = limits.fill_datagrams;
+        hub.fill_is_isolated = limits.fill_is_isolated;
 
-    pub(crate) fn session_settings(&self, limits: &Limits) -> Settings {
-        let mut settings = Settings::default();
-        settings.max_message = u32::try_from(self.max_message).unwrap_or(u32::MAX);
-        settings.slots = self.slots;
-        settings.peer_timeout = self.peer_timeout.into();
-        settings.idle_timeout = self.idle_timeout.into();
-        settings.pack = self.pack;
-        settings.crc = self.crc;
-        settings.rc3 = self.rc3;
-        settings.max_rate = self.session_max_rate;
-        settings.link_rate = limits.link_bits_per_second.map(Rate::from_bits_per_second);
-        settings.kept_reply_len = crate::entry::INLINE as u16;
-        settings.shard = limits.shard;
-        settings
+        let session = &mut hub.session;
+        session.max_message = u32::try_from(self.max_message).unwrap_or(u32::MAX);
+        session.slots = self.slots;
+        session.peer_timeout = self.peer_timeout.into();
+        session.idle_timeout = self.idle_timeout.into();
+        session.pack = self.pack;
+        session.crc = self.crc;
+        session.rc3 = self.rc3;
+        session.max_rate = self.session_max_rate;
+        session.link_rate = limits.link_bits_per_second.map(Rate::from_bits_per_second);
+        session.shard = limits.shard;
+        hub
     }
 }

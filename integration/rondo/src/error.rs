@@ -2,8 +2,11 @@
 
 use std::{fmt, io};
 
-use rondo_session::CloseReason;
+use packet_codec::wire::Status;
+use rondo_session::hub::{self, Cause, Failure};
+use rondo_session::{CallRefusal, CloseReason};
 
+use crate::buffer::Buffer;
 use crate::{ConfigError, Message, Method};
 
 /// An error of the application's own, which a handler sends in place of a reply.
@@ -65,6 +68,21 @@ pub struct Refused<'a> {
     pub reason: Refusal,
     /// The request, unchanged.
     pub message: Message<'a>,
+}
+
+impl<'a> Refused<'a> {
+    #[cold]
+    pub(crate) fn of(refused: hub::Refused<'a, Buffer>) -> Self {
+        let message = Message(refused.request);
+        let reason = match refused.reason {
+            CallRefusal::TooLarge(limit) => {
+                Refusal::TooLarge { len: message.len(), limit: limit as usize }
+            }
+            CallRefusal::Closing => Refusal::Closed,
+            _ => Refusal::WouldBlock,
+        };
+        Self { reason, message }
+    }
 }
 
 /// How a call failed. [`may_have_run`](Self::may_have_run) says whether it is safe to repeat.
@@ -148,7 +166,35 @@ impl CallError {
             Self::DeadlineExceeded { may_have_run }
             | Self::Cancelled { may_have_run }
             | Self::SessionEnded { may_have_run, .. } => may_have_run,
-            Self::Other(status) => !packet_codec::wire::Status(status).is_refusal(),
+            Self::Other(status) => !Status(status).is_refusal(),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn of(failure: Failure<'_, Buffer>) -> Self {
+        let Failure { cause, may_have_run, method, detail, .. } = failure;
+        match cause {
+            Cause::Answered(label) => match label.status {
+                Status::APPLICATION => {
+                    Self::Application(AppError::new(label.code, Message(detail).into_vec()))
+                }
+                Status::UNANSWERED => Self::Unanswered,
+                Status::NO_SUCH_METHOD => Self::NoSuchMethod(Method(method)),
+                Status::BAD_REQUEST => Self::BadRequest(String::from_utf8_lossy(&detail).into()),
+                Status::BAD_REPLY => Self::BadReply(String::from_utf8_lossy(&detail).into()),
+                Status::OVERLOADED => Self::Overloaded,
+                Status(other) => Self::Other(other),
+            },
+            Cause::RequestTooLarge { len, limit } => {
+                Self::Refused(Refusal::TooLarge { len: len as usize, limit: limit as usize })
+            }
+            Cause::NoSlot => Self::Refused(Refusal::WouldBlock),
+            Cause::ReplyTooLarge(limit) => Self::ReplyTooLarge(limit as usize),
+            Cause::ReplyBudget => Self::ReplyBudget,
+            Cause::DeadlineExceeded => Self::DeadlineExceeded { may_have_run },
+            Cause::SessionEnded(reason) => Self::SessionEnded { reason, may_have_run },
+            // A cause of a later hub is at least that: this side gave the call up.
+            _ => Self::Cancelled { may_have_run },
         }
     }
 }
@@ -170,6 +216,15 @@ pub enum ConnectError {
     /// The endpoint is shutting down.
     #[error("this endpoint is shutting down")]
     ShuttingDown,
+}
+
+impl ConnectError {
+    pub(crate) fn of(error: hub::ConnectError) -> Self {
+        match error {
+            hub::ConnectError::SessionLimit(limit) => Self::SessionLimit(limit),
+            _ => Self::ShuttingDown,
+        }
+    }
 }
 
 /// Why an endpoint was not made.

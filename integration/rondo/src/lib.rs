@@ -2,24 +2,19 @@
 #![deny(unsafe_code)]
 
 mod app;
-mod budget;
 mod buffer;
 mod caller;
 mod config;
-mod connection;
 mod context;
-mod credit;
 mod endpoint;
-mod entry;
 mod error;
 mod hint;
+mod host;
 mod message;
 mod reply;
 mod responder;
 mod router;
 mod stats;
-mod table;
-mod timers;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 #[cfg(feature = "serde")]
@@ -31,7 +26,7 @@ pub use bytes::Bytes;
 pub use caller::{Caller, Peer};
 pub use carousel_wheel::Rate;
 pub use config::{Config, ConfigError, Wait};
-pub use context::{CallId, Context};
+pub use context::{CallId, Context, SessionId};
 pub use endpoint::Endpoint;
 pub use error::{AppError, CallError, ConnectError, OpenError, Refusal, Refused};
 pub use message::Message;
@@ -47,7 +42,6 @@ pub use rondo_transport_udp as udp;
 pub use router::Router;
 pub use rtt_clock::{Instant, Nanos};
 pub use stats::{DropReason, Drops, SessionStats, Stats};
-pub use table::SessionId;
 #[cfg(feature = "serde")]
 pub use typed::Typed;
 pub use workers::Workers;

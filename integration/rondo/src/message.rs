@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use bytes::Bytes;
+use rondo_session::hub::Message as Repr;
 
 use crate::buffer::Buffer;
 
@@ -17,20 +18,15 @@ use crate::buffer::Buffer;
 ///
 /// A received message that fits one packet is borrowed from that packet. A longer one owns its
 /// buffer, so keeping it, or sending it on, copies nothing.
-pub struct Message<'a>(pub(crate) Repr<'a>);
-
-pub(crate) enum Repr<'a> {
-    Borrowed(&'a [u8]),
-    Held(Buffer),
-}
+pub struct Message<'a>(pub(crate) Repr<'a, Buffer>);
 
 impl Message<'_> {
     /// The same bytes, free of any borrow. It copies only a borrowed message.
     pub fn into_owned(self) -> Message<'static> {
         Message(match self.0 {
             Repr::Borrowed([]) => Repr::Borrowed(&[]),
-            Repr::Borrowed(bytes) => Repr::Held(Buffer::copy_of(bytes)),
-            Repr::Held(buffer) => Repr::Held(buffer),
+            Repr::Borrowed(bytes) => Repr::Owned(Buffer::copy_of(bytes)),
+            Repr::Owned(buffer) => Repr::Owned(buffer),
         })
     }
 
@@ -38,7 +34,7 @@ impl Message<'_> {
     pub fn into_vec(self) -> Vec<u8> {
         match self.0 {
             Repr::Borrowed(bytes) => bytes.to_vec(),
-            Repr::Held(buffer) => buffer.into_vec(),
+            Repr::Owned(buffer) => buffer.into_vec(),
         }
     }
 
@@ -46,15 +42,7 @@ impl Message<'_> {
     pub fn into_shared(self) -> Bytes {
         match self.0 {
             Repr::Borrowed(bytes) => Bytes::copy_from_slice(bytes),
-            Repr::Held(buffer) => buffer.into_bytes(),
-        }
-    }
-
-    /// How much of a byte budget holding this takes. Memory that others hold too is theirs.
-    pub(crate) fn cost(&self) -> usize {
-        match &self.0 {
-            Repr::Held(buffer) if buffer.is_shared() => 0,
-            _ => self.len(),
+            Repr::Owned(buffer) => buffer.into_bytes(),
         }
     }
 }
@@ -71,10 +59,7 @@ impl Deref for Message<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        match &self.0 {
-            Repr::Borrowed(bytes) => bytes,
-            Repr::Held(buffer) => buffer.as_ref(),
-        }
+        &self.0
     }
 }
 
@@ -95,8 +80,7 @@ impl Eq for Message<'_> {}
 
 impl fmt::Debug for Message<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = &self[..self.len().min(32)];
-        write!(f, "Message({} bytes: \"{}\")", self.len(), shown.escape_ascii())
+        self.0.fmt(f)
     }
 }
 
@@ -130,7 +114,7 @@ impl<'a> From<&'a str> for Message<'a> {
 
 impl From<Vec<u8>> for Message<'_> {
     fn from(bytes: Vec<u8>) -> Self {
-        Self(Repr::Held(bytes.into()))
+        Self(Repr::Owned(bytes.into()))
     }
 }
 
@@ -143,6 +127,6 @@ impl From<String> for Message<'_> {
 impl From<Bytes> for Message<'_> {
     #[inline]
     fn from(bytes: Bytes) -> Self {
-        Self(Repr::Held(bytes.into()))
+        Self(Repr::Owned(bytes.into()))
     }
 }

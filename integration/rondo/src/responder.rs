@@ -5,21 +5,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
 
 use packet_codec::wire::Status;
+use rondo_session::hub::{self, Deferred};
 
 use crate::{Reply, SessionId};
 
 /// Names a deferred request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RequestId {
-    pub(crate) session: SessionId,
-    pub(crate) slot: u16,
-    pub(crate) ticket: u64,
-}
+pub struct RequestId(pub(crate) hub::RequestId);
 
 impl RequestId {
     /// The session that the request came on.
     pub fn session(self) -> SessionId {
-        self.session
+        SessionId(self.0.session())
     }
 }
 
@@ -29,14 +26,16 @@ impl RequestId {
 #[derive(Debug)]
 #[must_use = "dropping a responder fails its call"]
 pub struct Responder {
-    pub(crate) id: RequestId,
-    /// The request's bytes, which count against the budget until it is answered.
-    pub(crate) charge: u32,
+    id: RequestId,
     /// `None` once answered.
-    pub(crate) mailbox: Option<Arc<Mailbox>>,
+    pending: Option<(Deferred, Arc<Mailbox>)>,
 }
 
 impl Responder {
+    pub(crate) fn new(deferred: Deferred, mailbox: Arc<Mailbox>) -> Self {
+        Self { id: RequestId(deferred.id()), pending: Some((deferred, mailbox)) }
+    }
+
     /// The request, as [`Event::Abandoned`](crate::Event::Abandoned) names it.
     pub fn id(&self) -> RequestId {
         self.id
@@ -48,9 +47,14 @@ impl Responder {
         self.post(reply.into().into_owned());
     }
 
+    /// Takes the duty over, if it is that of the endpoint with this mailbox.
+    pub(crate) fn take_if_for(&mut self, mailbox: &Arc<Mailbox>) -> Option<Deferred> {
+        self.pending.take_if(|(_, own)| Arc::ptr_eq(own, mailbox)).map(|(deferred, _)| deferred)
+    }
+
     fn post(&mut self, reply: Reply<'static>) {
-        if let Some(mailbox) = self.mailbox.take() {
-            mailbox.post(Letter { id: self.id, charge: self.charge, reply });
+        if let Some((deferred, mailbox)) = self.pending.take() {
+            mailbox.post((deferred, reply));
         }
     }
 }
@@ -61,17 +65,13 @@ impl Drop for Responder {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct Letter {
-    pub(crate) id: RequestId,
-    pub(crate) charge: u32,
-    pub(crate) reply: Reply<'static>,
-}
+/// A deferred request, and its reply.
+pub(crate) type Answer = (Deferred, Reply<'static>);
 
 /// Where other threads leave answers. It holds at most one for each responder that is out.
 #[derive(Debug)]
 pub(crate) struct Mailbox {
-    letters: Mutex<Vec<Letter>>,
+    answers: Mutex<Vec<Answer>>,
     has_mail: AtomicBool,
     /// Waking costs a system call, so it is done only for an endpoint that may be asleep.
     asleep: AtomicBool,
@@ -80,11 +80,11 @@ pub(crate) struct Mailbox {
 
 impl Mailbox {
     pub(crate) fn new(waker: Waker) -> Self {
-        Self { letters: Mutex::default(), has_mail: false.into(), asleep: true.into(), waker }
+        Self { answers: Mutex::default(), has_mail: false.into(), asleep: true.into(), waker }
     }
 
-    fn post(&self, letter: Letter) {
-        self.letters.lock().unwrap_or_else(PoisonError::into_inner).push(letter);
+    fn post(&self, answer: Answer) {
+        self.answers.lock().unwrap_or_else(PoisonError::into_inner).push(answer);
         self.ring();
     }
 
@@ -102,13 +102,13 @@ impl Mailbox {
         self.has_mail.load(Ordering::Relaxed)
     }
 
-    /// Swaps the letters into `empty`.
-    pub(crate) fn collect(&self, empty: &mut Vec<Letter>) {
+    /// Swaps the answers into `empty`.
+    pub(crate) fn collect(&self, empty: &mut Vec<Answer>) {
         self.has_mail.store(false, Ordering::SeqCst);
-        std::mem::swap(&mut *self.letters.lock().unwrap_or_else(PoisonError::into_inner), empty);
+        std::mem::swap(&mut *self.answers.lock().unwrap_or_else(PoisonError::into_inner), empty);
     }
 
-    /// Asks to be woken by the next letter. Says whether there is none yet.
+    /// Asks to be woken by the next answer. Says whether there is none yet.
     pub(crate) fn fall_asleep(&self) -> bool {
         self.asleep.store(true, Ordering::SeqCst);
         !self.has_mail.load(Ordering::SeqCst)

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use carousel_wheel::Rate;
+use rondo_session::hub::Dropped;
 use rondo_session::{Counters, Gauges};
 
 /// A reading of the whole endpoint.
@@ -115,7 +116,17 @@ impl Drops {
     }
 
     #[cold]
-    pub(crate) fn count(&mut self, reason: DropReason) {
+    pub(crate) fn count(&mut self, dropped: Dropped) {
+        let reason = match dropped {
+            Dropped::Crc => DropReason::Crc,
+            Dropped::Version => DropReason::Version,
+            Dropped::UnknownSession => DropReason::UnknownSession,
+            Dropped::WrongAddress => DropReason::WrongAddress,
+            Dropped::Replayed => DropReason::Replayed,
+            Dropped::BadCookie => DropReason::BadCookie,
+            Dropped::NoSlot => DropReason::NoSlot,
+            _ => DropReason::Malformed,
+        };
         self.0[reason as usize] += 1;
     }
 }

@@ -19,6 +19,9 @@ pub enum CallRefusal {
     /// The session is closing or closed.
     #[error("the session is closing")]
     Closing,
+    /// A hub has no room to hold the request.
+    #[error("the request does not fit now: wait for calls to complete, or raise request_budget")]
+    NoRoom,
 }
 
 /// The slots of this side's calls.

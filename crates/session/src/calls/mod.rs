@@ -230,11 +230,6 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     #[inline(always)]
-    pub(crate) fn max_incoming(&self) -> u32 {
-        self.max_incoming
-    }
-
-    #[inline(always)]
     pub(crate) fn max_outgoing(&self) -> u32 {
         self.max_outgoing
     }

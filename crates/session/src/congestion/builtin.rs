@@ -30,6 +30,7 @@ impl Controller for Unlimited {
 /// One of Rondo's own controllers, chosen at run time. The default is [`Timely`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "there may be no allocator to box it with")]
 pub enum Builtin {
     /// See [`Timely`].
     Timely(Timely),

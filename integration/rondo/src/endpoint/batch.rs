@@ -1,39 +1,39 @@
 //! When to stop reading a burst and send the answers so far, so that the peer works meanwhile.
 
-/// The fewest frames that are worth a flush: where it is cheap, and where it is a system call.
-const LEAST_FRAMES: (usize, usize) = (60, 384);
+/// The fewest messages that are worth a flush: where it is cheap, and where it is a system call.
+const LEAST_MESSAGES: (usize, usize) = (60, 384);
 /// A long burst is answered in about this many parts. More would not add to the overlap.
 const PARTS: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Batch {
     least: usize,
-    /// How many frames call for an answer in this burst, going by the last.
+    /// How many messages call for an answer in this burst, going by the last.
     limit: usize,
     unanswered: usize,
-    frames: usize,
+    messages: usize,
     datagrams: usize,
-    last_frames: usize,
+    last_messages: usize,
     was_lone: bool,
 }
 
 impl Batch {
     pub(super) fn new(flush_is_cheap: bool) -> Self {
-        let least = if flush_is_cheap { LEAST_FRAMES.0 } else { LEAST_FRAMES.1 };
+        let least = if flush_is_cheap { LEAST_MESSAGES.0 } else { LEAST_MESSAGES.1 };
         Self {
             least,
             limit: least,
             unanswered: 0,
-            frames: 0,
+            messages: 0,
             datagrams: 0,
-            last_frames: 0,
+            last_messages: 0,
             was_lone: false,
         }
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, frames: usize) {
-        self.unanswered += frames;
+    pub(super) fn add(&mut self, messages: usize) {
+        self.unanswered += messages;
     }
 
     #[inline(always)]
@@ -50,12 +50,12 @@ impl Batch {
     /// Whether the last burst was one of a pipeline's, where the next is not urgent.
     #[inline(always)]
     pub(super) fn is_pipelined(&self) -> bool {
-        self.last_frames > 8
+        self.last_messages > 8
     }
 
     #[inline(always)]
     pub(super) fn answered(&mut self) {
-        self.frames += std::mem::take(&mut self.unanswered);
+        self.messages += std::mem::take(&mut self.unanswered);
     }
 
     #[inline(always)]
@@ -66,8 +66,8 @@ impl Batch {
     #[inline(always)]
     pub(super) fn end_burst(&mut self) {
         self.answered();
-        self.last_frames = std::mem::take(&mut self.frames);
-        self.limit = self.least.max(self.last_frames / PARTS);
+        self.last_messages = std::mem::take(&mut self.messages);
+        self.limit = self.least.max(self.last_messages / PARTS);
         self.was_lone = std::mem::take(&mut self.datagrams) == 1;
     }
 }

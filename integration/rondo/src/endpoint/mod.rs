@@ -1,30 +1,27 @@
-//! The endpoint: a transport, and the driver that moves datagrams between it and the sessions.
+//! The endpoint: a transport, a hub, and the loop that moves datagrams between the two.
 
 mod batch;
 mod bind;
-mod complete;
-mod receive;
-mod serve;
-mod strangers;
-mod transmit;
-mod upkeep;
 mod wait;
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 
+use rondo_session::Arrival;
 use rondo_session::congestion::{Builtin, Controller};
-use rondo_session::{Arrival, Counters, FillBackOff, RateLimit};
+use rondo_session::hub::{Datagram, Hub};
 use rondo_transport::{Limits, Receive, Transmit, Transport};
 use rondo_transport_udp::UdpTransport;
 use rtt_clock::{Instant, Nanos};
 
 use self::batch::Batch;
-use crate::budget::Pool;
-use crate::credit::Credits;
-use crate::responder::Letter;
-use crate::{App, Config, Context, Drops, OpenError, SessionId, SessionStats, Stats, Wait};
+use crate::buffer::Trimmer;
+use crate::host::{Device, Handler, Host};
+use crate::responder::Answer;
+use crate::{
+    App, Config, ConfigError, Context, Drops, OpenError, Reply, SessionId, SessionStats, Stats,
+    Wait,
+};
 
 /// One thread's client and server. Its owner calls [`poll`](Self::poll) in a loop, with
 /// [`wait`](Self::wait) between the turns. It dereferences to a [`Context`], which makes the calls.
@@ -46,47 +43,22 @@ pub struct Endpoint<T: Transport = UdpTransport, C: Controller = Builtin> {
     driver: Driver<T::Tx, C>,
 }
 
-/// What a connection has that depends on the endpoint's type parameters. It is kept apart so that
-/// [`Context`], and so every app, has none.
-struct Link<R, C> {
-    route: R,
-    controller: C,
-}
-
-/// By session index; `None` until the session has a route. Boxed, so that spare room is cheap.
-type Links<R, C> = Vec<Option<Box<Link<R, C>>>>;
-
+/// All of an endpoint but its transport, which is borrowed in halves while this works.
 struct Driver<X: Transmit, C> {
-    cx: Context,
-    links: Links<X::Route, C>,
-    /// What each session's controller is cloned from.
-    controller: C,
-    credits: Credits,
+    hub: Hub<Host, C, X::Route>,
     limits: Limits,
-    rate_limit: Option<RateLimit>,
-    /// Sessions whose turn a full transport or the rate limit has put off.
-    waiting: VecDeque<SessionId>,
-    /// Sessions with RC3 fill, which goes once nothing else can.
-    filling: VecDeque<SessionId>,
-    /// With RC3 on: what any session has learnt of its harm.
-    back_off: Option<FillBackOff>,
-    ended: Vec<SessionId>,
-    letters: Vec<Letter>,
     batch: Batch,
-    /// Whether the last poll stopped with more to read or to send.
-    has_more: bool,
+    /// Whether the last poll left datagrams unread.
+    has_unread: bool,
     /// A time at which the receive queue was empty.
     empty_at: Instant,
     /// How long datagrams have lately taken to leave, after the clock reading that dates them.
     send_lag: Nanos,
-    /// When a message last moved.
-    active_at: Instant,
-    trim_at: Instant,
-    evicted_at: Instant,
+    /// Room for the mailbox's answers, kept so that collecting them allocates nothing.
+    answers: Vec<Answer>,
+    trimmer: Trimmer,
     wait: Wait,
     drops: Drops,
-    /// The totals of the sessions that have ended.
-    retired: Counters,
 }
 
 impl<T: Transport> Endpoint<T> {
@@ -109,31 +81,20 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         config: Config,
         controller: C,
     ) -> Result<Self, OpenError> {
-        config.validate()?;
         let (limits, now) = (transport.limits(), transport.split().1.now());
-        let settings = config.session_settings(&limits);
+        let (host, key) = (Host::new(transport.waker()), transport.entropy()?);
+        let hub = Hub::with_controller(host, &config.hub_settings(&limits), key, now, controller);
         let driver = Driver {
-            cx: Context::new(&config, settings, transport.entropy()?, transport.waker(), now),
-            links: Vec::new(),
-            controller,
-            credits: Credits::new(limits),
+            hub: hub.map_err(ConfigError::of)?,
             limits,
-            rate_limit: config.max_rate.map(RateLimit::new),
-            waiting: VecDeque::new(),
-            filling: VecDeque::new(),
-            back_off: config.rc3.map(|_| FillBackOff::default()),
-            ended: Vec::new(),
-            letters: Vec::new(),
             batch: Batch::new(limits.flush_is_cheap),
-            has_more: false,
+            has_unread: false,
             empty_at: now,
             send_lag: Nanos::ZERO,
-            active_at: Instant::ZERO,
-            trim_at: Instant::MAX,
-            evicted_at: Instant::ZERO,
+            answers: Vec::new(),
+            trimmer: Trimmer::default(),
             wait: config.wait,
             drops: Drops::default(),
-            retired: Counters::default(),
         };
         Ok(Self { transport, driver })
     }
@@ -142,20 +103,11 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
     /// Says whether any datagram came or went.
     pub fn poll(&mut self, app: &mut impl App) -> bool {
         let (rx, tx) = self.transport.split();
-        let driver = &mut self.driver;
-        let started = driver.cx.now;
-        let mut picked_up = None;
+        let (driver, device, handler) = (&mut self.driver, &mut Device(tx), &mut Handler(app));
+        let (started, mut picked_up) = (driver.hub.now(), None);
         let emptied = rx.receive(|datagram| {
-            let now = *picked_up.get_or_insert_with(|| driver.tick(tx));
-            let mut arrival = match datagram.timestamp {
-                Some(at) => Arrival::stamped(now, at),
-                None => Arrival::between(driver.empty_at, now),
-            };
-            arrival.now = driver.cx.now;
-            // It delayed the packet that this one answers, and will delay the answer to this one.
-            arrival.doubt = arrival.doubt + driver.send_lag;
-            driver.receive(tx, datagram, &arrival, app);
-            driver.batch.end_datagram();
+            let picked_up = *picked_up.get_or_insert_with(|| device.0.now());
+            driver.receive(datagram, picked_up, device, handler);
         });
         if picked_up.is_some() {
             driver.batch.end_burst();
@@ -163,14 +115,15 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         if emptied {
             driver.empty_at = started;
         }
-        driver.has_more = !emptied;
-        driver.tick(tx);
-        driver.upkeep(tx, app);
-        let sent = driver.transmit(tx);
-        if !driver.ended.is_empty() {
-            driver.remove_ended(app);
+        driver.has_unread = !emptied;
+        if driver.hub.host().mailbox().has_mail() {
+            driver.collect_answers();
         }
-        sent || picked_up.is_some()
+        let now = device.0.now();
+        driver.hub.handle_timeout(now, handler);
+        let has_sent = driver.transmit(device, handler);
+        driver.trimmer.run(now, driver.hub.active_at());
+        has_sent || picked_up.is_some()
     }
 
     /// The address that peers connect to.
@@ -195,54 +148,100 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
 
     /// The endpoint's counters and gauges. It visits every session.
     pub fn stats(&self) -> Stats {
-        let (cx, used) = (&self.driver.cx, &self.driver.cx.budgets.used);
-        let mut stats = Stats {
-            counters: self.driver.retired,
-            sessions: cx.table.len(),
-            deferred: used[Pool::Deferred],
-            request_bytes: used[Pool::RequestsOut] + used[Pool::RequestsIn],
-            reply_bytes: used[Pool::RepliesOut] + used[Pool::RepliesIn],
-            served_slots: used[Pool::ServedSlots],
-            overloaded: cx.overloaded,
+        let usage = self.driver.hub.usage();
+        Stats {
+            counters: usage.counters,
+            gauges: usage.gauges,
+            sessions: self.session_count(),
+            deferred: usage.deferred,
+            request_bytes: usage.request_bytes,
+            reply_bytes: usage.reply_bytes,
+            served_slots: usage.served_slots,
+            overloaded: usage.overloaded,
             drops: self.driver.drops,
             transport: self.transport.counters(),
-            ..Stats::default()
-        };
-        for (_, connection) in cx.table.iter() {
-            stats.counters += connection.session.counters();
-            stats.gauges += connection.session.gauges();
         }
-        stats
     }
 
     /// One session's counters and gauges, unless it has ended.
     pub fn session_stats(&self, session: SessionId) -> Option<SessionStats> {
-        let connection = self.driver.cx.table.get(session)?;
-        let controller = self.controller(session).unwrap_or(&self.driver.controller);
+        let (usage, controller) =
+            self.driver.hub.session_usage(session.0).zip(self.controller(session))?;
         Some(SessionStats {
-            peer: connection.peer,
-            rtt: connection.session.rtt().into(),
+            peer: usage.peer,
+            rtt: usage.rtt.into(),
             rate: controller.rate(),
             window: controller.window(),
-            counters: connection.session.counters(),
-            gauges: connection.session.gauges(),
+            counters: usage.counters,
+            gauges: usage.gauges,
         })
     }
 
-    /// One session's congestion controller, from the first poll after it began until it ends.
+    /// One session's congestion controller, unless the session has ended.
     pub fn controller(&self, session: SessionId) -> Option<&C> {
-        self.driver.cx.table.get(session)?;
-        Some(&self.driver.links.get(session.index as usize)?.as_ref()?.controller)
+        self.driver.hub.controller(session.0)
     }
 }
 
 impl<X: Transmit, C: Controller> Driver<X, C> {
-    fn link(&mut self, id: SessionId, route: X::Route, controller: C) {
-        let index = id.index as usize;
-        if self.links.len() <= index {
-            self.links.resize_with(index + 1, || None);
+    /// Hands the hub one datagram of the burst that was `picked_up` at that time.
+    #[inline(always)]
+    fn receive(
+        &mut self,
+        received: &rondo_transport::Datagram<'_>,
+        picked_up: Instant,
+        device: &mut Device<'_, X>,
+        handler: &mut Handler<'_, impl App>,
+    ) {
+        let mut arrival = match received.timestamp {
+            Some(at) => Arrival::stamped(picked_up, at),
+            None => Arrival::between(self.empty_at, picked_up),
+        };
+        // Answers sent in mid-burst have moved the time on.
+        arrival.now = picked_up.max(self.hub.now());
+        // The lag delayed the packet that this one answers, and will delay the answer to this one.
+        arrival.doubt = arrival.doubt + self.send_lag;
+        let mut datagram = Datagram::new(received.payload, &received.from, arrival.now);
+        (datagram.to, datagram.arrival) = (received.to.as_ref(), arrival);
+        datagram.is_lone = self.batch.is_lone();
+        match self.hub.handle_datagram(&datagram, device, handler) {
+            Ok(handled) => {
+                self.batch.add(handled.messages);
+                if self.batch.is_due() || handled.should_transmit {
+                    self.hub.handle_time(device.0.now());
+                    self.transmit(device, handler);
+                }
+            }
+            Err(dropped) => self.drops.count(dropped),
         }
-        self.links[index] = Some(Box::new(Link { route, controller }));
+        self.batch.end_datagram();
+    }
+
+    #[inline(always)]
+    fn transmit(
+        &mut self,
+        device: &mut Device<'_, X>,
+        handler: &mut Handler<'_, impl App>,
+    ) -> bool {
+        let started = self.hub.now();
+        let has_sent = self.hub.poll_transmit(device, handler);
+        self.batch.answered();
+        if has_sent {
+            // It follows the slower flushes, but not the rare one that was preempted: allowing for
+            // that much would hide a real queue.
+            let (lag, last) = (device.0.now() - started, self.send_lag);
+            self.send_lag = lag.clamp(last - last / 16, last + last / 4 + Nanos::from_micros(1));
+        }
+        has_sent
+    }
+
+    /// Takes in what responders on other threads have left.
+    #[inline(never)]
+    fn collect_answers(&mut self) {
+        self.hub.host().mailbox().collect(&mut self.answers);
+        for (deferred, Reply { label, message }) in self.answers.drain(..) {
+            self.hub.respond(deferred, label, message.0);
+        }
     }
 }
 
@@ -251,14 +250,14 @@ impl<T: Transport, C: Controller> Deref for Endpoint<T, C> {
 
     #[inline(always)]
     fn deref(&self) -> &Context {
-        &self.driver.cx
+        Context::of(&self.driver.hub)
     }
 }
 
 impl<T: Transport, C: Controller> DerefMut for Endpoint<T, C> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Context {
-        &mut self.driver.cx
+        Context::of_mut(&mut self.driver.hub)
     }
 }
 
@@ -268,10 +267,10 @@ impl<T: Transport, C: Controller> Drop for Endpoint<T, C> {
         if std::thread::panicking() {
             return;
         }
-        for session in self.driver.cx.table.select(|_| true) {
-            self.driver.cx.abort(session);
+        for session in self.sessions().collect::<Vec<_>>() {
+            self.abort(session);
         }
-        while self.driver.transmit(self.transport.split().1) {}
+        while self.driver.hub.poll_transmit(&mut Device(self.transport.split().1), &mut ()) {}
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rondo_session::congestion::Controller;
 use rondo_transport::{Transmit, Transport};
-use rtt_clock::{Instant, Nanos};
+use rtt_clock::Nanos;
 
 use crate::{
     App, CallError, Context, Endpoint, Event, Message, Method, Request, SessionId, Upcoming, Wait,
@@ -26,9 +26,9 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
     pub fn wait(&mut self, limit: Duration) {
         let driver = &self.driver;
         if driver.limits.spinning_passes_time {
-            let idle = driver.cx.now - driver.active_at;
+            let idle = driver.hub.now() - driver.hub.active_at();
             match driver.wait {
-                _ if driver.has_more => return,
+                _ if driver.has_unread => return,
                 Wait::Spin => return self.relax(),
                 Wait::Adaptive if idle < YIELD_AFTER => return self.relax(),
                 Wait::Adaptive if idle < SPIN => return std::thread::yield_now(),
@@ -41,7 +41,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
     /// Polling an empty ring pulls its cache lines away from the peer that is filling it.
     #[inline]
     fn relax(&self) {
-        if self.driver.batch.is_pipelined() && self.driver.active_at < self.driver.empty_at {
+        if self.driver.batch.is_pipelined() && self.driver.hub.active_at() < self.driver.empty_at {
             (0..8).for_each(|_| std::hint::spin_loop());
         }
     }
@@ -49,23 +49,15 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
     fn sleep(&mut self, limit: Nanos) {
         let driver = &mut self.driver;
         let now = self.transport.split().1.now();
-        let is_held = !(driver.waiting.is_empty() && driver.filling.is_empty());
-        // The limit counts from the poll's time: if it has since run out, the wait is zero.
-        let released = driver
-            .rate_limit
-            .as_mut()
-            .filter(|_| is_held)
-            .and_then(|limit| limit.wait(driver.cx.now));
-        let deadline =
-            driver.cx.timers.next().min(driver.trim_at).min(released.unwrap_or(Instant::MAX));
-        let has_work =
-            driver.has_more || !(driver.cx.ready.is_empty() && driver.cx.errands.is_empty());
-        let timeout =
-            if has_work || !driver.cx.mailbox.fall_asleep() { Nanos::ZERO } else { deadline - now };
+        let deadline = driver.hub.poll_deadline().min(driver.trimmer.deadline());
+        let has_work = driver.has_unread || deadline <= now;
+        let may_sleep = !has_work && driver.hub.host().mailbox().fall_asleep();
+        let timeout = if may_sleep { deadline - now } else { Nanos::ZERO };
         self.transport.wait(timeout.min(limit));
         if timeout > Nanos::ZERO && driver.limits.wakes_on_arrival {
             // Whatever ended the sleep has only just come.
-            driver.empty_at = driver.tick(self.transport.split().1);
+            driver.empty_at = self.transport.split().1.now();
+            driver.hub.handle_time(driver.empty_at);
         }
     }
 

@@ -63,7 +63,7 @@ pub(super) fn run<T: Transport, C: Controller>(
             return endpoint.stats();
         }
         if relay.is_drained() && !relay.has_backlog() {
-            if !endpoint.shutting_down {
+            if !endpoint.0.is_shutting_down() {
                 endpoint.shut_down();
             }
             if endpoint.session_count() == 0 {

@@ -71,11 +71,11 @@ impl Node {
     where
         Endpoint<T, C>: Send + 'static,
     {
-        let orders = Arc::new(Orders::new(Arc::clone(&endpoint.mailbox)));
+        let orders = Arc::new(Orders::new(Arc::clone(endpoint.0.host().mailbox())));
         let (stop, stopped) = watch::channel(None);
         let node = Self(Arc::new(Shared {
             orders: Arc::clone(&orders),
-            slots: endpoint.settings.slots.into(),
+            slots: endpoint.0.settings().slots.into(),
             address: endpoint.local_addr(),
             serial: AtomicU64::new(0),
             readings: Arc::new(Semaphore::new(READINGS)),

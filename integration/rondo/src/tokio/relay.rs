@@ -64,13 +64,17 @@ impl<A> Relay<A> {
         tag: u64,
         call: Call,
     ) {
-        let session = match self.session(client).map_or_else(|| cx.connect(peer), Ok) {
+        let last = self.session(client);
+        let session = match cx.reconnect(peer, last) {
             Ok(session) => session,
             Err(error) => return call.promise.keep(Err(CallError::Connect(error))),
         };
+        let old = last.filter(|&last| last != session).and_then(|last| self.lines.remove(&last));
         let line = self.lines.entry(session).or_insert_with(|| {
             self.sessions.insert(client, session);
-            Line { client, is_open: false, is_used: false, backlog: BTreeMap::new() }
+            // None of the calls that waited on a closing session was sent, so they move over.
+            let backlog = old.map(|line| line.backlog).unwrap_or_default();
+            Line { client, is_open: false, is_used: false, backlog }
         });
         // Until the handshake tells the peer's limit, only one slot is sure to exist.
         let may_start = line.backlog.is_empty() && (line.is_open || !line.is_used);
@@ -119,7 +123,9 @@ impl<A> Relay<A> {
 
     /// Closes the sessions that peers have opened. This side's stay, for the handlers that still run.
     pub(super) fn drain(&mut self, cx: &mut Context) {
-        let accepted = cx.table.select(|connection| connection.cookie_issued.is_some());
+        let is_accepted =
+            |id: &SessionId| cx.0.session_usage(id.0).is_some_and(|usage| usage.is_accepted);
+        let accepted = cx.sessions().filter(is_accepted).collect::<Vec<_>>();
         for &session in &accepted {
             cx.close(session);
         }

@@ -1,8 +1,9 @@
-//! Dividing the transport's receive queue among the sessions that are using it.
+//! Dividing the host's receive queue among the sessions that are using it.
 
-use rondo_session::Grant;
-use rondo_transport::Limits;
 use rtt_clock::{Instant, Nanos};
+
+use super::settings::HubSettings;
+use crate::settings::Grant;
 
 const EPOCH: Nanos = Nanos::from_millis(10);
 /// A session is busy from this many datagrams in an epoch, so keepalives take nobody's share.
@@ -10,30 +11,41 @@ const BUSY_FROM: u32 = 4;
 
 /// One session's datagrams in the last epoch in which it had any.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Activity {
+pub(super) struct Activity {
     epoch: u32,
     datagrams: u32,
     /// Whether it was busy in the epoch before that one.
     was_busy: bool,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Queues {
+    receive_datagrams: u32,
+    fill_datagrams: u32,
+    fill_is_isolated: bool,
+}
+
+/// Counts the busy sessions of this epoch and the last. `grant` divides the queues by the larger
+/// of the two counts.
 #[derive(Debug)]
-pub(crate) struct Credits {
-    limits: Limits,
+pub(super) struct Credits {
+    queues: Queues,
     epoch: u32,
     epoch_ends: Instant,
     busy: u32,
     busy_before: u32,
     /// Peers that were offered a session in this epoch, and may send before they are counted.
     offers: u32,
-    pub(crate) grant: Grant,
+    grant: Grant,
 }
 
 impl Credits {
-    pub(crate) fn new(limits: Limits) -> Self {
-        let grant = share(&limits, 1, 1);
+    pub(super) fn new(settings: &HubSettings) -> Self {
+        let HubSettings { receive_datagrams, fill_datagrams, fill_is_isolated, .. } = *settings;
+        let queues = Queues { receive_datagrams, fill_datagrams, fill_is_isolated };
+        let grant = share(&queues, 1, 1);
         Self {
-            limits,
+            queues,
             epoch: 0,
             epoch_ends: Instant::ZERO,
             busy: 0,
@@ -43,8 +55,15 @@ impl Credits {
         }
     }
 
+    /// What each peer may have in flight.
     #[inline(always)]
-    pub(crate) fn note(&mut self, activity: &mut Activity, now: Instant) {
+    pub(super) fn grant(&self) -> Grant {
+        self.grant
+    }
+
+    /// Counts a datagram of a session.
+    #[inline(always)]
+    pub(super) fn note(&mut self, activity: &mut Activity, now: Instant) {
         if now >= self.epoch_ends {
             self.next_epoch(now);
         }
@@ -59,7 +78,7 @@ impl Credits {
     }
 
     /// A session has ended. Counting it on would starve a server whose sessions are short.
-    pub(crate) fn forget(&mut self, activity: Activity) {
+    pub(super) fn forget(&mut self, activity: Activity) {
         let activity = self.brought_up_to_date(activity);
         self.busy = self.busy.saturating_sub(u32::from(activity.datagrams >= BUSY_FROM));
         self.busy_before = self.busy_before.saturating_sub(activity.was_busy.into());
@@ -78,13 +97,13 @@ impl Credits {
     }
 
     /// What a peer may send before its first acknowledgement.
-    pub(crate) fn offer(&mut self, now: Instant) -> Grant {
+    pub(super) fn offer(&mut self, now: Instant) -> Grant {
         if now >= self.epoch_ends {
             self.next_epoch(now);
         }
         self.offers = self.offers.saturating_add(1);
         let busy = self.busy.max(self.busy_before);
-        share(&self.limits, busy + 1, busy.saturating_add(self.offers))
+        share(&self.queues, busy + 1, busy.saturating_add(self.offers))
     }
 
     #[cold]
@@ -98,17 +117,17 @@ impl Credits {
     #[cold]
     fn divide(&mut self) {
         let busy = self.busy.max(self.busy_before).max(1);
-        self.grant = share(&self.limits, busy, busy);
+        self.grant = share(&self.queues, busy, busy);
     }
 }
 
-fn share(limits: &Limits, senders: u32, fillers: u32) -> Grant {
+fn share(queues: &Queues, senders: u32, fillers: u32) -> Grant {
     let narrow = |packets: u32| u16::try_from(packets).unwrap_or(u16::MAX);
     // An eighth is kept for acknowledgements and handshakes, which no credit covers.
-    let normal = limits.receive_datagrams - limits.receive_datagrams / 8;
-    let fillers = if limits.fill_is_isolated { 1 } else { fillers };
+    let normal = queues.receive_datagrams - queues.receive_datagrams / 8;
+    let fillers = if queues.fill_is_isolated { 1 } else { fillers };
     Grant {
         credit: narrow((normal / senders).max(2)),
-        fill_credit: narrow(limits.fill_datagrams.div_ceil(fillers)),
+        fill_credit: narrow(queues.fill_datagrams.div_ceil(fillers)),
     }
 }

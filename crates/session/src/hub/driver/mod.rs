@@ -1,0 +1,113 @@
+//! The hub itself, which moves datagrams and time between its host and its sessions.
+
+mod links;
+mod receive;
+mod strangers;
+mod timeout;
+mod turns;
+
+use core::net::SocketAddr;
+use core::ops::{Deref, DerefMut};
+
+use rtt_clock::{Instant, Nanos};
+
+use self::links::Links;
+pub use self::receive::Handled;
+use self::turns::Turns;
+use super::credit::Credits;
+use super::host::Host;
+use super::ids::SessionId;
+use super::sessions::Sessions;
+use super::settings::{HubSettings, HubSettingsError};
+use crate::congestion::{Builtin, Controller};
+
+/// A client and a server for many peers, with no I/O and no clock of its own.
+///
+/// It dereferences to [`Sessions`], which connects, calls and replies. Its owner loops over:
+///
+/// 1. [`handle_datagram`](Self::handle_datagram), for each datagram that has come.
+/// 2. [`handle_timeout`](Self::handle_timeout).
+/// 3. [`poll_transmit`](Self::poll_transmit).
+/// 4. A wait for the next datagram, until [`poll_deadline`](Self::poll_deadline) at the latest.
+///
+/// Any other order, or a step left out, can delay calls or make them fail. It cannot make one run
+/// twice.
+///
+/// Each session has its own clone of the controller `C`, and its own [`Route`](super::Device::Route)
+/// `R`.
+pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
+    sessions: Sessions<H>,
+    links: Links<H, C, R>,
+    credits: Credits,
+    turns: Turns<H>,
+    /// How long this host stood still, if it did so since the last timeout. Else zero.
+    pause: Nanos,
+}
+
+impl<H: Host, R> Hub<H, Builtin, R> {
+    /// A hub with Timely congestion control.
+    ///
+    /// `key` signs its cookies. It must be random and secret, and new for each hub: one that had
+    /// an earlier hub's key would honour that hub's cookies, with no memory of their use.
+    ///
+    /// # Errors
+    /// If a setting is out of range.
+    pub fn new(
+        host: H,
+        settings: &HubSettings,
+        key: [u8; 16],
+        now: Instant,
+    ) -> Result<Self, HubSettingsError> {
+        Self::with_controller(host, settings, key, now, Builtin::default())
+    }
+}
+
+impl<H: Host, C: Controller, R> Hub<H, C, R> {
+    /// The same with any congestion controller.
+    ///
+    /// # Errors
+    /// If a setting is out of range.
+    pub fn with_controller(
+        host: H,
+        settings: &HubSettings,
+        key: [u8; 16],
+        now: Instant,
+        controller: C,
+    ) -> Result<Self, HubSettingsError> {
+        settings.validate::<H>()?;
+        Ok(Self {
+            sessions: Sessions::new(host, settings, key, now),
+            links: Links::new(controller),
+            credits: Credits::new(settings),
+            turns: Turns::new(settings),
+            pause: Nanos::ZERO,
+        })
+    }
+
+    /// A session's congestion controller, unless the session has ended.
+    pub fn controller(&self, session: SessionId) -> Option<&C> {
+        self.sessions.table.get(session).map(|_| self.links.controller(session))
+    }
+}
+
+impl<H: Host, C, R> Deref for Hub<H, C, R> {
+    type Target = Sessions<H>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Sessions<H> {
+        &self.sessions
+    }
+}
+
+impl<H: Host, C, R> DerefMut for Hub<H, C, R> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Sessions<H> {
+        &mut self.sessions
+    }
+}
+
+impl<H: Host, C, R> core::fmt::Debug for Hub<H, C, R> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Hub").field("sessions", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,201 @@
+//! Datagrams that belong to no session: connects, confirmations, and strays.
+//!
+//! Until a cookie proves its address, a stranger costs no memory and draws no more than it sent.
+
+use core::net::{IpAddr, SocketAddr};
+
+use packet_codec::wire::{self, Features, Flags, Frame, Frames, Header, Hello, Refusal};
+
+use super::Hub;
+use crate::congestion::Controller;
+use crate::connection::Connection;
+use crate::handshake::{write_refusal, write_reset};
+use crate::hub::cookies::Spent;
+use crate::hub::device::{Datagram, Device};
+use crate::hub::error::{ConnectError, Dropped};
+use crate::hub::host::{Host, Notice};
+use crate::hub::ids::SessionId;
+use crate::hub::member::Origin;
+use crate::hub::sessions::{Event, Handler};
+use crate::settings::MIN_DATAGRAM;
+
+/// The size of a reset, and of a refusal.
+const RESET_LEN: usize = Header::LEN + 4 + wire::CRC_LEN;
+const REFUSAL_LEN: usize = RESET_LEN + 4;
+
+impl<H: Host, C: Controller, R> Hub<H, C, R> {
+    /// Gives the session that the datagram is to be read by, if there now is one. Its arguments come
+    /// by value so that the path of a session's datagram need not keep them in memory.
+    #[cold]
+    pub(super) fn handle_stranger(
+        &mut self,
+        datagram: Datagram<'_>,
+        header: Header,
+        mut frames: Frames<'_>,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<Option<SessionId>, Dropped> {
+        let (datagram, header) = (&datagram, &header);
+        let is_control = header.flags.contains(Flags::CONTROL);
+        if is_control && !header.flags.contains(Flags::CRC) {
+            return Err(Dropped::Crc);
+        }
+        let is_connect = is_control && header.to_shard == Header::ANY_SHARD;
+        let first = frames.next().and_then(Result::ok);
+        if header.version != wire::VERSION {
+            // A refusal reads the same in every version.
+            if is_control && matches!(first, Some(Frame::Refuse(Refusal::Version(_)))) {
+                return self.sessions.table.find(header.token).map(Some).ok_or(Dropped::Version);
+            }
+            if is_connect && datagram.payload.len() > REFUSAL_LEN {
+                self.refuse(datagram, header, Refusal::Version(wire::VERSION), device);
+            }
+            return Err(Dropped::Version);
+        }
+        let is_for_this_shard = header.to_shard == self.sessions.settings.shard;
+        match (first, self.sessions.cookies.spent(header.token)) {
+            (Some(Frame::Connect(hello)), _) if is_connect => {
+                self.challenge(datagram, header, &hello, device).map(|()| None)
+            }
+            // No stray is answered if the answer could start a loop, harm a session that is about
+            // to open, or speak for another shard's session.
+            _ if is_control || header.flags.level() > 0 || !is_for_this_shard => {
+                Err(Dropped::UnknownSession)
+            }
+            (Some(Frame::Confirm(_)), Some(Spent::Refused(refusal))) => {
+                self.refuse(datagram, header, refusal, device);
+                Err(Dropped::BadCookie)
+            }
+            (Some(Frame::Confirm(hello)), None) => {
+                self.accept(datagram, header, &hello, device, handler)
+            }
+            _ => {
+                if datagram.payload.len() >= RESET_LEN {
+                    self.send_reset(*datagram.from, datagram.to.copied(), header, device);
+                }
+                Err(Dropped::UnknownSession)
+            }
+        }
+    }
+
+    fn challenge(
+        &mut self,
+        datagram: &Datagram<'_>,
+        header: &Header,
+        connect: &Hello,
+        device: &mut impl Device<Route = R>,
+    ) -> Result<(), Dropped> {
+        if let Some(refusal) = self.reason_to_refuse() {
+            self.refuse(datagram, header, refusal, device);
+            return Ok(());
+        }
+        let (sessions, from, mut outcome) = (&self.sessions, *datagram.from, Ok(()));
+        let (gate, settings, now) = (sessions.cookies.gate(), &sessions.settings, sessions.now);
+        let grant = self.credits.offer(now);
+        send_once(device, from, datagram.to.copied(), |buffer| {
+            let len = gate.write_challenge(buffer, from, header, connect, settings, grant, now);
+            if len == 0 {
+                outcome = Err(Dropped::Malformed);
+            }
+            len
+        });
+        outcome
+    }
+
+    fn accept(
+        &mut self,
+        datagram: &Datagram<'_>,
+        header: &Header,
+        confirm: &Hello,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<Option<SessionId>, Dropped> {
+        let (peer, local, now) = (*datagram.from, datagram.to.copied(), self.sessions.now);
+        let needs_crc =
+            self.sessions.settings.crc || confirm.parameters.features.contains(Features::CRC);
+        if needs_crc && !header.flags.contains(Flags::CRC) {
+            return Err(Dropped::Crc);
+        }
+        let Some(admitted) = self.sessions.cookies.admit(peer, header, confirm, now) else {
+            self.send_reset(peer, local, header, device);
+            return Err(Dropped::BadCookie);
+        };
+        let route = find_route(device, peer, local).map_err(|_| Dropped::WrongAddress)?;
+        let (issued, max_datagram) = (admitted.issued(), device.max_datagram(&route));
+        let denied = || (!handler.accepts(peer)).then_some(Refusal::Denied);
+        if let Some(refusal) = self.reason_to_refuse().or_else(denied) {
+            self.sessions.host().log(peer, Notice::Refused(refusal));
+            self.sessions.cookies.spend(header.token, issued, Spent::Refused(refusal), now);
+            self.refuse(datagram, header, refusal, device);
+            return Ok(None);
+        }
+        let (sessions, mut link) = (&mut self.sessions, self.links.make(route));
+        let connection = Connection::accept(
+            &sessions.settings,
+            &admitted,
+            max_datagram,
+            now,
+            &mut link.controller,
+        );
+        let id = sessions.add(connection, peer, Origin::Accepted { local, issued });
+        self.links.insert(id, link);
+        sessions.host().log(peer, Notice::Accepted);
+        handler.on_event(sessions, Event::Accepted(id));
+        Ok(Some(id))
+    }
+
+    fn reason_to_refuse(&self) -> Option<Refusal> {
+        self.sessions.check_room().err().map(|error| match error {
+            ConnectError::ShuttingDown => Refusal::Closing,
+            ConnectError::SessionLimit(limit) => Refusal::SessionLimit(limit as u32),
+        })
+    }
+
+    fn refuse(
+        &self,
+        datagram: &Datagram<'_>,
+        header: &Header,
+        refusal: Refusal,
+        device: &mut impl Device,
+    ) {
+        send_once(device, *datagram.from, datagram.to.copied(), |buffer| {
+            write_refusal(buffer, header, self.sessions.settings.shard, refusal)
+        });
+    }
+
+    pub(super) fn send_reset(
+        &self,
+        peer: SocketAddr,
+        local: Option<IpAddr>,
+        header: &Header,
+        device: &mut impl Device,
+    ) {
+        let shard = self.sessions.settings.shard;
+        send_once(device, peer, local, |buffer| write_reset(buffer, header, shard));
+    }
+}
+
+/// A route that the protocol can work on, or why there is none.
+pub(super) fn find_route<D: Device>(
+    device: &mut D,
+    peer: SocketAddr,
+    local: Option<IpAddr>,
+) -> Result<D::Route, &'static str> {
+    let route = device.route(peer, local)?;
+    if device.max_datagram(&route) < MIN_DATAGRAM {
+        return Err("the MTU leaves less than 512 bytes for a datagram: raise it");
+    }
+    Ok(route)
+}
+
+/// Sends a datagram if it can go now. If not, the peer asks again.
+fn send_once(
+    device: &mut impl Device,
+    peer: SocketAddr,
+    local: Option<IpAddr>,
+    write: impl FnOnce(&mut [u8]) -> usize,
+) {
+    if let Ok(mut route) = find_route(device, peer, local) {
+        let _ = device.send(&mut route, 0, write);
+    }
+}

@@ -1,0 +1,92 @@
+//! The passing of time: timers that fall due, and pauses of the whole host.
+
+use rtt_clock::{Instant, Nanos};
+
+use super::Hub;
+use crate::congestion::Controller;
+use crate::hub::host::Host;
+use crate::hub::ids::SessionId;
+use crate::hub::member::Member;
+use crate::hub::sessions::Handler;
+use crate::hub::timers::{Alarm, Timer};
+
+/// A gap between two readings of the clock from which peers may have given this side up.
+const PAUSE: Nanos = Nanos::from_millis(100);
+
+impl<H: Host, C: Controller, R> Hub<H, C, R> {
+    /// Tells the hub the time, and does no more. A time that is in its past is ignored.
+    ///
+    /// The other inputs bring the time with them. This is for a host that has read its clock and
+    /// wants [`now`](crate::hub::Sessions::now) to show it.
+    #[inline(always)]
+    pub fn handle_time(&mut self, now: Instant) {
+        if now > self.sessions.now {
+            let gap = now - core::mem::replace(&mut self.sessions.now, now);
+            if gap > PAUSE {
+                self.pause = self.pause.max(gap);
+                self.reconnect_after(gap);
+            }
+        }
+    }
+
+    /// Acts on whatever is due at `now`. Calling it sooner than needed is harmless, and cheap.
+    #[inline(always)]
+    pub fn handle_timeout(&mut self, now: Instant, handler: &mut impl Handler<H>) {
+        self.handle_time(now);
+        if now >= self.sessions.timers.next() {
+            self.fire_timers(handler);
+        }
+        if self.pause > Nanos::ZERO {
+            // Replies that came during the pause have been read since, and may have left more
+            // sessions idle.
+            let pause = core::mem::take(&mut self.pause);
+            self.reconnect_after(pause);
+        }
+    }
+
+    /// When [`handle_timeout`](Self::handle_timeout) and [`poll_transmit`](Self::poll_transmit) are
+    /// next needed, if no datagram comes first. That is [`now`](crate::hub::Sessions::now) if they
+    /// are needed at once, and `Instant::MAX` if nothing will ever be due.
+    pub fn poll_deadline(&mut self) -> Instant {
+        let now = self.sessions.now;
+        if !self.sessions.ready.is_empty() || self.pause > Nanos::ZERO {
+            return now;
+        }
+        self.sessions.timers.next().min(self.turns.deadline(now)).max(now)
+    }
+
+    /// Reopens the idle sessions that a pause has outlasted, so that their next calls succeed.
+    #[cold]
+    fn reconnect_after(&mut self, pause: Nanos) {
+        let mut cursor = 0;
+        while let Some(id) = self.sessions.table.next_from(&mut cursor) {
+            if self.sessions.reconnect_after(id, pause) {
+                self.links.reset_controller(id);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn fire_timers(&mut self, handler: &mut impl Handler<H>) {
+        // Callbacks may set timers that are due at once. The count makes sure that this loop ends.
+        for _ in 0..self.sessions.timers.len() {
+            match self.sessions.timers.pop(self.sessions.now) {
+                Some(Timer::Session(id)) => self.wake(id),
+                Some(Timer::Call(id, slot, what)) => {
+                    self.sessions.handle_call_timer((id, slot), what, handler);
+                }
+                None => break,
+            }
+        }
+    }
+
+    fn wake(&mut self, id: SessionId) {
+        let sessions = &mut self.sessions;
+        let Member { connection, alarm, queued, .. } = &mut sessions.table[id];
+        *alarm = Alarm::OFF;
+        if let Some(link) = self.links.get_mut(id) {
+            connection.handle_timeout(&sessions.settings, sessions.now, &mut link.controller);
+        }
+        sessions.ready.join(id, queued);
+    }
+}

@@ -1,0 +1,51 @@
+//! Many sessions behind one address: the whole protocol, for any network and any clock.
+//!
+//! A [`Hub`] takes datagrams and the time, and gives datagrams to a [`Device`], events to a
+//! [`Handler`], and one deadline. It owns everything that Rondo's guarantees rest on: tokens, the
+//! memory of used cookies, the answers to strangers, credit, budgets, turns, timers and reconnects.
+//! The [crate's own page](crate) has an example.
+
+// Each module imports only those listed before it. A test checks that.
+mod ids;
+
+mod ledger;
+
+mod storage;
+
+mod message;
+
+mod host;
+
+mod settings;
+
+mod error;
+
+mod device;
+
+mod budget;
+
+mod credit;
+
+mod cookies;
+
+mod timers;
+
+mod record;
+
+mod member;
+
+mod table;
+
+mod sessions;
+
+mod driver;
+
+pub use device::{Blocked, Datagram, Device, SendTo};
+pub use driver::{Handled, Hub};
+pub use error::{Cause, ConnectError, Dropped, Failure, Refused};
+pub use host::{Host, Notice};
+pub use ids::{CallId, RequestId, SessionId};
+pub use message::{Buffer, InlineBuffer, Message};
+pub use sessions::{Deferred, Event, Handler, Request, SessionUsage, Sessions, Usage};
+pub use settings::{HubSettings, HubSettingsError};
+pub use storage::{Bounded, Storage};

@@ -1,0 +1,175 @@
+//! The hub's part of a call's record: the message, and who must hear when the call ends.
+
+use core::ops::Range;
+
+use carousel_wheel::TimerHandle;
+
+use super::budget::{Budgets, Charge, Pool, Share};
+use super::host::Host;
+use super::ledger::Ledger;
+use super::message::Buffer;
+use crate::calls::{SlotId, Source};
+
+/// The longest message that lies in the record itself, outside any budget.
+pub(super) const INLINE: usize = 90;
+
+/// A record is clear when it has no watcher and holds no buffer, as it must when its slot is free.
+// The order is fixed so that what a small call touches lies together, at the front.
+#[repr(C)]
+pub(super) struct Record<H: Host> {
+    tag: H::Tag,
+    /// Tells the calls that have used the slot apart, so that a stale handle matches nothing.
+    serial: u64,
+    watcher: Watcher,
+    method: u16,
+    payload: Payload<H::Buffer>,
+}
+
+/// What refers to a call from outside its record, and must be told when it ends.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Watcher {
+    #[default]
+    None,
+    /// Caller only: the timer of its deadline.
+    Deadline(TimerHandle),
+    /// Caller only: the timer that is about to cancel it.
+    Cancellation(TimerHandle),
+    /// Callee only: the host, which has deferred the request.
+    Responder,
+}
+
+enum Payload<B> {
+    /// The slot knows the length.
+    Inline([u8; INLINE]),
+    Held(Charge, B),
+}
+
+impl<H: Host> Default for Record<H> {
+    fn default() -> Self {
+        let (watcher, payload) = (Watcher::None, Payload::Inline([0; INLINE]));
+        Self { tag: H::Tag::default(), serial: 0, watcher, method: 0, payload }
+    }
+}
+
+impl<H: Host> Record<H> {
+    #[inline(always)]
+    pub(super) fn begin_call(&mut self, tag: H::Tag, serial: u64, method: u16) {
+        (self.tag, self.serial, self.method) = (tag, serial, method);
+    }
+
+    #[inline(always)]
+    pub(super) fn tag(&self) -> H::Tag {
+        self.tag
+    }
+
+    pub(super) fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    pub(super) fn method(&self) -> u16 {
+        self.method
+    }
+
+    pub(super) fn watcher(&self) -> Watcher {
+        self.watcher
+    }
+
+    /// Gives the watcher that it had.
+    #[inline(always)]
+    pub(super) fn set_watcher(&mut self, watcher: Watcher) -> Watcher {
+        core::mem::replace(&mut self.watcher, watcher)
+    }
+
+    /// Marks the request as deferred. Gives the bytes that it is charged, which pass to the host.
+    pub(super) fn defer(&mut self, serial: u64) -> u32 {
+        (self.serial, self.watcher) = (serial, Watcher::Responder);
+        match &mut self.payload {
+            Payload::Held(charge, _) => charge.take_bytes(),
+            Payload::Inline(_) => 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_clear(&self) -> bool {
+        matches!((self.watcher, &self.payload), (Watcher::None, Payload::Inline(_)))
+    }
+
+    /// Holds a message of up to [`INLINE`] bytes. The record must hold no buffer.
+    #[inline(always)]
+    pub(super) fn copy_in(&mut self, bytes: &[u8]) {
+        let (Payload::Inline(inline), len) = (&mut self.payload, bytes.len()) else {
+            unreachable!("a buffer is released before its record is reused");
+        };
+        // Two overlapping moves beat a call of `memcpy`.
+        if (16..=32).contains(&len) {
+            inline[..16].copy_from_slice(&bytes[..16]);
+            inline[len - 16..len].copy_from_slice(&bytes[len - 16..]);
+        } else {
+            inline[..len].copy_from_slice(bytes);
+        }
+    }
+
+    /// Holds a buffer, and charges it. The record must hold no other.
+    pub(super) fn hold(
+        &mut self,
+        buffer: H::Buffer,
+        pool: Pool,
+        budgets: &mut Budgets<impl Ledger>,
+        share: &mut Share,
+    ) {
+        self.payload = Payload::Held(budgets.charge(pool, share, &buffer), buffer);
+    }
+
+    /// Stores a fragment in the buffer that the record holds for its message.
+    #[inline(always)]
+    pub(super) fn store(&mut self, offset: usize, bytes: &[u8]) {
+        if let Payload::Held(_, buffer) = &mut self.payload {
+            buffer.write(offset, bytes);
+        }
+    }
+
+    /// Takes the message that has arrived. Its bytes stay charged until they are released.
+    pub(super) fn take_buffer(&mut self) -> H::Buffer {
+        match &mut self.payload {
+            Payload::Held(_, buffer) => core::mem::take(buffer),
+            Payload::Inline(_) => H::Buffer::default(),
+        }
+    }
+
+    /// Drops the buffer, if there is one, and refunds its charge.
+    #[inline(always)]
+    pub(super) fn release(&mut self, budgets: &mut Budgets<impl Ledger>, share: &mut Share) {
+        if matches!(self.payload, Payload::Held(..)) {
+            self.release_buffer(budgets, share);
+        }
+    }
+
+    #[inline(never)]
+    fn release_buffer(&mut self, budgets: &mut Budgets<impl Ledger>, share: &mut Share) {
+        if let Payload::Held(charge, buffer) = &self.payload {
+            budgets.refund(charge, share, buffer);
+        }
+        self.payload = Payload::Inline([0; INLINE]);
+    }
+}
+
+/// Finds each outgoing message in its own record.
+pub(super) struct InRecord;
+
+impl<H: Host> Source<Record<H>> for InRecord {
+    #[inline(always)]
+    fn whole<'a>(&'a self, _: SlotId, record: &'a Record<H>, len: usize) -> &'a [u8] {
+        match &record.payload {
+            Payload::Inline(inline) => &inline[..len],
+            Payload::Held(_, buffer) => &buffer.as_ref()[..len],
+        }
+    }
+
+    #[inline(always)]
+    fn range<'a>(&'a self, _: SlotId, record: &'a Record<H>, range: Range<usize>) -> &'a [u8] {
+        match &record.payload {
+            Payload::Inline(inline) => &inline[range],
+            Payload::Held(_, buffer) => buffer.read(range),
+        }
+    }
+}

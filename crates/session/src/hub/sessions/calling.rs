@@ -1,0 +1,134 @@
+//! Starting calls, and setting the timers that end them early.
+
+use carousel_wheel::TimerHandle;
+use rtt_clock::{Instant, Nanos};
+
+use super::{Handler, Sessions};
+use crate::calls::{CallRefusal, SlotId};
+use crate::hub::budget::Pool;
+use crate::hub::error::{Cause, Refused};
+use crate::hub::host::Host;
+use crate::hub::ids::{CallId, SessionId};
+use crate::hub::message::Message;
+use crate::hub::record::{INLINE, Record, Watcher};
+use crate::hub::timers::{CallTimer, Timer};
+
+impl<H: Host> Sessions<H> {
+    /// Starts a call. It ends in one [`on_completion`](Handler::on_completion) with `tag`.
+    ///
+    /// # Errors
+    /// If it cannot start. The request is handed back, and no completion follows.
+    #[inline(always)]
+    pub fn call<'a>(
+        &mut self,
+        session: SessionId,
+        method: u16,
+        request: Message<'a, H::Buffer>,
+        tag: H::Tag,
+    ) -> Result<CallId, Refused<'a, H::Buffer>> {
+        self.table.warm(session);
+        let bytes = &*request;
+        if bytes.len() > INLINE {
+            return self.call_with_buffer(session, method, request, tag);
+        }
+        let Some(member) = self.table.get_mut(session) else {
+            return Err(Refused { reason: CallRefusal::Closing, request });
+        };
+        let (slot, serial, record) = match member.connection.call(method, bytes.len()) {
+            Ok(started) => started,
+            Err(reason) => return Err(Refused { reason, request }),
+        };
+        record.begin_call(tag, serial, method);
+        record.copy_in(bytes);
+        self.ready.join(session, &mut member.queued);
+        Ok(CallId { session, slot, serial })
+    }
+
+    #[inline(never)]
+    fn call_with_buffer<'a>(
+        &mut self,
+        session: SessionId,
+        method: u16,
+        request: Message<'a, H::Buffer>,
+        tag: H::Tag,
+    ) -> Result<CallId, Refused<'a, H::Buffer>> {
+        let (len, no_room) = (request.len(), CallRefusal::NoRoom);
+        let Some(member) = self.table.get_mut(session) else {
+            return Err(Refused { reason: CallRefusal::Closing, request });
+        };
+        if let Err(reason) = member.connection.calls().check_call(len) {
+            return Err(Refused { reason, request });
+        }
+        if !self.budgets.has_room_for(Pool::RequestsOut, &member.share, &request) {
+            return Err(Refused { reason: no_room, request });
+        }
+        let buffer =
+            request.into_buffer().map_err(|request| Refused { reason: no_room, request })?;
+        let (slot, serial, record) = match member.connection.call(method, len) {
+            Ok(started) => started,
+            Err(reason) => return Err(Refused { reason, request: Message::Owned(buffer) }),
+        };
+        record.begin_call(tag, serial, method);
+        record.hold(buffer, Pool::RequestsOut, &mut self.budgets, &mut member.share);
+        self.ready.join(session, &mut member.queued);
+        Ok(CallId { session, slot, serial })
+    }
+
+    /// Makes a call fail with [`Cause::DeadlineExceeded`] unless it completes within `timeout`.
+    /// That counts from the next [`handle_timeout`](crate::hub::Hub::handle_timeout), which is due
+    /// at once. For a call that has ended or been cancelled, this does nothing.
+    pub fn set_timeout(&mut self, call: CallId, timeout: Nanos) {
+        self.act_soon(call, CallTimer::StartDeadline(timeout), Watcher::Deadline);
+    }
+
+    /// Gives a call up, and tells the peer. It completes as [`Cause::Cancelled`], unless its reply
+    /// comes first. For a call that has ended, this does nothing.
+    pub fn cancel(&mut self, call: CallId) {
+        self.act_soon(call, CallTimer::Cancel, Watcher::Cancellation);
+    }
+
+    fn act_soon(&mut self, call: CallId, what: CallTimer, watcher: fn(TimerHandle) -> Watcher) {
+        let slot = self.table.get(call.session).and_then(|member| {
+            member.connection.calls().slot(SlotId::caller(call.slot)).filter(|slot| slot.is_open())
+        });
+        let is_pending = |record: &Record<H>| {
+            record.serial() == call.serial && !matches!(record.watcher(), Watcher::Cancellation(_))
+        };
+        if slot.is_some_and(|slot| is_pending(slot.data())) {
+            self.set_call_timer((call.session, call.slot), what, self.now, watcher);
+        }
+    }
+
+    /// Sets an open call's one timer, in place of any that it has.
+    fn set_call_timer(
+        &mut self,
+        (session, slot): (SessionId, u16),
+        what: CallTimer,
+        at: Instant,
+        watcher: fn(TimerHandle) -> Watcher,
+    ) {
+        let record = self.table[session].connection.calls_mut().data_mut(SlotId::caller(slot));
+        if let Watcher::Deadline(old) = record.set_watcher(Watcher::None) {
+            self.timers.cancel(old);
+        }
+        if let Some(handle) = self.timers.insert(Timer::Call(session, slot, what), at, self.now) {
+            record.set_watcher(watcher(handle));
+        }
+    }
+
+    pub(in crate::hub) fn handle_call_timer(
+        &mut self,
+        (session, slot): (SessionId, u16),
+        what: CallTimer,
+        handler: &mut impl Handler<H>,
+    ) {
+        match what {
+            CallTimer::StartDeadline(timeout) => {
+                let at = self.now + timeout;
+                self.set_call_timer((session, slot), CallTimer::Deadline, at, Watcher::Deadline);
+            }
+            CallTimer::Deadline => self.fail(session, slot, Cause::DeadlineExceeded, handler),
+            CallTimer::Cancel => self.fail(session, slot, Cause::Cancelled, handler),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Ending calls: with their replies, or with failures of this side's making.
+
+use packet_codec::wire::{Label, Status, Whole};
+
+use super::{Handler, Sessions};
+use crate::calls::{Rejection, Role, SlotId};
+use crate::hub::budget::Pool;
+use crate::hub::error::{Cause, Failure};
+use crate::hub::host::Host;
+use crate::hub::ids::SessionId;
+use crate::hub::message::{Buffer, Message};
+use crate::hub::record::{Record, Watcher};
+
+impl<H: Host> Sessions<H> {
+    /// A reply in one frame.
+    #[inline(always)]
+    pub(in crate::hub) fn handle_reply(
+        &mut self,
+        id: SessionId,
+        reply: &Whole<'_>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), Rejection> {
+        let record = self.table[id].connection.handle_reply(reply)?.data();
+        let (tag, is_clear) = (record.tag(), record.is_clear());
+        if !is_clear {
+            self.clear_call(id, reply.call.slot);
+        }
+        self.complete(
+            (id, reply.call.slot),
+            tag,
+            reply.label,
+            Message::Borrowed(reply.bytes),
+            handler,
+        );
+        Ok(())
+    }
+
+    /// The last fragment of a reply has been stored.
+    #[inline(never)]
+    pub(in crate::hub) fn handle_reassembled_reply(
+        &mut self,
+        (id, slot): (SessionId, u16),
+        label: Label,
+        reply: H::Buffer,
+        handler: &mut impl Handler<H>,
+    ) {
+        let tag = self.clear_call(id, slot).tag();
+        self.complete((id, slot), tag, label, Message::Owned(reply), handler);
+    }
+
+    /// Hands a reply to the handler. Its slot has just been freed, and its record cleared.
+    #[inline(always)]
+    fn complete(
+        &mut self,
+        call: (SessionId, u16),
+        tag: H::Tag,
+        label: Label,
+        reply: Message<'_, H::Buffer>,
+        handler: &mut impl Handler<H>,
+    ) {
+        if label.status == Status::OK && reply.len() <= self.settings.max_message as usize {
+            handler.on_completion(self, tag, Ok(reply));
+        } else {
+            self.complete_unsuccessful(call, label, reply, handler);
+        }
+    }
+
+    #[cold]
+    fn complete_unsuccessful(
+        &mut self,
+        (id, slot): (SessionId, u16),
+        label: Label,
+        detail: Message<'_, H::Buffer>,
+        handler: &mut impl Handler<H>,
+    ) {
+        let calls = self.table[id].connection.calls();
+        let Some(slot) = calls.slot(SlotId::caller(slot)) else { return };
+        let cause = Cause::of_reply(label, slot.len(), calls.max_outgoing());
+        let detail = if matches!(cause, Cause::Answered(_)) { detail } else { Message::default() };
+        let (tag, method) = (slot.data().tag(), slot.data().method());
+        let failure = Failure { cause, may_have_run: !label.status.is_refusal(), method, detail };
+        handler.on_completion(self, tag, Err(failure));
+    }
+
+    /// Lets go of the buffer and the timer of a call that has ended.
+    #[inline(never)]
+    fn clear_call(&mut self, id: SessionId, slot: u16) -> &Record<H> {
+        let member = &mut self.table[id];
+        let record = member.connection.calls_mut().data_mut(SlotId::caller(slot));
+        record.release(&mut self.budgets, &mut member.share);
+        if let Watcher::Deadline(timer) | Watcher::Cancellation(timer) =
+            record.set_watcher(Watcher::None)
+        {
+            self.timers.cancel(timer);
+        }
+        record
+    }
+
+    /// Ends the call in a slot without its reply, if the slot holds one.
+    #[cold]
+    pub(super) fn fail(
+        &mut self,
+        id: SessionId,
+        slot: u16,
+        cause: Cause,
+        handler: &mut impl Handler<H>,
+    ) {
+        let member = &mut self.table[id];
+        let Some(was_sent) = member.connection.calls_mut().cancel(slot) else { return };
+        self.ready.join(id, &mut member.queued);
+        let nothing_ran = matches!(cause, Cause::SessionEnded(reason) if reason.nothing_ran());
+        let record = self.clear_call(id, slot);
+        let (tag, method, detail) = (record.tag(), record.method(), Message::default());
+        let failure = Failure { cause, may_have_run: was_sent && !nothing_ran, method, detail };
+        handler.on_completion(self, tag, Err(failure));
+    }
+
+    /// Fails every call of a session that has ended.
+    pub(in crate::hub) fn fail_all(
+        &mut self,
+        id: SessionId,
+        cause: Cause,
+        handler: &mut impl Handler<H>,
+    ) {
+        for slot in 0..self.table[id].connection.calls().slots_allocated(Role::Caller) {
+            self.fail(id, slot, cause, handler);
+        }
+    }
+
+    /// Fails the calls, made before the handshake, that the peer's limits turn out to forbid.
+    pub(in crate::hub) fn fail_calls_over_limits(
+        &mut self,
+        id: SessionId,
+        handler: &mut impl Handler<H>,
+    ) {
+        for slot in 0..self.table[id].connection.calls().slots_allocated(Role::Caller) {
+            let calls = self.table[id].connection.calls();
+            let len = calls.slot(SlotId::caller(slot)).map_or(0, |slot| slot.len());
+            let limit = calls.max_outgoing();
+            if len > limit {
+                self.fail(id, slot, Cause::RequestTooLarge { len, limit }, handler);
+            } else if slot >= calls.slot_limit() {
+                self.fail(id, slot, Cause::NoSlot, handler);
+            }
+        }
+    }
+
+    /// Finds room for a reply that has been announced, or fails its call. Says which.
+    pub(in crate::hub) fn admit_reply(
+        &mut self,
+        (id, slot): (SessionId, u16),
+        len: u32,
+        handler: &mut impl Handler<H>,
+    ) -> bool {
+        let (member, limit) = (&mut self.table[id], self.settings.max_message);
+        let calls = member.connection.calls_mut();
+        if len <= limit
+            && self.budgets.has_room(Pool::RepliesIn, &member.share, len as usize)
+            && let Some(buffer) = H::Buffer::with_len(len as usize)
+            && calls.admit(SlotId::caller(slot))
+        {
+            // A reply shows that the request has arrived, so it need not be kept.
+            let record = calls.data_mut(SlotId::caller(slot));
+            record.release(&mut self.budgets, &mut member.share);
+            record.hold(buffer, Pool::RepliesIn, &mut self.budgets, &mut member.share);
+            return true;
+        }
+        let cause = if len > limit { Cause::ReplyTooLarge(limit) } else { Cause::ReplyBudget };
+        self.fail(id, slot, cause, handler);
+        false
+    }
+}

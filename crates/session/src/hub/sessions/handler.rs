@@ -1,0 +1,94 @@
+//! The callbacks through which a hub hands things to its owner.
+
+use core::marker::PhantomData;
+use core::net::SocketAddr;
+
+use packet_codec::wire::{Frames, Label, Status};
+
+use super::Sessions;
+use crate::handshake::CloseReason;
+use crate::hub::error::Failure;
+use crate::hub::host::Host;
+use crate::hub::ids::{RequestId, SessionId};
+use crate::hub::message::Message;
+
+/// What a [`Hub`](crate::hub::Hub) calls back. `()` is the handler that does nothing.
+///
+/// Events come as calls, not from a queue, so that a small message can be borrowed from its
+/// datagram, and the hub needs no memory for events that wait.
+#[expect(unused_variables, reason = "the names are the documentation")]
+pub trait Handler<H: Host> {
+    /// A request arrived, for the first and only time. [`reply`](Sessions::reply) to it or
+    /// [`defer`](Sessions::defer) it; else it is answered as `UNANSWERED`.
+    fn on_request(
+        &mut self,
+        sessions: &mut Sessions<H>,
+        request: Request<'_>,
+        body: Message<'_, H::Buffer>,
+    ) {
+        let label = Label { status: Status::NO_SUCH_METHOD, code: 0 };
+        sessions.reply(request, label, Message::default());
+    }
+
+    /// The call that was made with `tag` has ended. This happens once for each call.
+    fn on_completion(
+        &mut self,
+        sessions: &mut Sessions<H>,
+        tag: H::Tag,
+        result: Result<Message<'_, H::Buffer>, Failure<'_, H::Buffer>>,
+    ) {
+    }
+
+    /// A session opened or ended, or a caller lost interest.
+    fn on_event(&mut self, sessions: &mut Sessions<H>, event: Event) {}
+
+    /// Whether to open a session with a peer, which has proved that it receives at this address.
+    fn accepts(&mut self, peer: SocketAddr) -> bool {
+        true
+    }
+
+    /// Shows a datagram's frames before any is acted on, so that the memory which its requests
+    /// will need can be prefetched together. Some may prove to be duplicates: change nothing here.
+    #[inline(always)]
+    fn prefetch(&mut self, frames: Frames<'_>) {}
+}
+
+impl<H: Host> Handler<H> for () {}
+
+/// The duty to answer a request, within its callback.
+#[derive(Debug)]
+pub struct Request<'a> {
+    pub(super) session: SessionId,
+    pub(super) slot: u16,
+    pub(super) method: u16,
+    pub(super) callback: PhantomData<&'a mut ()>,
+}
+
+impl Request<'_> {
+    /// The method that was called.
+    #[inline(always)]
+    pub fn method(&self) -> u16 {
+        self.method
+    }
+
+    /// The session that it came on. Calls can be made on that too.
+    #[inline(always)]
+    pub fn session(&self) -> SessionId {
+        self.session
+    }
+}
+
+/// Something that happened to a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The peer has opened a session that this side asked for.
+    Connected(SessionId),
+    /// A peer has opened a session with this side.
+    Accepted(SessionId),
+    /// A session has ended, and each of its calls has completed.
+    Closed(SessionId, CloseReason),
+    /// Nobody waits any more for a deferred request: it was cancelled, or its session ended.
+    /// [Respond](Sessions::respond) all the same, with anything, to free its place in the budgets.
+    Abandoned(RequestId),
+}

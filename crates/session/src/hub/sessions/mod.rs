@@ -1,0 +1,209 @@
+//! The part of a hub that its owner and its handler can use: everything but I/O.
+
+mod calling;
+mod completing;
+mod handler;
+mod reconnect;
+mod requests;
+mod serving;
+mod usage;
+
+use core::net::SocketAddr;
+
+use carousel_wheel::Rate;
+use rtt_clock::Instant;
+
+pub use self::handler::{Event, Handler, Request};
+pub use self::serving::Deferred;
+pub use self::usage::{SessionUsage, Usage};
+use super::budget::Budgets;
+use super::cookies::Cookies;
+use super::error::ConnectError;
+use super::host::{Host, StoreOf};
+use super::ids::SessionId;
+use super::member::{Member, Origin, Ready};
+use super::record::{INLINE, Record};
+use super::settings::HubSettings;
+use super::storage::Tables;
+use super::table::SessionTable;
+use super::timers::Timers;
+use crate::connection::Connection;
+use crate::handshake::CloseReason;
+use crate::settings::Settings;
+use crate::stats::Counters;
+
+/// Connects, calls and replies. A [`Handler`] is lent it, and a [`Hub`](super::Hub) dereferences to
+/// its own.
+///
+/// Nothing here sends or calls back. What it queues leaves in the next
+/// [`poll_transmit`](super::Hub::poll_transmit).
+// A session whose state has changed since its last turn is in `ready`.
+pub struct Sessions<H: Host> {
+    pub(super) table: SessionTable<H>,
+    pub(super) budgets: Budgets<<H::Storage as Tables>::Ledger>,
+    pub(super) ready: Ready<H>,
+    pub(super) timers: Timers<H>,
+    pub(super) cookies: Cookies<H>,
+    pub(super) settings: Settings,
+    pub(super) now: Instant,
+    /// When a message last came or went.
+    pub(super) active_at: Instant,
+    /// Requests that were answered as overloaded.
+    pub(super) overloaded: u64,
+    /// The totals of the sessions that have ended.
+    pub(super) retired: Counters,
+    /// Whether the request of the current callback is still to be answered or deferred.
+    is_unanswered: bool,
+    is_shutting_down: bool,
+    max_sessions: usize,
+    next_eviction: Instant,
+    host: H,
+}
+
+impl<H: Host> Sessions<H> {
+    pub(super) fn new(host: H, settings: &HubSettings, key: [u8; 16], now: Instant) -> Self {
+        Self {
+            table: SessionTable::new(),
+            budgets: Budgets::new(settings),
+            ready: Ready::default(),
+            timers: Timers::new(),
+            cookies: Cookies::new(key),
+            settings: Settings { kept_reply_len: INLINE as u16, ..settings.session },
+            now,
+            active_at: Instant::ZERO,
+            overloaded: 0,
+            retired: Counters::default(),
+            is_unanswered: false,
+            is_shutting_down: false,
+            max_sessions: settings.max_sessions,
+            next_eviction: Instant::ZERO,
+            host,
+        }
+    }
+
+    /// The host that the hub was made with.
+    #[inline(always)]
+    pub fn host(&self) -> &H {
+        &self.host
+    }
+
+    /// The settings that every session has.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The latest time that the hub has been told.
+    #[inline(always)]
+    pub fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// When a message last came or went. Acknowledgements and keepalives do not count.
+    #[inline(always)]
+    pub fn active_at(&self) -> Instant {
+        self.active_at
+    }
+
+    /// Starts a session. Calls can be made on it at once; if it fails to open, they fail.
+    ///
+    /// # Errors
+    /// If the hub is full or shutting down.
+    pub fn connect(&mut self, mut peer: SocketAddr) -> Result<SessionId, ConnectError> {
+        self.check_room()?;
+        peer.set_ip(peer.ip().to_canonical());
+        let connection = Connection::connect(&self.settings, self.cookies.nonce(), self.now);
+        Ok(self.add(connection, peer, Origin::Connecting))
+    }
+
+    /// Whether another session may start, in either direction.
+    pub(super) fn check_room(&self) -> Result<(), ConnectError> {
+        if self.is_shutting_down {
+            Err(ConnectError::ShuttingDown)
+        } else if self.table.len() >= self.max_sessions {
+            Err(ConnectError::SessionLimit(self.max_sessions))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        connection: Connection<StoreOf<H>, Record<H>>,
+        peer: SocketAddr,
+        origin: Origin,
+    ) -> SessionId {
+        let id = self.table.insert(|id| Member::new(id, connection, peer, origin));
+        self.ready.join(id, &mut self.table[id].queued);
+        id
+    }
+
+    /// Ends a session gracefully: new calls are refused in both directions, open ones finish, and
+    /// [`Event::Closed`] follows.
+    pub fn close(&mut self, session: SessionId) {
+        self.change(session, |connection| connection.calls_mut().drain());
+    }
+
+    /// Ends a session at once. Its open calls fail.
+    pub fn abort(&mut self, session: SessionId) {
+        let now = self.now;
+        self.change(session, |connection| connection.begin_closing(CloseReason::Aborted, now));
+    }
+
+    /// [Closes](Self::close) every session, and refuses new ones. Keep the hub running until it
+    /// [`is_empty`](Self::is_empty).
+    pub fn shut_down(&mut self) {
+        self.is_shutting_down = true;
+        let mut cursor = 0;
+        while let Some(session) = self.table.next_from(&mut cursor) {
+            self.close(session);
+        }
+    }
+
+    /// Whether [`shut_down`](Self::shut_down) has been called.
+    pub fn is_shutting_down(&self) -> bool {
+        self.is_shutting_down
+    }
+
+    /// Sets or lifts one session's hard rate limit, in place of `Settings::max_rate`.
+    pub fn set_max_rate(&mut self, session: SessionId, rate: Option<Rate>) {
+        self.change(session, |connection| connection.set_max_rate(rate));
+    }
+
+    /// How many sessions the hub holds, opening and closing ones included.
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    /// Whether it holds none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Those sessions.
+    pub fn ids(&self) -> impl Iterator<Item = SessionId> {
+        let mut cursor = 0;
+        core::iter::from_fn(move || self.table.next_from(&mut cursor))
+    }
+
+    /// The other end of a session, unless it has ended.
+    pub fn peer(&self, session: SessionId) -> Option<SocketAddr> {
+        self.table.get(session).map(|member| member.peer)
+    }
+
+    fn change(
+        &mut self,
+        id: SessionId,
+        change: impl FnOnce(&mut Connection<StoreOf<H>, Record<H>>),
+    ) {
+        if let Some(member) = self.table.get_mut(id) {
+            change(&mut member.connection);
+            self.ready.join(id, &mut member.queued);
+        }
+    }
+}
+
+impl<H: Host> core::fmt::Debug for Sessions<H> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Sessions").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,186 @@
+//! Taking requests in, running their handlers, and letting go of them.
+
+use core::marker::PhantomData;
+
+use packet_codec::wire::{CallRef, Status, Whole};
+use rtt_clock::Nanos;
+
+use super::{Event, Handler, Request, Sessions};
+use crate::calls::{NewRequest, Rejection, Role, SlotId, State};
+use crate::hub::budget::Pool;
+use crate::hub::host::{Host, Notice};
+use crate::hub::ids::{RequestId, SessionId};
+use crate::hub::message::{Buffer, Message};
+use crate::hub::record::Watcher;
+
+/// Looking for stalled requests visits every session, so it is done no more often than this.
+const EVICTION_INTERVAL: Nanos = Nanos::from_millis(10);
+
+impl<H: Host> Sessions<H> {
+    /// A request in one frame.
+    #[inline(always)]
+    pub(in crate::hub) fn handle_request(
+        &mut self,
+        id: SessionId,
+        request: &Whole<'_>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), Rejection> {
+        let (member, slot) = (&mut self.table[id], request.call.slot);
+        let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
+        let NewRequest { data, refusal } = member.connection.handle_request(request, may_grow)?;
+        let may_run = if data.is_clear() && refusal.is_none() {
+            self.budgets.can_serve(&member.share)
+        } else {
+            self.vacate(id, slot, handler);
+            refusal.is_none() && self.budgets.can_serve(&self.table[id].share)
+        };
+        if may_run {
+            self.run((id, slot), request.label.code, Message::Borrowed(request.bytes), handler);
+        } else {
+            self.decline(id, slot, refusal.unwrap_or(Status::OVERLOADED));
+        }
+        Ok(())
+    }
+
+    /// The last fragment of a request has been stored.
+    #[inline(never)]
+    pub(in crate::hub) fn handle_reassembled_request(
+        &mut self,
+        (id, slot): (SessionId, u16),
+        method: u16,
+        body: H::Buffer,
+        handler: &mut impl Handler<H>,
+    ) {
+        if self.budgets.can_serve(&self.table[id].share) {
+            self.run((id, slot), method, Message::Owned(body), handler);
+        } else {
+            self.decline(id, slot, Status::OVERLOADED);
+        }
+    }
+
+    /// Runs a request's handler, and answers for one that does not.
+    #[inline(always)]
+    fn run(
+        &mut self,
+        (session, slot): (SessionId, u16),
+        method: u16,
+        body: Message<'_, H::Buffer>,
+        handler: &mut impl Handler<H>,
+    ) {
+        self.is_unanswered = true;
+        handler.on_request(self, Request { session, slot, method, callback: PhantomData }, body);
+        if self.is_unanswered {
+            self.decline(session, slot, Status::UNANSWERED);
+        }
+    }
+
+    /// Finds room for a request that has been announced, or refuses it. Says which.
+    pub(in crate::hub) fn admit_request(
+        &mut self,
+        (id, slot): (SessionId, u16),
+        len: u32,
+        refusal: Option<Status>,
+        handler: &mut impl Handler<H>,
+    ) -> bool {
+        self.vacate(id, slot, handler);
+        let has_room = |sessions: &Self| {
+            sessions.budgets.has_room(Pool::RequestsIn, &sessions.table[id].share, len as usize)
+        };
+        if refusal.is_none() && !has_room(self) {
+            self.evict_stalled_requests();
+        }
+        if refusal.is_none()
+            && has_room(self)
+            && let Some(buffer) = H::Buffer::with_len(len as usize)
+            && let member = &mut self.table[id]
+            && member.connection.calls_mut().admit(SlotId::callee(slot))
+        {
+            if member.share.of(Pool::RequestsIn) == 0 {
+                member.progress.start(self.now);
+            }
+            let record = member.connection.calls_mut().data_mut(SlotId::callee(slot));
+            record.hold(buffer, Pool::RequestsIn, &mut self.budgets, &mut member.share);
+            return true;
+        }
+        self.decline(id, slot, refusal.unwrap_or(Status::OVERLOADED));
+        false
+    }
+
+    /// Refuses the requests that hold room in the budget and have stopped arriving.
+    fn evict_stalled_requests(&mut self) {
+        if self.now < self.next_eviction {
+            return;
+        }
+        self.next_eviction = self.now + EVICTION_INTERVAL;
+        let mut cursor = 0;
+        while let Some(id) = self.table.next_from(&mut cursor) {
+            let member = &mut self.table[id];
+            if member.share.of(Pool::RequestsIn) == 0 || !member.progress.has_stalled(self.now) {
+                continue;
+            }
+            self.ready.join(id, &mut member.queued);
+            for index in 0..member.connection.calls().slots_allocated(Role::Callee) {
+                let member = &self.table[id];
+                let slot = member.connection.calls().slot(SlotId::callee(index));
+                if slot.is_some_and(|slot| slot.state() == State::Receiving) {
+                    self.host.log(member.peer, Notice::Evicted);
+                    self.decline(id, index, Status::OVERLOADED);
+                }
+            }
+        }
+    }
+
+    /// A `CANCEL`.
+    pub(in crate::hub) fn handle_cancel(
+        &mut self,
+        id: SessionId,
+        call: CallRef,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), Rejection> {
+        let member = &mut self.table[id];
+        let may_grow = |more| self.budgets.take_slots(&mut member.share, call.slot, more);
+        match member.connection.handle_cancel(call, may_grow) {
+            Ok(()) => self.vacate(id, call.slot, handler),
+            // The call can never run now, which is all that its cancellation needs.
+            Err(Rejection::NoRoom) => {}
+            Err(rejection) => return Err(rejection),
+        }
+        Ok(())
+    }
+
+    /// The `settled` field of a `PING`.
+    pub(in crate::hub) fn handle_settled(
+        &mut self,
+        id: SessionId,
+        settled: u64,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), Rejection> {
+        if self.table[id].connection.calls_mut().handle_settled(settled)? {
+            self.forget_served(id, handler);
+        }
+        Ok(())
+    }
+
+    /// Clears the record of a served slot whose call is over.
+    #[inline(never)]
+    fn vacate(&mut self, session: SessionId, slot: u16, handler: &mut impl Handler<H>) {
+        let member = &mut self.table[session];
+        let record = member.connection.calls_mut().data_mut(SlotId::callee(slot));
+        record.release(&mut self.budgets, &mut member.share);
+        if record.set_watcher(Watcher::None) == Watcher::Responder {
+            let request = RequestId { session, slot, serial: record.serial() };
+            handler.on_event(self, Event::Abandoned(request));
+        }
+    }
+
+    /// Frees every served slot. Only a raised floor, or the end of the peer's session, makes that
+    /// safe.
+    #[cold]
+    pub(in crate::hub) fn forget_served(&mut self, id: SessionId, handler: &mut impl Handler<H>) {
+        let slots = self.table[id].connection.calls().slots_allocated(Role::Callee);
+        (0..slots).for_each(|slot| self.vacate(id, slot, handler));
+        let member = &mut self.table[id];
+        member.connection.calls_mut().forget_served();
+        self.budgets.give_back(Pool::ServedSlots, Some(&mut member.share), slots.into());
+    }
+}

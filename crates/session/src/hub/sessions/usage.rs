@@ -1,0 +1,80 @@
+//! What a hub and its sessions have counted, and what they hold.
+
+use core::net::SocketAddr;
+
+use rtt_clock::Nanos;
+
+use super::Sessions;
+use crate::hub::budget::Pool;
+use crate::hub::host::Host;
+use crate::hub::ids::SessionId;
+use crate::hub::member::Origin;
+use crate::stats::{Counters, Gauges};
+
+/// A reading of the whole hub.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Totals over all its sessions, past and present.
+    pub counters: Counters,
+    /// Sums over its present sessions.
+    pub gauges: Gauges,
+    /// Deferred requests that have not been answered.
+    pub deferred: usize,
+    /// Bytes held against `request_budget`, in both directions.
+    pub request_bytes: usize,
+    /// Bytes held against `reply_budget`, in both directions.
+    pub reply_bytes: usize,
+    /// Slots allocated for peers' calls.
+    pub served_slots: usize,
+    /// Requests that were answered as overloaded.
+    pub overloaded: u64,
+}
+
+/// A reading of one session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SessionUsage {
+    /// The other end.
+    pub peer: SocketAddr,
+    /// Whether the peer began the session.
+    pub is_accepted: bool,
+    /// The smoothed round trip, with the peer's delay in answering.
+    pub rtt: Nanos,
+    /// Its totals.
+    pub counters: Counters,
+    /// Its present amounts.
+    pub gauges: Gauges,
+}
+
+impl<H: Host> Sessions<H> {
+    /// The hub's counters and gauges. It visits every session.
+    pub fn usage(&self) -> Usage {
+        let used = |pool| self.budgets.used(pool);
+        let mut usage = Usage {
+            counters: self.retired,
+            gauges: Gauges::default(),
+            deferred: used(Pool::Deferred),
+            request_bytes: used(Pool::RequestsOut) + used(Pool::RequestsIn),
+            reply_bytes: used(Pool::RepliesOut) + used(Pool::RepliesIn),
+            served_slots: used(Pool::ServedSlots),
+            overloaded: self.overloaded,
+        };
+        for id in self.ids() {
+            usage.counters += *self.table[id].connection.counters();
+            usage.gauges += self.table[id].connection.gauges();
+        }
+        usage
+    }
+
+    /// One session's, unless it has ended.
+    pub fn session_usage(&self, session: SessionId) -> Option<SessionUsage> {
+        self.table.get(session).map(|member| SessionUsage {
+            peer: member.peer,
+            is_accepted: matches!(member.origin, Origin::Accepted { .. }),
+            rtt: member.connection.rtt(),
+            counters: *member.connection.counters(),
+            gauges: member.connection.gauges(),
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! The part of an endpoint that its owner and its callbacks can use: everything but polling.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use carousel_wheel::Rate;
+use ref_cast::{RefCastCustom, ref_cast_custom};
+use rondo_session::hub::{self, Sessions};
+use rtt_clock::Instant;
+
+use crate::host::Host;
+use crate::{ConnectError, Message, Method, Refused, Reply, Request, RequestId, Responder};
+
+/// Names a session on its endpoint. Once the session has ended, it names nothing.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionId(pub(crate) hub::SessionId);
+
+impl std::fmt::Debug for SessionId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Names a call that has been started, to [cancel](Context::cancel) it by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallId(hub::CallId);
+
+/// Connects, calls and replies. Callbacks are lent one, and an [`Endpoint`](crate::Endpoint)
+/// dereferences to its own.
+///
+/// Nothing here blocks or does I/O. What it queues leaves at the end of the current poll, or in
+/// the next.
+#[derive(Debug, RefCastCustom)]
+#[repr(transparent)]
+pub struct Context(pub(crate) Sessions<Host>);
+
+impl Context {
+    #[ref_cast_custom]
+    pub(crate) fn of(sessions: &Sessions<Host>) -> &Self;
+
+    #[ref_cast_custom]
+    pub(crate) fn of_mut(sessions: &mut Sessions<Host>) -> &mut Self;
+
+    /// The time that the endpoint last read: in a callback, when the burst was picked up. It costs
+    /// no clock read.
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.0.now()
+    }
+
+    /// Starts a session. Calls can be made on it at once; if it fails to open, they fail.
+    ///
+    /// # Errors
+    /// If the endpoint is full or shutting down.
+    pub fn connect(&mut self, peer: SocketAddr) -> Result<SessionId, ConnectError> {
+        self.reconnect(peer, None)
+    }
+
+    /// The session on which to call `peer`: `last` while that takes calls, and else a new one.
+    ///
+    /// # Errors
+    /// As for [`connect`](Self::connect), if a new session is needed.
+    #[inline]
+    pub fn reconnect(
+        &mut self,
+        peer: SocketAddr,
+        last: Option<SessionId>,
+    ) -> Result<SessionId, ConnectError> {
+        self.0.reconnect(peer, last.map(|last| last.0)).map(SessionId).map_err(ConnectError::of)
+    }
+
+    /// Ends a session gracefully: new calls are refused in both directions, open ones finish, and
+    /// [`Event::Closed`](crate::Event::Closed) follows.
+    pub fn close(&mut self, session: SessionId) {
+        self.0.close(session.0);
+    }
+
+    /// Ends a session at once. Its open calls fail.
+    pub fn abort(&mut self, session: SessionId) {
+        self.0.abort(session.0);
+    }
+
+    /// [Closes](Self::close) every session, and refuses new ones. Poll until
+    /// [`session_count`](Self::session_count) is zero.
+    pub fn shut_down(&mut self) {
+        self.0.shut_down();
+    }
+
+    /// Sets or lifts one session's hard rate limit, in place of `Config::session_max_rate`.
+    pub fn set_max_rate(&mut self, session: SessionId, rate: Option<Rate>) {
+        self.0.set_max_rate(session.0, rate);
+    }
+
+    /// How many sessions the endpoint holds, opening and closing ones included.
+    pub fn session_count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Those sessions.
+    pub fn sessions(&self) -> impl Iterator<Item = SessionId> {
+        self.0.ids().map(SessionId)
+    }
+
+    /// The other end of a session, unless it has ended.
+    pub fn peer(&self, session: SessionId) -> Option<SocketAddr> {
+        self.0.peer(session.0)
+    }
+
+    /// Starts a call. It ends in one [`on_completion`](crate::App::on_completion) with `tag`.
+    ///
+    /// # Errors
+    /// If it cannot start. The request is handed back, and no completion follows.
+    #[inline(always)]
+    pub fn call<'a>(
+        &mut self,
+        session: SessionId,
+        method: Method,
+        request: impl Into<Message<'a>>,
+        tag: u64,
+    ) -> Result<CallId, Refused<'a>> {
+        self.0.call(session.0, method.0, request.into().0, tag).map(CallId).map_err(Refused::of)
+    }
+
+    /// Starts a call that fails with [`DeadlineExceeded`](crate::CallError::DeadlineExceeded) unless
+    /// it completes within `timeout`. That counts from the end of the current poll, or from the next.
+    ///
+    /// # Errors
+    /// As for [`call`](Self::call).
+    pub fn call_with_timeout<'a>(
+        &mut self,
+        session: SessionId,
+        method: Method,
+        request: impl Into<Message<'a>>,
+        tag: u64,
+        timeout: Duration,
+    ) -> Result<CallId, Refused<'a>> {
+        let call = self.call(session, method, request, tag)?;
+        self.0.set_timeout(call.0, timeout.into());
+        Ok(call)
+    }
+
+    /// Gives a call up, and tells the peer. It completes as [`Cancelled`](crate::CallError::Cancelled),
+    /// unless its reply comes first. For a call that has ended, this does nothing.
+    pub fn cancel(&mut self, call: CallId) {
+        self.0.cancel(call.0);
+    }
+
+    /// Answers the request of the current callback. An answer over either side's `max_message`
+    /// reaches the caller as [`ReplyTooLarge`](crate::CallError::ReplyTooLarge).
+    #[inline(always)]
+    pub fn reply<'a>(&mut self, request: Request<'_>, reply: impl Into<Reply<'a>>) {
+        let Reply { label, message } = reply.into();
+        self.0.reply(request.0, label, message.0);
+    }
+
+    /// Puts off the answer to the request of the current callback.
+    pub fn defer(&mut self, request: Request<'_>) -> Responder {
+        Responder::new(self.0.defer(request.0), Arc::clone(self.0.host().mailbox()))
+    }
+
+    /// Answers a deferred request, with no hand-off between threads.
+    pub fn respond<'a>(&mut self, mut responder: Responder, reply: impl Into<Reply<'a>>) {
+        match responder.take_if_for(self.0.host().mailbox()) {
+            Some(deferred) => {
+                let Reply { label, message } = reply.into();
+                self.0.respond(deferred, label, message.0);
+            }
+            None => responder.reply(reply),
+        }
+    }
+
+    /// Whether the caller of a deferred request still waits for its answer.
+    pub fn is_awaited(&self, request: RequestId) -> bool {
+        self.0.is_awaited(request.0)
+    }
+}

@@ -1,0 +1,139 @@
+//! Fitting the hub of `rondo-session` to this crate's buffers, transports and apps.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::task::Waker;
+
+use packet_codec::wire::Frames;
+use rondo_session::hub::{self, Blocked, Failure, Notice, Sessions};
+use rondo_session::{CloseReason, Heap};
+use rondo_transport::{Priority, SendError, Transmit};
+use rtt_clock::Instant;
+
+use crate::buffer::Buffer;
+use crate::responder::Mailbox;
+use crate::{App, CallError, Context, Event, Message, Request, RequestId, SessionId, Upcoming};
+
+pub(crate) struct Host(Arc<Mailbox>);
+
+impl Host {
+    pub(crate) fn new(waker: Waker) -> Self {
+        Self(Arc::new(Mailbox::new(waker)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
+        &self.0
+    }
+}
+
+impl hub::Host for Host {
+    type Storage = Heap;
+    type Buffer = Buffer;
+    type Tag = u64;
+
+    #[inline(always)]
+    fn prefetch<T>(value: &T) {
+        crate::hint::prefetch(value);
+    }
+
+    fn log(&self, peer: SocketAddr, notice: Notice) {
+        use CloseReason::{Aborted, Closed, PeerAborted, PeerClosed};
+        match notice {
+            Notice::Connected => tracing::debug!(%peer, "connected"),
+            Notice::Accepted => tracing::debug!(%peer, "accepted"),
+            Notice::Refused(refusal) => tracing::info!(%peer, %refusal, "refusing a session"),
+            Notice::Reconnecting => tracing::debug!(%peer, "reconnecting after a pause"),
+            Notice::Evicted => tracing::debug!(%peer, "evicting a stalled request"),
+            Notice::Ended(reason @ (Closed | PeerClosed | Aborted | PeerAborted)) => {
+                tracing::debug!(%peer, %reason, "session ended");
+            }
+            Notice::Ended(reason) => tracing::info!(%peer, %reason, "session failed"),
+            _ => tracing::debug!(%peer, ?notice),
+        }
+    }
+}
+
+/// A transport's sending half, as the hub's device.
+pub(crate) struct Device<'a, X>(pub(crate) &'a mut X);
+
+impl<X: Transmit> hub::Device for Device<'_, X> {
+    type Route = X::Route;
+
+    fn route(&mut self, peer: SocketAddr, local: Option<IpAddr>) -> Result<X::Route, &'static str> {
+        self.0.route(peer, local).map_err(|error| error.reason())
+    }
+
+    fn max_datagram(&self, route: &X::Route) -> usize {
+        self.0.max_datagram(route)
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        route: &mut X::Route,
+        level: u8,
+        write: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Result<(), Blocked> {
+        self.0.send(route, Priority::from_level(level), write).map_err(|error| match error {
+            SendError::Pending => Blocked::Resolving,
+            _ => Blocked::Full,
+        })
+    }
+
+    #[inline(always)]
+    fn flush(&mut self) {
+        self.0.flush();
+    }
+
+    #[inline(always)]
+    fn now(&mut self) -> Option<Instant> {
+        Some(self.0.now())
+    }
+}
+
+/// An app, as the hub's handler.
+pub(crate) struct Handler<'a, A>(pub(crate) &'a mut A);
+
+impl<A: App> hub::Handler<Host> for Handler<'_, A> {
+    #[inline(always)]
+    fn on_request(
+        &mut self,
+        sessions: &mut Sessions<Host>,
+        request: hub::Request<'_>,
+        body: hub::Message<'_, Buffer>,
+    ) {
+        self.0.on_request(Context::of_mut(sessions), Request(request), Message(body));
+    }
+
+    #[inline(always)]
+    fn on_completion(
+        &mut self,
+        sessions: &mut Sessions<Host>,
+        tag: u64,
+        result: Result<hub::Message<'_, Buffer>, Failure<'_, Buffer>>,
+    ) {
+        let result = result.map(Message).map_err(CallError::of);
+        self.0.on_completion(Context::of_mut(sessions), tag, result);
+    }
+
+    fn on_event(&mut self, sessions: &mut Sessions<Host>, event: hub::Event) {
+        let event = match event {
+            hub::Event::Connected(session) => Event::Connected(SessionId(session)),
+            hub::Event::Accepted(session) => Event::Accepted(SessionId(session)),
+            hub::Event::Closed(session, reason) => Event::Closed(SessionId(session), reason),
+            hub::Event::Abandoned(request) => Event::Abandoned(RequestId(request)),
+            _ => return,
+        };
+        self.0.on_event(Context::of_mut(sessions), event);
+    }
+
+    fn accepts(&mut self, peer: SocketAddr) -> bool {
+        self.0.accepts(peer)
+    }
+
+    #[inline(always)]
+    fn prefetch(&mut self, frames: Frames<'_>) {
+        self.0.prefetch(Upcoming(frames));
+    }
+}
