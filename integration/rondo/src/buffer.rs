@@ -20,13 +20,18 @@ const SMALLEST: usize = 128;
 const SHELLS: usize = 0;
 
 thread_local! {
-    static CACHE: RefCell<Cache> = const { RefCell::new(Cache { classes: Vec::new(), bytes: 0 }) };
+    static CACHE: RefCell<Cache> = const { RefCell::new(Cache::EMPTY) };
 }
 
 struct Cache {
     /// Empty until the thread polls: a thread that mostly drops buffers would only hoard them.
     classes: Vec<Class>,
     bytes: usize,
+    trimmed_at: Option<Instant>,
+}
+
+impl Cache {
+    const EMPTY: Self = Self { classes: Vec::new(), bytes: 0, trimmed_at: None };
 }
 
 #[derive(Default)]
@@ -181,7 +186,7 @@ impl Trimmer {
     pub(crate) fn run(&mut self, now: Instant, active_at: Instant) {
         if self.0.map_or(now - active_at < Self::INTERVAL, |due| now >= due) {
             adopt_thread();
-            self.0 = (self.0.is_none() || trim()).then_some(now + Self::INTERVAL);
+            self.0 = (self.0.is_none() || trim(now)).then_some(now + Self::INTERVAL);
         }
     }
 }
@@ -234,9 +239,14 @@ fn recycle(mut body: Box<Body>) {
 }
 
 /// Frees this thread's buffers that went unused since the last trim. Says whether any remain.
-fn trim() -> bool {
+fn trim(now: Instant) -> bool {
     let remain = CACHE.try_with(|cache| {
         let cache = &mut *cache.borrow_mut();
+        // Several endpoints may share the thread, and each asks.
+        if cache.trimmed_at.is_some_and(|last| (last..last + Trimmer::INTERVAL).contains(&now)) {
+            return cache.bytes > 0;
+        }
+        cache.trimmed_at = Some(now);
         for class in &mut cache.classes {
             cache.bytes -=
                 class.spare.drain(..class.unused).map(|body| body.footprint()).sum::<usize>();
@@ -269,10 +279,11 @@ mod tests {
     #[test]
     fn a_dropped_buffer_is_reused_until_two_trims_pass_it_by() {
         adopt_thread();
+        let trim_at = |seconds| trim(Instant::ZERO + Nanos::from_secs(seconds));
         let address = Buffer::unwritten(100_000).as_ref().as_ptr();
-        assert!(trim());
+        assert!(trim_at(1) && trim_at(1));
         assert_eq!(Buffer::unwritten(99_000).as_ref().as_ptr(), address);
-        assert!(trim());
-        assert!(!trim());
+        assert!(trim_at(2));
+        assert!(!trim_at(3));
     }
 }

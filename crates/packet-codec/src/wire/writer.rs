@@ -61,22 +61,25 @@ impl<'a> Writer<'a> {
 
     /// Writes the header and the CRC, and gives the datagram's length, or zero if the buffer is
     /// too short for them. [`Flags::CRC`] is added where the writer was made with one.
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, header: &Header) -> usize {
         let crc = !self.trailer.is_empty() || header.flags.contains(Flags::CRC);
         let flags = header.flags | if crc { Flags::CRC } else { Flags::NONE };
         let Some((body, rest)) = self.body.split_at_mut_checked(self.at) else { return 0 };
         let Some(block) = body.first_chunk_mut() else { return 0 };
         Header { flags, ..*header }.write(block);
-        if !crc {
-            return self.at;
-        }
-        if rest.len() + self.trailer.len() < CRC_LEN {
-            return 0;
-        }
-        for (place, byte) in rest.iter_mut().chain(self.trailer).zip(crc32c(body).to_le_bytes()) {
-            *place = byte;
-        }
-        self.at + CRC_LEN
+        if crc { append_crc(body, rest, self.trailer) } else { self.at }
     }
+}
+
+/// Writes the CRC of `body` into the bytes that follow it, and gives the length of the two.
+#[inline(never)]
+fn append_crc(body: &[u8], rest: &mut [u8], trailer: &mut [u8]) -> usize {
+    if rest.len() + trailer.len() < CRC_LEN {
+        return 0;
+    }
+    for (place, byte) in rest.iter_mut().chain(trailer).zip(crc32c(body).to_le_bytes()) {
+        *place = byte;
+    }
+    body.len() + CRC_LEN
 }

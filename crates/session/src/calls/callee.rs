@@ -149,7 +149,8 @@ impl<S: Store, D: Default> Callee<S, D> {
         may_grow: impl FnOnce(u16) -> bool,
     ) -> Result<Claimed<'_, S, D>, Rejection> {
         if self.slots.get(call.slot).is_none() {
-            self.grow(call, may_grow)?;
+            let more = self.slots_lacking(call)?;
+            self.grow(call, may_grow(more))?;
         }
         let (is_newest, number) = (self.is_newest(call), self.extend(call));
         let slot = &mut self.slots[call.slot];
@@ -160,11 +161,13 @@ impl<S: Store, D: Default> Callee<S, D> {
         let mut is_forbidden = false;
         if is_newest {
             self.highest = number;
-        } else if number <= slot.number() || number < self.floor {
-            return Err(Rejection::Duplicate);
-        } else if number > self.highest && self.packet_is_late {
-            return Err(Rejection::Ambiguous);
         } else {
+            core::hint::cold_path();
+            if number <= slot.number() || number < self.floor {
+                return Err(Rejection::Duplicate);
+            } else if number > self.highest && self.packet_is_late {
+                return Err(Rejection::Ambiguous);
+            }
             is_forbidden = number <= self.forbidden_up_to;
             self.highest = self.highest.max(number);
         }
@@ -174,21 +177,28 @@ impl<S: Store, D: Default> Callee<S, D> {
         Ok(Claimed { slot, is_forbidden })
     }
 
+    /// How many slots must be added for a call whose own is beyond the table.
     #[cold]
-    fn grow(&mut self, call: CallRef, may_grow: impl FnOnce(u16) -> bool) -> Result<(), Rejection> {
+    fn slots_lacking(&self, call: CallRef) -> Result<u16, Rejection> {
         if self.extend(call) < self.floor {
             Err(Rejection::Duplicate)
         } else if call.slot >= self.limit {
             Err(Rejection::Invalid)
         } else if self.lead(call) > LONGEST_LATE_LEAD && self.packet_is_late {
             Err(Rejection::Ambiguous)
-        } else if may_grow(call.slot + 1 - self.slots.len()) {
-            self.slots.grow_to(call.slot);
-            Ok(())
         } else {
-            self.forbid(call);
-            Err(Rejection::NoRoom)
+            Ok(call.slot + 1 - self.slots.len())
         }
+    }
+
+    #[cold]
+    fn grow(&mut self, call: CallRef, has_room: bool) -> Result<(), Rejection> {
+        if !has_room {
+            self.forbid(call);
+            return Err(Rejection::NoRoom);
+        }
+        self.slots.grow_to(call.slot);
+        Ok(())
     }
 
     /// Drops a call, in whatever state.

@@ -44,13 +44,9 @@ impl<S: Store, D: Default> Calls<S, D> {
         let Claimed { slot, is_forbidden } =
             self.sides.callee.claim(call, &mut self.outbox, may_grow)?;
         begin(slot);
-        let refusal = if self.draining {
-            Some(Status::CLOSING)
-        } else if len > self.max_incoming as usize {
-            Some(Status::REQUEST_TOO_LARGE)
-        } else {
-            is_forbidden.then_some(Status::OVERLOADED)
-        };
+        let is_too_large = len > self.max_incoming as usize;
+        let refusal = (self.draining || is_too_large || is_forbidden)
+            .then(|| refusal(self.draining, is_too_large));
         Ok(NewRequest { data: slot.data_mut(), refusal })
     }
 
@@ -104,7 +100,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     /// Records a fragment of a message that [is being received](Self::is_receiving). With the last
     /// one a request is running, and a reply's slot is free.
     #[inline(always)]
-    pub(crate) fn place(&mut self, fragment: &Fragment<'_>) -> Result<Stored, Rejection> {
+    pub(crate) fn place(&mut self, fragment: &Fragment<'_>) -> Result<(Stored, &mut D), Rejection> {
         let id = SlotId::receiving(fragment);
         let slot = &mut self.sides.slots_mut(id.role)[id.index];
         if (slot.len(), slot.label()) != (fragment.total, fragment.label) || !fragment.is_valid() {
@@ -118,7 +114,7 @@ impl<S: Store, D: Default> Calls<S, D> {
                 Role::Caller => _ = self.sides.caller.close_if(id.index, |_| Some(AtPeer::Nothing)),
             }
         }
-        stored.ok_or(Rejection::Duplicate)
+        Ok((stored.ok_or(Rejection::Duplicate)?, self.data_mut(id)))
     }
 
     /// A `CANCEL`, which frees its slot.
@@ -168,5 +164,15 @@ impl<S: Store, D: Default> Calls<S, D> {
                 .is_some_and(|transfer| {
                     transfer.is_inner_gap(fragment.offset, fragment.bytes.len() as u32)
                 })
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn refusal(is_draining: bool, is_too_large: bool) -> Status {
+    match (is_draining, is_too_large) {
+        (true, _) => Status::CLOSING,
+        (_, true) => Status::REQUEST_TOO_LARGE,
+        _ => Status::OVERLOADED,
     }
 }

@@ -113,7 +113,9 @@ impl<S: Store, D: Default> Calls<S, D> {
 
     #[inline(always)]
     fn pack_small(&mut self, packer: &mut Packer<'_, '_, S, impl Source<D>>) {
-        while let Some(id) = self.outbox.front(Queue::Small).filter(|_| packer.may_add()) {
+        while packer.may_add()
+            && let Some(id) = self.outbox.front(Queue::Small)
+        {
             let slots = self.sides.slots_mut(id.role);
             let slot = &mut slots[id.index];
             if slot.state() != State::SendingWhole {

@@ -33,17 +33,17 @@ impl<S: Store, D: Default> SlotTable<S, D> {
 
     #[inline(always)]
     pub(super) fn get(&self, index: u16) -> Option<&Slot<S, D>> {
-        match self.rest.get(usize::from(index).wrapping_sub(1)) {
-            None if index == 0 => self.first.as_ref(),
-            slot => slot,
+        match usize::from(index).checked_sub(1) {
+            None => self.first.as_ref(),
+            Some(index) => self.rest.get(index),
         }
     }
 
     #[inline(always)]
     pub(super) fn get_mut(&mut self, index: u16) -> Option<&mut Slot<S, D>> {
-        match self.rest.get_mut(usize::from(index).wrapping_sub(1)) {
-            None if index == 0 => self.first.as_mut(),
-            slot => slot,
+        match usize::from(index).checked_sub(1) {
+            None => self.first.as_mut(),
+            Some(index) => self.rest.get_mut(index),
         }
     }
 

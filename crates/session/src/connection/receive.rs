@@ -49,11 +49,11 @@ impl<S: Store, D: Default> Connection<S, D> {
             // Untracked packets share a number, so nothing shows their order.
             (self.received.is_recent(header.number), true)
         };
-        match self.lifecycle.phase() {
-            _ if !is_fresh => return Err(Discard::Replayed),
-            Phase::Open | Phase::Closing => {}
-            Phase::Confirming => self.lifecycle.confirmed(),
-            Phase::Connecting | Phase::Closed => return Err(Discard::Unexpected),
+        if !is_fresh {
+            return Err(Discard::Replayed);
+        }
+        if !self.is_open() {
+            self.handle_header_in_handshake()?;
         }
         self.calls.begin_packet(is_late);
         self.fill_acks.begin_packet(header.flags.level());
@@ -63,6 +63,18 @@ impl<S: Store, D: Default> Connection<S, D> {
             self.liveness.heard(arrival.now);
         }
         self.counters.datagrams_received += 1;
+        Ok(())
+    }
+
+    /// A session's packet arrives while the session opens or closes.
+    #[cold]
+    #[inline(never)]
+    fn handle_header_in_handshake(&mut self) -> Result<(), Discard> {
+        match self.lifecycle.phase() {
+            Phase::Open | Phase::Closing => {}
+            Phase::Confirming => self.lifecycle.confirmed(),
+            Phase::Connecting | Phase::Closed => return Err(Discard::Unexpected),
+        }
         Ok(())
     }
 
@@ -113,17 +125,17 @@ impl<S: Store, D: Default> Connection<S, D> {
 
     /// A fragment of a message that is being received.
     #[inline(always)]
-    pub(crate) fn place(&mut self, fragment: &Fragment<'_>) -> Result<Stored, Rejection> {
+    pub(crate) fn place(&mut self, fragment: &Fragment<'_>) -> Result<(Stored, &mut D), Rejection> {
         let placed = self.calls.place(fragment);
-        if self.fill_acks.is_reading_fill() && placed != Err(Rejection::Invalid) {
+        if self.fill_acks.is_reading_fill() && !matches!(placed, Err(Rejection::Invalid)) {
             self.fill_acks.record(*fragment);
         }
-        let stored = counted(placed, &mut self.counters)?;
+        let (stored, data) = counted(placed, &mut self.counters)?;
         self.counters.fragment_bytes_received += fragment.bytes.len() as u64;
         if stored == Stored::Complete && fragment.direction == Direction::Request {
             self.counters.requests += 1;
         }
-        Ok(stored)
+        Ok((stored, data))
     }
 
     pub(crate) fn handle_cancel(

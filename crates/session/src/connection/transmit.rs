@@ -83,11 +83,8 @@ impl<S: Store, D: Default> Connection<S, D> {
         if self.calls.is_draining() && self.calls.is_drained() {
             self.begin_closing(CloseReason::Closed, now);
         }
-        match self.lifecycle.phase() {
-            Phase::Open | Phase::Confirming => {}
-            Phase::Connecting if self.liveness.is_probe_due() => return normal(Kind::Connect),
-            Phase::Closing if self.liveness.is_probe_due() => return normal(Kind::Close),
-            _ => return None,
+        if !matches!(self.lifecycle.phase(), Phase::Open | Phase::Confirming) {
+            return self.poll_handshake();
         }
         if allow >= Allow::Data
             && self.calls.has_data()
@@ -108,6 +105,17 @@ impl<S: Store, D: Default> Connection<S, D> {
         Some(Transmit { kind: Kind::Fill, level: fill.level.get() })
     }
 
+    #[cold]
+    #[inline(never)]
+    fn poll_handshake(&self) -> Option<Transmit> {
+        let kind = match self.lifecycle.phase() {
+            Phase::Connecting => Kind::Connect,
+            Phase::Closing => Kind::Close,
+            _ => return None,
+        };
+        self.liveness.is_probe_due().then_some(Transmit { kind, level: 0 })
+    }
+
     /// Whether fill, or an acknowledgement of fill, may be waiting.
     #[inline(always)]
     pub(crate) fn has_fill(&self) -> bool {
@@ -125,12 +133,10 @@ impl<S: Store, D: Default> Connection<S, D> {
         controller: &impl Controller,
         source: &impl Source<D>,
     ) -> usize {
-        let len = match transmit.kind {
-            Kind::Data => self.write_normal(true, buffer, occasion, controller, source),
-            Kind::Signals => self.write_signals(buffer, occasion, controller, source),
-            Kind::Fill => self.write_fill(buffer, occasion, source),
-            Kind::FillAcks => self.write_fill_acks(buffer, transmit.level, occasion.grant),
-            Kind::Connect | Kind::Close => self.write_handshake(transmit.kind, buffer, occasion),
+        let len = if transmit.kind == Kind::Data {
+            self.write_normal(true, buffer, occasion, controller, source)
+        } else {
+            self.write_other(transmit, buffer, occasion, controller, source)
         };
         if len > 0 {
             self.counters.datagrams_sent += 1;
@@ -140,14 +146,22 @@ impl<S: Store, D: Default> Connection<S, D> {
     }
 
     #[inline(never)]
-    fn write_signals(
+    fn write_other(
         &mut self,
+        transmit: Transmit,
         buffer: &mut [u8],
         occasion: Occasion<'_>,
         controller: &impl Controller,
         source: &impl Source<D>,
     ) -> usize {
-        self.write_normal(false, buffer, occasion, controller, source)
+        match transmit.kind {
+            Kind::Fill => self.write_fill(buffer, occasion, source),
+            Kind::FillAcks => self.write_fill_acks(buffer, transmit.level, occasion.grant),
+            Kind::Connect | Kind::Close => self.write_handshake(transmit.kind, buffer, occasion),
+            Kind::Signals | Kind::Data => {
+                self.write_normal(false, buffer, occasion, controller, source)
+            }
+        }
     }
 
     #[inline(always)]

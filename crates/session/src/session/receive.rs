@@ -92,7 +92,7 @@ impl<S: Store> Session<S> {
                 None => Verdict::Announced { id, len: fragment.total },
             });
         }
-        let is_complete = self.connection.place(fragment)? == Stored::Complete;
+        let is_complete = self.connection.place(fragment)?.0 == Stored::Complete;
         let Fragment { offset, bytes, label, .. } = *fragment;
         Ok(Verdict::Store { id, offset, bytes, completes: is_complete.then_some(label) })
     }

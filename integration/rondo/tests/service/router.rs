@@ -136,7 +136,7 @@ fn call_all_holds_one_buffer_for_all_its_peers() {
     let request = rondo::Bytes::from(pattern(1 << 20));
     let addresses = peers.iter().map(Endpoint::local_addr);
     router.caller(&mut endpoint).call_all(addresses, ECHO, request.clone(), |_, _| {});
-    assert_eq!((router.calls_pending(), endpoint.stats().request_bytes), (3, 0));
+    assert_eq!((router.calls_pending(), endpoint.stats().request_bytes), (3, 1 << 20));
     assert!(!request.is_unique());
     drop(endpoint);
     assert!(request.is_unique());

@@ -1,11 +1,12 @@
 //! One received datagram: finding its session, and taking each frame to its one handler.
 
 use packet_codec::wire::{
-    self, Ack, CallRef, Direction, Flags, Fragment, Frame, Frames, Header, ParseError, Token,
+    self, Ack, CallRef, Direction, Flags, Frame, Frames, Header, ParseError, Token, Whole,
 };
 
 use super::Hub;
-use crate::calls::{Rejection, Role, SlotId, Stored};
+use super::strangers::Stranger;
+use crate::calls::Rejection;
 use crate::congestion::Controller;
 use crate::connection::Discard;
 use crate::hub::device::{Datagram, Device};
@@ -51,10 +52,15 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         })?;
         let id = match self.sessions.table.find(header.token) {
             Some(id) if header.version == wire::VERSION => id,
-            _ => match self.handle_stranger(*datagram, header, frames.clone(), device, handler)? {
-                Some(id) => id,
-                None => return Ok(Handled::default()),
-            },
+            _ => {
+                let (from, to, len) =
+                    (*datagram.from, datagram.to.copied(), datagram.payload.len());
+                let stranger = Stranger { header, from, to, len };
+                match self.handle_stranger(stranger, frames.clone(), device, handler)? {
+                    Some(id) => id,
+                    None => return Ok(Handled::default()),
+                }
+            }
         };
         self.handle_header(id, datagram, &header, handler)?;
         if header.flags.contains(Flags::CONTROL) {
@@ -112,33 +118,35 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             if datagram.is_lone && datagram.payload.len() <= LONE_DATAGRAM && !rest.is_empty() {
                 late_ack = Some(frames.clone());
             } else {
-                self.handle_ack(id, &ack, arrival);
+                self.handle_ack(id, &ack, *arrival);
             }
             frames = rest;
         }
         // A packet is acknowledged only if all its frames were acted on. Else they come again.
         let (mut messages, mut outcome) = (0, Ok(()));
-        loop {
-            let (call, result) = if let Some((whole, rest)) = frames.split_whole() {
-                (frames, messages) = (rest, messages + 1);
-                let result = match whole.direction {
-                    Direction::Request => self.sessions.handle_request(id, &whole, handler),
-                    Direction::Reply => self.sessions.handle_reply(id, &whole, handler),
-                };
-                (Some(whole.call), result)
-            } else if frames.is_empty() {
-                break;
+        while !frames.is_empty() {
+            let result = if let Some((whole, rest)) = frames.split_whole() {
+                if rest.is_empty() {
+                    (frames, messages) = (rest, messages + 1);
+                    self.handle_whole(id, &whole, handler)
+                } else {
+                    let (mut run, mut count) = (frames, 0);
+                    let result = self.handle_wholes(id, &mut run, &mut count, handler);
+                    (frames, messages) = (run, messages + count);
+                    result
+                }
             } else if let Some((fragment, rest)) = frames.split_fragment() {
                 (frames, messages) = (rest, messages + 1);
-                (Some(fragment.call), self.handle_fragment(id, &fragment, handler))
+                let result = self.sessions.handle_fragment(id, &fragment, handler);
+                result.map_err(|rejection| (rejection, fragment.call))
             } else {
                 let result;
                 (frames, result) =
                     self.handle_signal(id, *header, frames, *arrival, device, handler);
-                (None, result)
+                result.map_err(|rejection| (rejection, CallRef::default()))
             };
-            if let Err(rejection) = result {
-                outcome = outcome.and(self.handle_rejection(id, call, rejection, device)?);
+            if let Err((rejection, call)) = result {
+                self.handle_rejection((id, call), rejection, &mut outcome, device)?;
             }
         }
         if messages > 0 {
@@ -151,99 +159,71 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let should_transmit = connection.should_acknowledge();
         if let Some((ack, _)) = late_ack.and_then(|frames| frames.split_ack()) {
             self.answer_at_once(id, device);
-            self.handle_ack(id, &ack, arrival);
+            self.handle_ack(id, &ack, *arrival);
         }
         outcome.map(|()| Handled { messages, should_transmit })
     }
 
-    /// The outer error ends the datagram. The inner one only keeps it from being acknowledged.
-    #[cold]
-    fn handle_rejection(
+    /// Reads whole requests and replies, up to the first other frame or the first rejection. It is
+    /// a function of its own so that the loop over a packed datagram has the registers to itself.
+    #[inline(never)]
+    fn handle_wholes(
         &mut self,
         id: SessionId,
-        call: Option<CallRef>,
-        rejection: Rejection,
-        device: &mut impl Device<Route = R>,
-    ) -> Result<Result<(), Dropped>, Dropped> {
-        Ok(match rejection {
-            Rejection::Invalid => return Err(Dropped::Malformed),
-            Rejection::Duplicate => Ok(()),
-            Rejection::Ambiguous => Err(Dropped::Replayed),
-            Rejection::NoRoom => {
-                let connection = &self.sessions.table[id].connection;
-                if let (Some(call), Some(link)) = (call, self.links.get_mut(id)) {
-                    let write = |buffer: &mut [u8]| connection.write_overloaded(call, buffer);
-                    let sent = device.send(&mut link.route, 0, write);
-                    self.sessions.overloaded += u64::from(sent.is_ok());
-                }
-                Err(Dropped::NoSlot)
-            }
-        })
+        frames: &mut Frames<'_>,
+        messages: &mut usize,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), (Rejection, CallRef)> {
+        while let Some((whole, rest)) = frames.split_whole() {
+            (*frames, *messages) = (rest, *messages + 1);
+            self.handle_whole(id, &whole, handler)?;
+        }
+        Ok(())
     }
 
     #[inline(always)]
-    fn handle_ack(&mut self, id: SessionId, ack: &Ack<'_>, arrival: &Arrival) {
+    fn handle_whole(
+        &mut self,
+        id: SessionId,
+        whole: &Whole<'_>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), (Rejection, CallRef)> {
+        let result = match whole.direction {
+            Direction::Request => self.sessions.handle_request(id, whole, handler),
+            Direction::Reply => self.sessions.handle_reply(id, whole, handler),
+        };
+        result.map_err(|rejection| (rejection, whole.call))
+    }
+
+    #[cold]
+    fn handle_rejection(
+        &mut self,
+        (id, call): (SessionId, CallRef),
+        rejection: Rejection,
+        outcome: &mut Result<(), Dropped>,
+        device: &mut impl Device<Route = R>,
+    ) -> Result<(), Dropped> {
+        if let (Rejection::NoRoom, Some(link)) = (rejection, self.links.get_mut(id)) {
+            let connection = &self.sessions.table[id].connection;
+            let write = |buffer: &mut [u8]| connection.write_overloaded(call, buffer);
+            self.sessions.overloaded += u64::from(device.send(&mut link.route, 0, write).is_ok());
+        }
+        note_rejection(rejection, outcome)
+    }
+
+    #[inline(always)]
+    fn handle_ack(&mut self, id: SessionId, ack: &Ack<'_>, arrival: Arrival) {
         let (sessions, Some(link)) = (&mut self.sessions, self.links.get_mut(id)) else { return };
         let member = &mut sessions.table[id];
         let (budgets, share) = (&mut sessions.budgets, &mut member.share);
         let released = &mut |_, record: &mut Record<H>| record.release(budgets, share);
         member.connection.handle_ack(
             ack,
-            arrival,
+            &arrival,
             &sessions.settings,
             &mut link.controller,
             released,
         );
-    }
-
-    #[inline(always)]
-    fn handle_fragment(
-        &mut self,
-        id: SessionId,
-        fragment: &Fragment<'_>,
-        handler: &mut impl Handler<H>,
-    ) -> Result<(), Rejection> {
-        if !self.sessions.table[id].connection.calls().is_receiving(fragment)
-            && !self.begin_message(id, *fragment, handler)?
-        {
-            return Ok(());
-        }
-        let (sessions, slot) = (&mut self.sessions, SlotId::receiving(fragment));
-        let member = &mut sessions.table[id];
-        let stored = member.connection.place(fragment)?;
-        member.progress.add(fragment.bytes.len(), sessions.now);
-        let record = member.connection.calls_mut().data_mut(slot);
-        record.store(fragment.offset as usize, fragment.bytes);
-        if stored == Stored::Complete {
-            let (call, label, message) = ((id, slot.index), fragment.label, record.take_buffer());
-            match slot.role {
-                Role::Callee => {
-                    sessions.handle_reassembled_request(call, label.code, message, handler);
-                }
-                Role::Caller => sessions.handle_reassembled_reply(call, label, message, handler),
-            }
-        }
-        Ok(())
-    }
-
-    /// Says whether the message that a fragment is the first to arrive of has been admitted.
-    #[inline(never)]
-    fn begin_message(
-        &mut self,
-        id: SessionId,
-        fragment: Fragment<'_>,
-        handler: &mut impl Handler<H>,
-    ) -> Result<bool, Rejection> {
-        let (sessions, slot) = (&mut self.sessions, fragment.call.slot);
-        let member = &mut sessions.table[id];
-        let may_grow = |more| sessions.budgets.take_slots(&mut member.share, slot, more);
-        let refusal = member.connection.announce(&fragment, may_grow)?;
-        Ok(match fragment.direction {
-            Direction::Request => {
-                sessions.admit_request((id, slot), fragment.total, refusal, handler)
-            }
-            Direction::Reply => sessions.admit_reply((id, slot), fragment.total, handler),
-        })
     }
 
     /// Reads the next frame, which carries no message, and gives back those that follow. Its
@@ -261,7 +241,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let (sessions, mut result) = (&mut self.sessions, Ok(()));
         let member = &mut sessions.table[id];
         match frames.next() {
-            Some(Ok(Frame::Ack(ack))) => self.handle_ack(id, &ack, &arrival),
+            Some(Ok(Frame::Ack(ack))) => self.handle_ack(id, &ack, arrival),
             Some(Ok(Frame::FillAck(ack))) => {
                 let (budgets, share) = (&mut sessions.budgets, &mut member.share);
                 let released = &mut |_, record: &mut Record<H>| record.release(budgets, share);
@@ -316,4 +296,15 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
         Ok(())
     }
+}
+
+/// An error ends the datagram. One that is put in `outcome` only keeps it from being acknowledged.
+fn note_rejection(rejection: Rejection, outcome: &mut Result<(), Dropped>) -> Result<(), Dropped> {
+    match rejection {
+        Rejection::Invalid => return Err(Dropped::Malformed),
+        Rejection::Duplicate => {}
+        Rejection::Ambiguous => *outcome = Err(Dropped::Replayed),
+        Rejection::NoRoom => *outcome = Err(Dropped::NoSlot),
+    }
+    Ok(())
 }

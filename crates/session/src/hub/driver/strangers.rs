@@ -11,7 +11,7 @@ use crate::congestion::Controller;
 use crate::connection::Connection;
 use crate::handshake::{write_refusal, write_reset};
 use crate::hub::cookies::Spent;
-use crate::hub::device::{Datagram, Device};
+use crate::hub::device::Device;
 use crate::hub::error::{ConnectError, Dropped};
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
@@ -23,19 +23,25 @@ use crate::settings::MIN_DATAGRAM;
 const RESET_LEN: usize = Header::LEN + 4 + wire::CRC_LEN;
 const REFUSAL_LEN: usize = RESET_LEN + 4;
 
+/// A datagram that no session has claimed: its header, its addresses and its length.
+pub(super) struct Stranger {
+    pub(super) header: Header,
+    pub(super) from: SocketAddr,
+    pub(super) to: Option<IpAddr>,
+    pub(super) len: usize,
+}
+
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
-    /// Gives the session that the datagram is to be read by, if there now is one. Its arguments come
-    /// by value so that the path of a session's datagram need not keep them in memory.
+    /// Gives the session that the datagram is to be read by, if there now is one.
     #[cold]
     pub(super) fn handle_stranger(
         &mut self,
-        datagram: Datagram<'_>,
-        header: Header,
+        stranger: Stranger,
         mut frames: Frames<'_>,
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<Option<SessionId>, Dropped> {
-        let (datagram, header) = (&datagram, &header);
+        let (stranger, header) = (&stranger, &stranger.header);
         let is_control = header.flags.contains(Flags::CONTROL);
         if is_control && !header.flags.contains(Flags::CRC) {
             return Err(Dropped::Crc);
@@ -47,15 +53,15 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             if is_control && matches!(first, Some(Frame::Refuse(Refusal::Version(_)))) {
                 return self.sessions.table.find(header.token).map(Some).ok_or(Dropped::Version);
             }
-            if is_connect && datagram.payload.len() > REFUSAL_LEN {
-                self.refuse(datagram, header, Refusal::Version(wire::VERSION), device);
+            if is_connect && stranger.len > REFUSAL_LEN {
+                self.refuse(stranger, Refusal::Version(wire::VERSION), device);
             }
             return Err(Dropped::Version);
         }
         let is_for_this_shard = header.to_shard == self.sessions.settings.shard;
         match (first, self.sessions.cookies.spent(header.token)) {
             (Some(Frame::Connect(hello)), _) if is_connect => {
-                self.challenge(datagram, header, &hello, device).map(|()| None)
+                self.challenge(stranger, &hello, device).map(|()| None)
             }
             // No stray is answered if the answer could start a loop, harm a session that is about
             // to open, or speak for another shard's session.
@@ -63,15 +69,13 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                 Err(Dropped::UnknownSession)
             }
             (Some(Frame::Confirm(_)), Some(Spent::Refused(refusal))) => {
-                self.refuse(datagram, header, refusal, device);
+                self.refuse(stranger, refusal, device);
                 Err(Dropped::BadCookie)
             }
-            (Some(Frame::Confirm(hello)), None) => {
-                self.accept(datagram, header, &hello, device, handler)
-            }
+            (Some(Frame::Confirm(hello)), None) => self.accept(stranger, &hello, device, handler),
             _ => {
-                if datagram.payload.len() >= RESET_LEN {
-                    self.send_reset(*datagram.from, datagram.to.copied(), header, device);
+                if stranger.len >= RESET_LEN {
+                    self.send_reset(stranger.from, stranger.to, header, device);
                 }
                 Err(Dropped::UnknownSession)
             }
@@ -80,20 +84,20 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     fn challenge(
         &mut self,
-        datagram: &Datagram<'_>,
-        header: &Header,
+        stranger: &Stranger,
         connect: &Hello,
         device: &mut impl Device<Route = R>,
     ) -> Result<(), Dropped> {
         if let Some(refusal) = self.reason_to_refuse() {
-            self.refuse(datagram, header, refusal, device);
+            self.refuse(stranger, refusal, device);
             return Ok(());
         }
-        let (sessions, from, mut outcome) = (&self.sessions, *datagram.from, Ok(()));
+        let (sessions, from, mut outcome) = (&self.sessions, stranger.from, Ok(()));
         let (gate, settings, now) = (sessions.cookies.gate(), &sessions.settings, sessions.now);
         let grant = self.credits.offer(now);
-        send_once(device, from, datagram.to.copied(), |buffer| {
-            let len = gate.write_challenge(buffer, from, header, connect, settings, grant, now);
+        send_once(device, from, stranger.to, |buffer| {
+            let len =
+                gate.write_challenge(buffer, from, &stranger.header, connect, settings, grant, now);
             if len == 0 {
                 outcome = Err(Dropped::Malformed);
             }
@@ -104,13 +108,13 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     fn accept(
         &mut self,
-        datagram: &Datagram<'_>,
-        header: &Header,
+        stranger: &Stranger,
         confirm: &Hello,
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<Option<SessionId>, Dropped> {
-        let (peer, local, now) = (*datagram.from, datagram.to.copied(), self.sessions.now);
+        let (peer, local, now) = (stranger.from, stranger.to, self.sessions.now);
+        let header = &stranger.header;
         let needs_crc =
             self.sessions.settings.crc || confirm.parameters.features.contains(Features::CRC);
         if needs_crc && !header.flags.contains(Flags::CRC) {
@@ -126,7 +130,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if let Some(refusal) = self.reason_to_refuse().or_else(denied) {
             self.sessions.host().log(peer, Notice::Refused(refusal));
             self.sessions.cookies.spend(header.token, issued, Spent::Refused(refusal), now);
-            self.refuse(datagram, header, refusal, device);
+            self.refuse(stranger, refusal, device);
             return Ok(None);
         }
         let (sessions, mut link) = (&mut self.sessions, self.links.make(route));
@@ -151,15 +155,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         })
     }
 
-    fn refuse(
-        &self,
-        datagram: &Datagram<'_>,
-        header: &Header,
-        refusal: Refusal,
-        device: &mut impl Device,
-    ) {
-        send_once(device, *datagram.from, datagram.to.copied(), |buffer| {
-            write_refusal(buffer, header, self.sessions.settings.shard, refusal)
+    fn refuse(&self, stranger: &Stranger, refusal: Refusal, device: &mut impl Device) {
+        send_once(device, stranger.from, stranger.to, |buffer| {
+            write_refusal(buffer, &stranger.header, self.sessions.settings.shard, refusal)
         });
     }
 

@@ -27,17 +27,24 @@ impl<H: Host> Sessions<H> {
         tag: H::Tag,
     ) -> Result<CallId, Refused<'a, H::Buffer>> {
         self.table.warm(session);
-        let bytes = &*request;
-        if bytes.len() > INLINE {
-            return self.call_with_buffer(session, method, request, tag);
+        match request {
+            Message::Borrowed(bytes) if bytes.len() <= INLINE => self
+                .call_inline(session, method, bytes, tag)
+                .map_err(|reason| Refused { reason, request: Message::Borrowed(bytes) }),
+            request => self.call_with_buffer(session, method, request, tag),
         }
-        let Some(member) = self.table.get_mut(session) else {
-            return Err(Refused { reason: CallRefusal::Closing, request });
-        };
-        let (slot, serial, record) = match member.connection.call(method, bytes.len()) {
-            Ok(started) => started,
-            Err(reason) => return Err(Refused { reason, request }),
-        };
+    }
+
+    #[inline(always)]
+    fn call_inline(
+        &mut self,
+        session: SessionId,
+        method: u16,
+        bytes: &[u8],
+        tag: H::Tag,
+    ) -> Result<CallId, CallRefusal> {
+        let member = self.table.get_mut(session).ok_or(CallRefusal::Closing)?;
+        let (slot, serial, record) = member.connection.call(method, bytes.len())?;
         record.begin_call(tag, serial, method);
         record.copy_in(bytes);
         self.ready.join(session, &mut member.queued);
@@ -53,6 +60,10 @@ impl<H: Host> Sessions<H> {
         tag: H::Tag,
     ) -> Result<CallId, Refused<'a, H::Buffer>> {
         let (len, no_room) = (request.len(), CallRefusal::NoRoom);
+        if len <= INLINE {
+            let started = self.call_inline(session, method, &request, tag);
+            return started.map_err(|reason| Refused { reason, request });
+        }
         let Some(member) = self.table.get_mut(session) else {
             return Err(Refused { reason: CallRefusal::Closing, request });
         };

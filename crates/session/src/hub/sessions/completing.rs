@@ -37,7 +37,7 @@ impl<H: Host> Sessions<H> {
 
     /// The last fragment of a reply has been stored.
     #[inline(never)]
-    pub(in crate::hub) fn handle_reassembled_reply(
+    pub(super) fn handle_reassembled_reply(
         &mut self,
         (id, slot): (SessionId, u16),
         label: Label,
@@ -146,7 +146,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// Finds room for a reply that has been announced, or fails its call. Says which.
-    pub(in crate::hub) fn admit_reply(
+    pub(super) fn admit_reply(
         &mut self,
         (id, slot): (SessionId, u16),
         len: u32,

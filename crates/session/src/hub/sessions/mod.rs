@@ -2,6 +2,7 @@
 
 mod calling;
 mod completing;
+mod fragments;
 mod handler;
 mod reconnect;
 mod requests;

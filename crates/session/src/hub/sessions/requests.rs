@@ -28,31 +28,42 @@ impl<H: Host> Sessions<H> {
         let (member, slot) = (&mut self.table[id], request.call.slot);
         let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
         let NewRequest { data, refusal } = member.connection.handle_request(request, may_grow)?;
-        let may_run = if data.is_clear() && refusal.is_none() {
-            self.budgets.can_serve(&member.share)
+        let (method, body) = (request.label.code, Message::Borrowed(request.bytes));
+        if data.is_clear() && refusal.is_none() && self.budgets.can_serve(&member.share) {
+            self.run((id, slot), method, body, handler);
         } else {
-            self.vacate(id, slot, handler);
-            refusal.is_none() && self.budgets.can_serve(&self.table[id].share)
-        };
-        if may_run {
-            self.run((id, slot), request.label.code, Message::Borrowed(request.bytes), handler);
-        } else {
-            self.decline(id, slot, refusal.unwrap_or(Status::OVERLOADED));
+            self.vacate_and_run((id, slot), method, body, refusal, handler);
         }
         Ok(())
     }
 
-    /// The last fragment of a request has been stored.
     #[inline(never)]
-    pub(in crate::hub) fn handle_reassembled_request(
+    fn vacate_and_run(
         &mut self,
         (id, slot): (SessionId, u16),
         method: u16,
-        body: H::Buffer,
+        body: Message<'_, H::Buffer>,
+        refusal: Option<Status>,
+        handler: &mut impl Handler<H>,
+    ) {
+        self.vacate(id, slot, handler);
+        match refusal {
+            Some(status) => self.decline(id, slot, status),
+            None => self.run_if_room((id, slot), method, body, handler),
+        }
+    }
+
+    /// Runs a request that is whole, unless the budgets could not hold its answer.
+    #[inline(never)]
+    pub(super) fn run_if_room(
+        &mut self,
+        (id, slot): (SessionId, u16),
+        method: u16,
+        body: Message<'_, H::Buffer>,
         handler: &mut impl Handler<H>,
     ) {
         if self.budgets.can_serve(&self.table[id].share) {
-            self.run((id, slot), method, Message::Owned(body), handler);
+            self.run((id, slot), method, body, handler);
         } else {
             self.decline(id, slot, Status::OVERLOADED);
         }
@@ -75,7 +86,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// Finds room for a request that has been announced, or refuses it. Says which.
-    pub(in crate::hub) fn admit_request(
+    pub(super) fn admit_request(
         &mut self,
         (id, slot): (SessionId, u16),
         len: u32,

@@ -75,10 +75,16 @@ impl<H: Host> Sessions<H> {
     #[inline(always)]
     fn answer(&mut self, id: SessionId, slot: u16, label: Label, reply: Message<'_, H::Buffer>) {
         self.overloaded += u64::from(label.status == Status::OVERLOADED);
-        let bytes = &*reply;
-        if bytes.len() > INLINE {
-            return self.answer_with_buffer(id, slot, label, reply);
+        match reply {
+            Message::Borrowed(bytes) if bytes.len() <= INLINE => {
+                self.answer_inline(id, slot, label, bytes);
+            }
+            reply => self.answer_with_buffer(id, slot, label, reply),
         }
+    }
+
+    #[inline(always)]
+    fn answer_inline(&mut self, id: SessionId, slot: u16, label: Label, bytes: &[u8]) {
         let member = &mut self.table[id];
         match member.connection.calls_mut().reply(slot, label, bytes.len()) {
             Some(record) => {
@@ -97,7 +103,11 @@ impl<H: Host> Sessions<H> {
         label: Label,
         reply: Message<'_, H::Buffer>,
     ) {
-        let (member, len) = (&mut self.table[id], reply.len());
+        let len = reply.len();
+        if len <= INLINE {
+            return self.answer_inline(id, slot, label, &reply);
+        }
+        let member = &mut self.table[id];
         if len > member.connection.calls().max_outgoing() as usize {
             return self.decline(id, slot, Status::REPLY_TOO_LARGE);
         }
