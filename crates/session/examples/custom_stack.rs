@@ -1,257 +1,120 @@
-//! A client and a server on `std`'s UDP sockets, composed from the algorithm crates alone.
+//! A client and a server for many peers on a plain `UdpSocket`, made of a hub and little else.
 //!
-//! The client sends 200 KiB, and the server answers with those bytes reversed. Each side drops
-//! every seventh datagram that it should send. The sessions use `Fixed` storage and the messages
-//! lie in arrays, so the stack itself allocates nothing, and the threads need large stacks.
+//! - `custom_stack serve ADDRESS` echoes requests, from `rondo call ADDRESS echo` too.
+//! - `custom_stack call ADDRESS` has standard input echoed, by `rondo serve` too.
+//! - With no arguments, it runs one server and four clients on loopback, and checks them.
 
-use std::error::Error;
 use std::hash::{BuildHasher, RandomState};
-use std::io::ErrorKind::{TimedOut, WouldBlock};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::LazyLock;
 
-use packet_codec::wire::{self, Frame, Frames, Header, Label};
-use rondo_session::congestion::Timely;
-use rondo_session::{
-    Allow, Arrival, CloseReason, Counters, Fixed, Gate, Grant, Payloads, Session, Settings, SlotId,
-    Verdict, write_reset,
+use packet_codec::wire::{Label, Status};
+use rondo_session::Heap;
+use rondo_session::hub::{
+    Datagram, Failure, Handler, Hub, HubSettings, Message, Request, SendTo, Sessions,
 };
 use rtt_clock::{Instant, Nanos};
 
-type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Body<'a> = Message<'a, Vec<u8>>;
 
-const KIB: usize = 256;
-const DATAGRAM: usize = 1472;
-const REVERSE: u16 = 1;
-/// What a default socket buffer surely holds.
-const GRANT: Grant = Grant { credit: 32, fill_credit: 0 };
+const ECHO: u16 = 0;
 
-fn settings() -> Settings {
-    let mut settings = Settings::default();
-    // One call at a time, so that one buffer each way is enough.
-    (settings.slots, settings.max_message) = (1, (KIB << 10) as u32);
-    settings.peer_timeout = Nanos::from_secs(10);
-    settings
-}
+/// Serves `ECHO`, and keeps the outcome of its own call.
+#[derive(Default)]
+struct Echo(Option<Result<Vec<u8>>>);
 
-fn now() -> Instant {
-    static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
-    Instant::ZERO + START.elapsed().into()
-}
-
-/// A gate with a random key. The standard library's hasher is seeded by the operating system.
-fn gate() -> Gate {
-    let [high, low] = [0, 1].map(|half| u128::from(RandomState::new().hash_one(half)));
-    Gate::new((high << 64 | low).to_le_bytes())
-}
-
-/// A socket that loses every seventh datagram.
-struct Lossy {
-    socket: UdpSocket,
-    sent: u64,
-}
-
-impl Lossy {
-    fn bind() -> Result<Self> {
-        Ok(Self { socket: UdpSocket::bind("127.0.0.1:0")?, sent: 0 })
+impl Handler<Heap> for Echo {
+    fn on_request(&mut self, sessions: &mut Sessions<Heap>, request: Request<'_>, body: Body<'_>) {
+        let status = if request.method() == ECHO { Status::OK } else { Status::NO_SUCH_METHOD };
+        sessions.reply(request, Label { status, code: 0 }, body);
     }
 
-    fn send(&mut self, to: SocketAddr, write: impl FnOnce(&mut [u8]) -> usize) -> Result<()> {
-        let mut datagram = [0; DATAGRAM];
-        let len = write(&mut datagram);
-        self.sent += u64::from(len > 0);
-        if len > 0 && !self.sent.is_multiple_of(7) {
-            self.socket.send_to(&datagram[..len], to)?;
-        }
-        Ok(())
-    }
-
-    fn receive(&self, buffer: &mut [u8], until: Instant) -> Result<Option<(usize, SocketAddr)>> {
-        self.socket.set_read_timeout(Some((until - now()).max(Nanos::from_micros(1)).into()))?;
-        match self.socket.recv_from(buffer) {
-            Err(error) if matches!(error.kind(), WouldBlock | TimedOut) => Ok(None),
-            received => Ok(Some(received?)),
-        }
+    fn on_completion(
+        &mut self,
+        sessions: &mut Sessions<Heap>,
+        _tag: u64,
+        result: std::result::Result<Body<'_>, Failure<'_, Vec<u8>>>,
+    ) {
+        self.0 = Some(result.map(|reply| reply.to_vec()).map_err(|failure| failure.cause.into()));
+        sessions.shut_down();
     }
 }
 
-/// A session holds no payload: it names ranges of the host's buffers.
-struct Buffer {
-    bytes: [u8; KIB << 10],
-    len: usize,
-}
-
-impl Buffer {
-    const EMPTY: Self = Self { bytes: [0; KIB << 10], len: 0 };
-
-    fn set(&mut self, bytes: &[u8]) {
-        self.len = bytes.len();
-        self.bytes[..bytes.len()].copy_from_slice(bytes);
-    }
-
-    fn get(&mut self) -> &mut [u8] {
-        &mut self.bytes[..self.len]
-    }
-}
-
-impl Payloads for Buffer {
-    fn message(&self, _: SlotId) -> &[u8] {
-        &self.bytes[..self.len]
-    }
-}
-
-/// One end of one session.
-struct Stack {
-    socket: Lossy,
-    peer: SocketAddr,
-    session: Session<Fixed<64, KIB>>,
-    timely: Timely,
-    incoming: Buffer,
-    outgoing: Buffer,
-    /// The slot of a message that is whole in `incoming`.
-    arrived: Option<u16>,
-}
-
-impl Stack {
-    fn new(
-        socket: Lossy,
-        peer: SocketAddr,
-        session: Session<Fixed<64, KIB>>,
-        timely: Timely,
-    ) -> Self {
-        let (incoming, outgoing) = (Buffer::EMPTY, Buffer::EMPTY);
-        Self { socket, peer, session, timely, incoming, outgoing, arrived: None }
-    }
-
-    /// Runs the session until a message has arrived, and gives its slot; or until the session ends.
-    fn next_message(&mut self) -> Result<std::result::Result<u16, CloseReason>> {
-        let mut datagram = [0; DATAGRAM];
-        loop {
-            self.session.handle_timeout(now(), &mut self.timely);
-            while let Some(next) = self.session.poll_transmit(now(), Allow::Data, &mut self.timely)
-            {
-                self.socket.send(self.peer, |buffer| {
-                    self.session.write(next, buffer, now(), GRANT, &self.timely, &self.outgoing)
-                })?;
-            }
-            if let Some(end) = self.arrived.take().map(Ok).or(self.session.closed().map(Err)) {
-                return Ok(end);
-            }
-            let deadline = self.session.poll_deadline(now());
-            if let Some((len, from)) = self.socket.receive(&mut datagram, deadline)?
-                && let Ok((header, frames)) = wire::parse(&datagram[..len])
-                && (from, header.token) == (self.peer, self.session.receive_token())
-            {
-                self.read(&header, frames)?;
-            }
-        }
-    }
-
-    fn read(&mut self, header: &Header, frames: Frames<'_>) -> Result<()> {
-        let time = now();
-        let arrival = Arrival::stamped(time, time);
-        if self.session.handle_header(header, &arrival).is_err() {
-            return Ok(());
-        }
-        for frame in frames {
-            let Ok(frame) = frame else { return Ok(()) };
-            let mut judge = |session: &mut Session<_>| {
-                session.handle_frame(header, &frame, &arrival, &mut self.timely, |_| {})
-            };
-            let mut verdict = judge(&mut self.session);
-            if let Verdict::Announced { id, len } = verdict {
-                if !self.session.admit(id) {
-                    return Err("the peer sent a message over the limit that it agreed to".into());
-                }
-                self.incoming.len = len as usize;
-                verdict = judge(&mut self.session);
-            }
-            match verdict {
-                Verdict::Request { slot, bytes, .. } | Verdict::Reply { slot, bytes, .. } => {
-                    self.incoming.set(bytes);
-                    self.arrived = Some(slot);
-                }
-                Verdict::Store { id, offset, bytes, completes } => {
-                    self.incoming.bytes[offset as usize..][..bytes.len()].copy_from_slice(bytes);
-                    self.arrived = completes.map(|_| id.index).or(self.arrived);
-                }
-                Verdict::Goodbye => {
-                    // Past the lossy wrapper: this side will not be here to say it again.
-                    let mut reset = [0; DATAGRAM];
-                    let len = write_reset(&mut reset, header, 0);
-                    self.socket.socket.send_to(&reset[..len], self.peer)?;
-                }
-                Verdict::Invalid => return Ok(()),
-                _ => {}
-            }
-        }
-        self.session.handle_end(header, &arrival);
-        Ok(())
-    }
-}
-
-/// Serves one session. Its gate goes with it, so its cookie cannot be used again.
-fn server(mut socket: Lossy) -> Result<Counters> {
-    let (gate, settings, mut datagram) = (gate(), settings(), [0; DATAGRAM]);
-    let mut stack = loop {
-        let patience = now() + settings.peer_timeout;
-        let (len, from) = socket.receive(&mut datagram, patience)?.ok_or("no client came")?;
-        let Ok((header, frames)) = wire::parse(&datagram[..len]) else { continue };
-        match frames.clone().next() {
-            Some(Ok(Frame::Connect(hello))) => socket.send(from, |buffer| {
-                gate.write_challenge(buffer, from, &header, &hello, &settings, GRANT, now())
-            })?,
-            Some(Ok(Frame::Confirm(hello))) => {
-                let Some(admitted) = gate.admit(from, &header, &hello, now()) else { continue };
-                let mut timely = Timely::default();
-                let session = Session::accept(&settings, &admitted, DATAGRAM, now(), &mut timely);
-                let mut stack = Stack::new(socket, from, session, timely);
-                stack.read(&header, frames)?;
-                break stack;
-            }
-            _ => {}
-        }
-    };
+/// Runs a hub on a socket until it has shut down. `start` may make the first calls.
+fn run(socket: &UdpSocket, start: impl FnOnce(&mut Sessions<Heap>) -> Result<()>) -> Result<Echo> {
+    let origin = std::time::Instant::now();
+    let now = || Instant::ZERO + origin.elapsed().into();
+    // `RandomState` is seeded by the operating system.
+    let key = [0, 1].map(|half| RandomState::new().hash_one(half).to_le_bytes());
+    let settings = HubSettings::for_host::<Heap>();
+    let mut hub = Hub::new(Heap, &settings, key.as_flattened().try_into()?, now())?;
+    let (mut echo, mut incoming, mut outgoing) = (Echo::default(), [0; 1472], [0; 1452]);
+    let mut device = SendTo::new(&mut outgoing, |bytes, peer| _ = socket.send_to(bytes, peer));
+    start(&mut hub)?;
     loop {
-        match stack.next_message()? {
-            Ok(slot) => {
-                stack.outgoing.set(stack.incoming.get());
-                stack.outgoing.get().reverse();
-                stack.session.reply(slot, Label::default(), stack.outgoing.len);
+        hub.handle_timeout(now(), &mut echo);
+        hub.poll_transmit(&mut device, &mut echo);
+        if hub.is_shutting_down() && hub.is_empty() {
+            return Ok(echo);
+        }
+        // A socket takes no timeout of zero, so work that is due makes it nonblocking.
+        let wait = hub.poll_deadline() - now();
+        socket.set_nonblocking(wait == Nanos::ZERO)?;
+        socket.set_read_timeout(Some(wait.max(Nanos::from_micros(1)).into()))?;
+        match socket.recv_from(&mut incoming) {
+            Ok((len, from)) => {
+                let datagram = Datagram::new(&incoming[..len], &from, now());
+                // A dropped datagram needs no action: the peer sends again what matters.
+                let _ = hub.handle_datagram(&datagram, &mut device, &mut echo);
             }
-            Err(CloseReason::PeerClosed) => return Ok(stack.session.counters()),
-            Err(reason) => return Err(reason.into()),
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error.into()),
         }
     }
 }
 
-fn client(server: SocketAddr) -> Result<Counters> {
-    let session = Session::connect(&settings(), gate().nonce(), now());
-    let mut stack = Stack::new(Lossy::bind()?, server, session, Timely::default());
-    for len in [5, 200 << 10] {
-        let request: Vec<u8> = (0..len).map(|index| (index % 251) as u8).collect();
-        stack.outgoing.set(&request);
-        stack.session.call(REVERSE, len)?;
-        stack.next_message()??;
-        assert!(stack.incoming.get().iter().eq(request.iter().rev()), "the reply is wrong");
-        println!("{len} bytes came back reversed");
+fn call(server: SocketAddr, request: Vec<u8>) -> Result<Vec<u8>> {
+    let socket = UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+    let echo = run(&socket, |sessions| {
+        let session = sessions.connect(server)?;
+        sessions
+            .call(session, ECHO, Message::Owned(request), 0)
+            .map_err(|refused| refused.reason)?;
+        Ok(())
+    })?;
+    echo.0.ok_or("the call never completed")?
+}
+
+fn check() -> Result<()> {
+    let socket = UdpSocket::bind("127.0.0.1:0")?;
+    let server = socket.local_addr()?;
+    std::thread::spawn(move || run(&socket, |_| Ok(())));
+    let clients = [0, 32, 5_000, 1_000_000].map(|len| {
+        let request: Vec<u8> = (0..len).map(|offset| (offset % 251) as u8).collect();
+        (request.clone(), std::thread::spawn(move || call(server, request)))
+    });
+    for (request, client) in clients {
+        assert!(client.join().expect("no panic")? == request, "the reply differs");
+        println!("{} bytes came back", request.len());
     }
-    stack.session.close();
-    assert_eq!(stack.next_message()?, Err(CloseReason::Closed));
-    Ok(stack.session.counters())
+    Ok(())
 }
 
 fn main() -> Result<()> {
-    let socket = Lossy::bind()?;
-    let address = socket.socket.local_addr()?;
-    let serving = std::thread::Builder::new().stack_size(16 << 20).spawn(|| server(socket))?;
-    let calling =
-        std::thread::Builder::new().stack_size(16 << 20).spawn(move || client(address))?;
-    for (side, thread) in [("client", calling), ("server", serving)] {
-        let counters = thread.join().map_err(|_| format!("the {side} panicked"))??;
-        let Counters { datagrams_sent, retransmits, .. } = counters;
-        println!("the {side} wrote {datagrams_sent} datagrams and repaired {retransmits} losses");
-        assert!(retransmits > 0, "the loss never struck");
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [] => check(),
+        [mode, address] if mode == "serve" => {
+            let socket = UdpSocket::bind(address)?;
+            println!("listening on {}", socket.local_addr()?);
+            run(&socket, |_| Ok(())).map(drop)
+        }
+        [mode, address] if mode == "call" => {
+            let mut request = Vec::new();
+            std::io::stdin().read_to_end(&mut request)?;
+            Ok(std::io::stdout().write_all(&call(address.parse()?, request)?)?)
+        }
+        _ => Err("usage: custom_stack [serve ADDRESS | call ADDRESS]".into()),
     }
-    Ok(())
 }

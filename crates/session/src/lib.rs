@@ -43,3 +43,7 @@ pub use stats::{Counters, Gauges};
 #[cfg(feature = "alloc")]
 pub use storage::Heap;
 pub use storage::{Fixed, Inline, Store, Table, Unboxed};
+
+#[cfg(feature = "alloc")]
+#[cfg(test)]
+mod tests;

@@ -203,6 +203,19 @@ impl<H: Host> Sessions<H> {
     }
 }
 
+#[cfg(test)]
+impl<H: Host> Sessions<H> {
+    /// Goes on as if so many more calls had been made on a session.
+    pub(crate) fn skip_calls(&mut self, session: SessionId, count: u64) {
+        self.table[session].connection.calls_mut().skip_numbers(count);
+    }
+
+    /// The same for packets, in both directions. The peer must skip as many.
+    pub(crate) fn skip_packets(&mut self, session: SessionId, count: u64) {
+        self.table[session].connection.skip_packets(count);
+    }
+}
+
 impl<H: Host> core::fmt::Debug for Sessions<H> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.debug_struct("Sessions").field("len", &self.len()).finish_non_exhaustive()

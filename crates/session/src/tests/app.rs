@@ -1,0 +1,96 @@
+//! The handler that the tests run. It writes down everything that it is told.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::vec::Vec;
+
+use packet_codec::wire::Label;
+
+use crate::hub::{Cause, Deferred, Event, Failure, Handler, Host, Message, Request, Sessions};
+
+pub(super) const ECHO: u16 = 0;
+/// Defers the request until the test releases it.
+pub(super) const HOLD: u16 = 1;
+
+/// A call's tag, which is also the start of its request.
+pub(super) type Tag = u64;
+
+/// A request of at least 8 bytes, in which each byte depends on the tag and on its place.
+pub(super) fn request(tag: Tag, len: usize) -> Vec<u8> {
+    let rest = (8..len as u64).map(|at| ((at + 1).wrapping_mul(tag * 2 + 0x9e37_79b9) >> 11) as u8);
+    tag.to_le_bytes().into_iter().chain(rest).collect()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    /// The request came back whole, and was this long.
+    Echoed(usize),
+    Failed {
+        cause: Cause,
+        may_have_run: bool,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct App {
+    /// The tag of each request that ran, in order.
+    pub(super) runs: Vec<Tag>,
+    pub(super) outcomes: BTreeMap<Tag, Outcome>,
+    pub(super) events: Vec<Event>,
+    pub(super) held: Vec<(Deferred, Vec<u8>)>,
+    pub(super) refuses_peers: bool,
+}
+
+impl App {
+    /// Echoes every request that is held.
+    pub(super) fn release<H: Host>(&mut self, sessions: &mut Sessions<H>) {
+        for (deferred, body) in self.held.drain(..) {
+            sessions.respond(deferred, Label::default(), Message::Borrowed(&body));
+        }
+    }
+
+    pub(super) fn abandoned(&self) -> usize {
+        self.events.iter().filter(|event| matches!(event, Event::Abandoned(_))).count()
+    }
+}
+
+impl<H: Host<Tag = Tag>> Handler<H> for App {
+    fn on_request(
+        &mut self,
+        sessions: &mut Sessions<H>,
+        call: Request<'_>,
+        body: Message<'_, H::Buffer>,
+    ) {
+        let tag = Tag::from_le_bytes(*body.first_chunk().unwrap());
+        assert!(*body == request(tag, body.len()), "request {tag} arrived changed");
+        self.runs.push(tag);
+        match call.method() {
+            HOLD => self.held.push((sessions.defer(call), body.to_vec())),
+            _ => sessions.reply(call, Label::default(), body),
+        }
+    }
+
+    fn on_completion(
+        &mut self,
+        _: &mut Sessions<H>,
+        tag: Tag,
+        result: Result<Message<'_, H::Buffer>, Failure<'_, H::Buffer>>,
+    ) {
+        let outcome = match result {
+            Ok(reply) => {
+                assert!(*reply == request(tag, reply.len()), "reply {tag} arrived changed");
+                Outcome::Echoed(reply.len())
+            }
+            Err(Failure { cause, may_have_run, .. }) => Outcome::Failed { cause, may_have_run },
+        };
+        assert_eq!(self.outcomes.insert(tag, outcome), None, "call {tag} completed twice");
+    }
+
+    fn on_event(&mut self, _: &mut Sessions<H>, event: Event) {
+        self.events.push(event);
+    }
+
+    fn accepts(&mut self, _: SocketAddr) -> bool {
+        !self.refuses_peers
+    }
+}

@@ -1,0 +1,25 @@
+//! Hubs on a virtual clock and a made-up network. Every time here is simulated.
+//!
+//! The tests lie inside the crate so that they can move packet and call numbers on by billions.
+
+mod app;
+mod net;
+
+mod budgets;
+mod calls;
+mod device;
+mod imports;
+mod lone_session;
+mod properties;
+mod sessions;
+mod wraps;
+
+use rtt_clock::Nanos;
+
+const fn ms(count: u64) -> Nanos {
+    Nanos::from_millis(count)
+}
+
+const fn secs(count: u64) -> Nanos {
+    Nanos::from_secs(count)
+}
