@@ -1,5 +1,6 @@
 //! One session, in fixed or heap storage, between a hostile peer and a host that keeps the rules.
 #![no_main]
+#![expect(deprecated, reason = "released programs still call these")]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};

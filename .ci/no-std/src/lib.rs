@@ -7,10 +7,12 @@
 use core::time::Duration;
 
 use carousel_wheel::{
-    Block, Config, Flow, Horizon, Policy, Shaper, Span, Time, Wheel, index_words,
+    Block, Config, Flow, Horizon, Policy, Shaper, Span, TieredWheel, Time, Timer, Wheel,
+    index_words,
 };
 use packet_codec::wire::Token;
 use rondo_session::congestion::{Controller, Path, Timely};
+use rondo_session::hub::{Bounded, Datagram, Hub, HubSettings, Message, SendTo};
 use rondo_session::{Allow, Fixed, Session, Settings};
 use rtt_clock::{ForeignClock, Instant, Nanos, RttEstimator};
 
@@ -70,4 +72,29 @@ extern "C" fn use_rondo_session(rtt_nanos: u64) -> u32 {
     let sends = session.call(1, 0).is_ok()
         && session.poll_transmit(Instant::ZERO, Allow::Fill, &mut controller).is_some();
     controller.window() * u32::from(sends)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn use_timely_controller() -> bool {
+    timely_cc::Controller::new(&timely_cc::Settings::default()).is_ok()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn use_tiered_wheel(nanos: u64) -> bool {
+    let mut wheel = TieredWheel::with_storage(Span::from_millis(1), [Timer::EMPTY; 4]);
+    wheel.insert(Time::ZERO, Time::from_nanos(nanos), ()).is_ok() && wheel.pop(Time::MAX).is_some()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn use_hub(key: &[u8; 16], received: &[u8; 64]) -> bool {
+    let (settings, now) = (HubSettings::for_host::<Bounded<2, 8, 1>>(), Instant::ZERO);
+    let Ok(mut hub) = Hub::new(Bounded::<2, 8, 1>, &settings, *key, now) else { return false };
+    let (peer, mut buffer) = (([10, 0, 0, 1], 7400).into(), [0; 1472]);
+    let mut device = SendTo::new(&mut buffer, |_, _| {});
+    let has_called = hub
+        .connect(peer)
+        .is_ok_and(|session| hub.call(session, 0, Message::Borrowed(received), 0).is_ok());
+    let _ = hub.handle_datagram(&Datagram::new(received, &peer, now), &mut device, &mut ());
+    hub.handle_timeout(now, &mut ());
+    has_called && hub.poll_transmit(&mut device, &mut ())
 }

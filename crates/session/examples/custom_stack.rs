@@ -58,9 +58,9 @@ fn run(socket: &UdpSocket, start: impl FnOnce(&mut Sessions<Heap>) -> Result<()>
         if hub.is_shutting_down() && hub.is_empty() {
             return Ok(echo);
         }
-        // A socket takes no timeout of zero, so work that is due makes it nonblocking.
+        // A socket's timeout is rounded up to the kernel's tick, which is too coarse to pace by.
         let wait = hub.poll_deadline() - now();
-        socket.set_nonblocking(wait == Nanos::ZERO)?;
+        socket.set_nonblocking(wait < Nanos::from_millis(1))?;
         socket.set_read_timeout(Some(wait.max(Nanos::from_micros(1)).into()))?;
         match socket.recv_from(&mut incoming) {
             Ok((len, from)) => {

@@ -250,7 +250,7 @@ fn trim(now: Instant) -> bool {
         for class in &mut cache.classes {
             cache.bytes -=
                 class.spare.drain(..class.unused).map(|body| body.footprint()).sum::<usize>();
-            if class.unused > 0 {
+            if class.recent == 0 {
                 class.spare.shrink_to_fit();
             }
             class.unused = class.spare.len();
@@ -274,6 +274,16 @@ mod tests {
             assert_eq!(class_of(size), (index, size));
             assert_eq!(class_of(size + 1).0, index + 1);
         }
+    }
+
+    #[test]
+    fn a_thread_keeps_no_more_buffers_than_it_has_asked_for() {
+        adopt_thread();
+        let made_elsewhere = std::thread::spawn(|| [(); 5].map(|()| Buffer::unwritten(4096)));
+        // These two leave for good, so two others may take their place.
+        let _gone = [(); 2].map(|()| Buffer::unwritten(4096).into_vec());
+        drop(made_elsewhere.join().unwrap());
+        assert_eq!(CACHE.with_borrow(|cache| cache.classes[class_of(4096).0].spare.len()), 2);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! What the endpoint asks of the allocator. Counting replaces the global allocator, so these tests
 //! have a binary of their own. The transport is a pair of queues in memory, on a manual clock.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use allocation_counter::{AllocationInfo, measure};
 use packet_codec::wire::{self, Flags, Frame, Header, Hello, Parameters, Token, Writer};
 use rondo::transport::memory::{ManualClock, MemoryTransport};
@@ -217,9 +219,9 @@ fn an_idle_session_takes_at_most_2_kib_also_after_it_has_been_busy() {
 fn the_largest_call_holds_one_copy_of_each_message_on_each_side() {
     const LEN: usize = 64 << 20;
     // The server's echo is the request's own buffer. The client's one copy of the request is made
-    // from these borrowed bytes.
+    // from these borrowed bytes, and its buffer then takes the reply.
     let request = vec![7; LEN];
-    for (method, copies) in [(ECHO, [2, 1]), (MIRROR, [2, 2])] {
+    for (method, copies) in [(ECHO, [1, 1]), (MIRROR, [1, 2])] {
         // Each thread has a cache of buffers, which here both sides would share.
         let peaks = std::thread::scope(|scope| {
             let call = scope.spawn(|| {
@@ -236,4 +238,45 @@ fn the_largest_call_holds_one_copy_of_each_message_on_each_side() {
             assert!((LEN..copies * LEN + LEN / 10).contains(&(peak as usize)));
         }
     }
+}
+
+/// Answers every request with nothing.
+struct Sink;
+
+impl App for Sink {
+    fn on_request(&mut self, cx: &mut Context, request: Request<'_>, _: Message<'_>) {
+        cx.reply(request, "");
+    }
+}
+
+#[test]
+fn a_thread_that_only_sends_large_messages_keeps_none_of_their_buffers() {
+    const LEN: usize = 1 << 20;
+    let (near, far) = MemoryTransport::pair();
+    let mut config = Config::default();
+    config.peer_timeout = config.idle_timeout;
+    let [mut client, mut server] =
+        [near, far].map(|end| Endpoint::new(end, config.clone()).unwrap());
+    let session = client.connect(server.local_addr()).unwrap();
+    let is_done = AtomicBool::new(false);
+    let kept = std::thread::scope(|scope| {
+        // On a thread of its own, as its need for buffers would otherwise use up the client's.
+        scope.spawn(|| server.run_until(&mut Sink, |_| is_done.load(Ordering::Relaxed)));
+        let makers: [fn() -> Message<'static>; 3] = [
+            || vec![7; LEN].into(),
+            || "7".repeat(LEN).into(),
+            || Message::from(vec![7; LEN]).into_shared().into(),
+        ];
+        let kept = makers.map(|make| {
+            let mut calls =
+                || (0..40).all(|_| client.call_blocking(&mut (), session, ECHO, make()).is_ok());
+            let mut succeeded = false;
+            let kept = measure(|| succeeded = calls()).bytes_current;
+            succeeded.then_some(kept)
+        });
+        is_done.store(true, Ordering::Relaxed);
+        kept
+    });
+    // The transport's packet buffers are most of what remains.
+    assert!(kept.iter().all(|kept| kept.is_some_and(|kept| kept < 4 * LEN as i64)), "{kept:?}");
 }

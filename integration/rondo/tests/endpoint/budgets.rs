@@ -232,3 +232,20 @@ fn nested_calls_finish_when_requests_have_taken_their_budget() {
     assert!(outcomes.iter().filter(|outcome| outcome.is_ok()).count() >= 4);
     sim.assert_nothing_held();
 }
+
+#[test]
+fn replies_in_shared_buffers_count_against_the_budget_like_any_others() {
+    let ran = [SIZED, SHARED].map(|method| {
+        let (mut sim, line) = Sim::linked(Config::default(), tight());
+        let calls: Vec<_> = (0..100).map(|_| sim.start(line, method, ask_for(MIB))).collect();
+        sim.run_for(RTT);
+        let ran = sim[SERVER].app.runs.len();
+        assert_eq!(sim[SERVER].endpoint.stats().reply_bytes, ran * MIB);
+        let is_refused = |&call: &Call| sim.finish(call) == Err(CallError::Overloaded);
+        assert_eq!(calls.into_iter().filter(is_refused).count(), 100 - ran);
+        sim.assert_nothing_held();
+        ran
+    });
+    // A request runs while the session holds no more than half of the budget.
+    assert_eq!(ran, [5, 5]);
+}

@@ -9,6 +9,7 @@ mod budgets;
 mod calls;
 mod closing;
 mod failures;
+mod full_queue;
 mod handshake;
 mod packets;
 mod regressions;

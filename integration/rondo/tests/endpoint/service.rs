@@ -19,6 +19,8 @@ pub(crate) const FAIL: Method = Method(4);
 pub(crate) const IGNORE: Method = Method(5);
 /// Has [`Service::next_hop`] echo the request, and answers with the outcome.
 pub(crate) const RELAY: Method = Method(6);
+/// As [`SIZED`], from a buffer that has a second owner while it is handed over.
+pub(crate) const SHARED: Method = Method(7);
 
 pub(crate) type Outcome = Result<Vec<u8>, CallError>;
 
@@ -86,6 +88,10 @@ impl App for Service {
         match request.method() {
             ECHO => cx.reply(request, body),
             SIZED => cx.reply(request, pattern(first as usize, 0)),
+            SHARED => {
+                let shared = Message::from(pattern(first as usize, 0)).into_shared();
+                cx.reply(request, shared.clone());
+            }
             HOLD => self.held.push(cx.defer(request)),
             FAIL => cx.reply(request, AppError::new(7, body.into_vec())),
             IGNORE => {}

@@ -143,6 +143,39 @@ fn call_all_holds_one_buffer_for_all_its_peers() {
 }
 
 #[test]
+fn call_all_is_charged_once_for_each_buffer_and_refused_from_the_budget_on() {
+    const MIB: usize = 1 << 20;
+    for silent_peers in [1, 3] {
+        let peers: Vec<_> = (0..silent_peers).map(|_| endpoint()).collect();
+        let mut config = config();
+        (config.max_message, config.request_budget) = (MIB, Some(8 * MIB));
+        let mut endpoint = Endpoint::bind_with("127.0.0.1:0", config).unwrap();
+        let (mut router, (done, refusals)) = (Router::new(), std::sync::mpsc::channel());
+        for _ in 0..100 {
+            let (addresses, done) = (peers.iter().map(Endpoint::local_addr), done.clone());
+            router.caller(&mut endpoint).call_all(
+                addresses,
+                ECHO,
+                vec![7; MIB],
+                move |_, results| {
+                    done.send(results).unwrap();
+                },
+            );
+        }
+        // A session may have half of the budget.
+        assert_eq!(
+            (router.calls_pending(), endpoint.stats().request_bytes),
+            (4 * silent_peers, 4 * MIB)
+        );
+        let refused = Err(CallError::Refused(Refusal::WouldBlock));
+        assert_eq!(
+            refusals.try_iter().flatten().filter(|result| *result == refused).count(),
+            96 * silent_peers
+        );
+    }
+}
+
+#[test]
 fn a_continuation_runs_at_once_if_nothing_starts() {
     let mut config = config();
     (config.max_sessions, config.max_message) = (1, 10);

@@ -154,14 +154,15 @@ impl<H: Host> Sessions<H> {
     ) -> bool {
         let (member, limit) = (&mut self.table[id], self.settings.max_message);
         let calls = member.connection.calls_mut();
+        // A reply shows that the request need not be kept. Its buffer goes first, so that the two
+        // never take memory together.
+        calls.data_mut(SlotId::caller(slot)).release(&mut self.budgets, &mut member.share);
         if len <= limit
             && self.budgets.has_room(Pool::RepliesIn, &member.share, len as usize)
             && let Some(buffer) = H::Buffer::with_len(len as usize)
             && calls.admit(SlotId::caller(slot))
         {
-            // A reply shows that the request has arrived, so it need not be kept.
             let record = calls.data_mut(SlotId::caller(slot));
-            record.release(&mut self.budgets, &mut member.share);
             record.hold(buffer, Pool::RepliesIn, &mut self.budgets, &mut member.share);
             return true;
         }
