@@ -3,11 +3,14 @@
 use core::ops::Range;
 
 use super::ledger::{Account, Ledger};
-use super::message::{Buffer, Message, addresses};
+use super::message::{Buffer, Message};
 use super::settings::HubSettings;
 
 /// A session's first few served slots are its own, so that none is ever shut out.
 const OWN_SLOTS: u16 = 4;
+/// A shared buffer up to this long is charged to each holder in full. Looking it up in the ledger
+/// would be a large part of the cost of sending it.
+const CHARGED_IN_FULL: usize = 2 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Pool {
@@ -102,8 +105,12 @@ impl<L: Ledger> Budgets<L> {
         share: &Share,
         message: &Message<'_, impl Buffer>,
     ) -> bool {
-        let Some(memory) = message.shared_memory() else {
-            return self.has_room(pool, share, message.len());
+        if self.has_room(pool, share, message.len()) {
+            return true;
+        }
+        let memory = match message {
+            Message::Owned(buffer) if is_in_ledger(buffer) => addresses(buffer),
+            _ => return false,
         };
         let (hub, session) = share.accounts(pool);
         let growth = self.ledger.growth(hub, memory.clone()) + self.ledger.growth(session, memory);
@@ -146,7 +153,7 @@ impl<L: Ledger> Budgets<L> {
     /// Charges a buffer, whether or not there is room.
     #[inline]
     pub(super) fn charge(&mut self, pool: Pool, share: &mut Share, buffer: &impl Buffer) -> Charge {
-        if buffer.is_shared() {
+        if is_in_ledger(buffer) {
             self.hold_shared(pool, share, addresses(buffer));
             return Charge { pool, bytes: 0, is_shared: true };
         }
@@ -170,4 +177,14 @@ impl<L: Ledger> Budgets<L> {
         self.used[charge.pool as usize] -= self.ledger.release(hub, addresses(buffer));
         share.amounts[charge.pool as usize] -= self.ledger.release(session, addresses(buffer));
     }
+}
+
+#[inline]
+fn is_in_ledger(buffer: &impl Buffer) -> bool {
+    buffer.as_ref().len() > CHARGED_IN_FULL && buffer.is_shared()
+}
+
+fn addresses(buffer: &impl Buffer) -> Range<usize> {
+    let Range { start, end } = buffer.as_ref().as_ptr_range();
+    start.addr()..end.addr()
 }

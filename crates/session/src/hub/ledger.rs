@@ -55,6 +55,16 @@ pub(super) mod extents {
     }
 
     impl Extents {
+        /// The last extent that starts at or below an address.
+        fn at_or_below(
+            &mut self,
+            account: Account,
+            address: usize,
+        ) -> Option<(usize, &mut Extent)> {
+            let (&(found, start), extent) = self.0.range_mut(..=(account, address)).next_back()?;
+            (found == account).then_some((start, extent))
+        }
+
         /// The extents that share a byte with `memory`, the highest first.
         fn overlapping(
             &self,
@@ -77,6 +87,12 @@ pub(super) mod extents {
         }
 
         fn hold(&mut self, account: Account, memory: Range<usize>) -> usize {
+            if let Some((_, extent)) = self.at_or_below(account, memory.start)
+                && extent.end >= memory.end
+            {
+                extent.holders += 1;
+                return 0;
+            }
             let (mut first, mut held) = (memory.start, 0);
             let mut merged = Extent { end: memory.end, holders: 1 };
             loop {
@@ -97,8 +113,7 @@ pub(super) mod extents {
         }
 
         fn release(&mut self, account: Account, memory: Range<usize>) -> usize {
-            let found = self.0.range_mut((account, 0)..=(account, memory.start)).next_back();
-            let Some((&(_, start), extent)) = found else { return 0 };
+            let Some((start, extent)) = self.at_or_below(account, memory.start) else { return 0 };
             extent.holders -= 1;
             if extent.holders > 0 {
                 return 0;

@@ -19,7 +19,7 @@ pub trait Buffer: Default + AsRef<[u8]> {
     }
 
     /// Whether other buffers may refer to the same memory, which then must not move. On the heap,
-    /// such memory counts against a budget once, however many calls hold it.
+    /// such a buffer of over 2 KiB counts against a budget once, however many calls hold it.
     #[inline]
     fn is_shared(&self) -> bool {
         false
@@ -94,20 +94,6 @@ impl<B: Buffer> Message<'_, B> {
             Self::Owned(buffer) => Ok(buffer),
         }
     }
-
-    /// The addresses of the bytes, if others may hold them too.
-    #[inline]
-    pub(super) fn shared_memory(&self) -> Option<Range<usize>> {
-        match self {
-            Self::Owned(buffer) if buffer.is_shared() => Some(addresses(buffer)),
-            _ => None,
-        }
-    }
-}
-
-pub(super) fn addresses(buffer: &impl Buffer) -> Range<usize> {
-    let Range { start, end } = buffer.as_ref().as_ptr_range();
-    start.addr()..end.addr()
 }
 
 impl<B> Default for Message<'_, B> {

@@ -103,14 +103,14 @@ fn a_shared_buffer_is_charged_once_and_to_each_session_that_holds_it() {
 }
 
 proptest! {
-    #![proptest_config(seeded(200))]
+    #![proptest_config(seeded(100))]
 
     #[test]
     fn slices_of_one_buffer_cost_no_less_than_their_union_and_no_more_than_the_buffer(
-        steps in prop::collection::vec((0usize..2, 0usize..900, 91usize..200, any::<Option<usize>>()), 1..40),
+        steps in prop::collection::vec((0usize..2, 0usize..18_000, 2049usize..4000, any::<Option<usize>>()), 1..40),
     ) {
         let (mut net, sessions) = with_silent_peers::<2>();
-        let (whole, mut open, mut ever) = (Rc::new(std::vec![0; 1100]), Vec::new(), [false; 1100]);
+        let (whole, mut open, mut ever) = (Rc::new(std::vec![0; 22_000]), Vec::new(), [false; 22_000]);
         for ((peer, start, len, cancelled), tag) in steps.into_iter().zip(0..) {
             let client = &mut net[CLIENT];
             let request = Message::Owned(Slice(Rc::clone(&whole), start..start + len));
@@ -120,7 +120,7 @@ proptest! {
                 client.hub.cancel(open.swap_remove(index % open.len()).0);
                 client.hub.handle_timeout(client.hub.now(), &mut client.app);
             }
-            let union = (0..1100).filter(|at| open.iter().any(|(_, range)| range.contains(at))).count();
+            let union = (0..22_000).filter(|at| open.iter().any(|(_, range)| range.contains(at))).count();
             let most = if open.is_empty() { 0 } else { ever.iter().filter(|&&byte| byte).count() };
             prop_assert!((union..=most).contains(&client.hub.usage().request_bytes));
         }

@@ -44,7 +44,14 @@ fn messages_of_every_length_near_a_boundary_come_back_on_both_storages() {
 fn a_lost_reply_is_sent_again_and_its_handler_is_not_run_again() {
     let (mut net, session) = Net::pair();
     net.lose_one(is_reply);
+    net.log.clear();
     net.echo(session, 32);
+    // The request, the lost reply, a probe each way, the ACK that shows the loss, and the reply.
+    let is_ping = |frame: &Frame<'_>| matches!(frame, Frame::Ping { .. });
+    let story = net.log.iter().take(6).map(|packet| (packet.from, packet.has(is_ping)));
+    let expected =
+        [CLIENT, SERVER].into_iter().cycle().zip([false, false, true, true, false, false]);
+    assert!(story.eq(expected), "{:?}", net.log);
     assert_eq!(net.log.iter().filter(|packet| packet.has(is_reply)).count(), 2);
     assert_eq!(net[SERVER].app.runs.len(), 1);
 }
