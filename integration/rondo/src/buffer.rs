@@ -32,6 +32,10 @@ struct Cache {
 
 impl Cache {
     const EMPTY: Self = Self { classes: Vec::new(), bytes: 0, trimmed_at: None };
+
+    fn is_in_use(&self) -> bool {
+        self.bytes > 0 || self.classes.iter().any(|class| class.wanted > 0)
+    }
 }
 
 #[derive(Default)]
@@ -238,13 +242,14 @@ fn recycle(mut body: Box<Body>) {
     });
 }
 
-/// Frees this thread's buffers that went unused since the last trim. Says whether any remain.
+/// Frees this thread's buffers that went unused since the last trim. Says whether any remain,
+/// or may yet come back.
 fn trim(now: Instant) -> bool {
     let remain = CACHE.try_with(|cache| {
         let cache = &mut *cache.borrow_mut();
         // Several endpoints may share the thread, and each asks.
         if cache.trimmed_at.is_some_and(|last| (last..last + Trimmer::INTERVAL).contains(&now)) {
-            return cache.bytes > 0;
+            return cache.is_in_use();
         }
         cache.trimmed_at = Some(now);
         for class in &mut cache.classes {
@@ -257,7 +262,7 @@ fn trim(now: Instant) -> bool {
             // Buffers that left for good, to another thread or as vectors, are not awaited for ever.
             class.wanted = class.wanted.min(std::mem::take(&mut class.recent));
         }
-        cache.bytes > 0
+        cache.is_in_use()
     });
     remain.unwrap_or(false)
 }
@@ -284,6 +289,15 @@ mod tests {
         let _gone = [(); 2].map(|()| Buffer::unwritten(4096).into_vec());
         drop(made_elsewhere.join().unwrap());
         assert_eq!(CACHE.with_borrow(|cache| cache.classes[class_of(4096).0].spare.len()), 2);
+    }
+
+    #[test]
+    fn a_buffer_that_is_dropped_after_the_last_trim_is_freed() {
+        adopt_thread();
+        let kept = Buffer::unwritten(100_000);
+        assert!((1..5).any(|seconds| !trim(Instant::ZERO + Nanos::from_secs(seconds))));
+        drop(kept);
+        assert_eq!(CACHE.with_borrow(|cache| cache.bytes), 0);
     }
 
     #[test]

@@ -57,7 +57,8 @@ impl Context {
         self.reconnect(peer, None)
     }
 
-    /// The session on which to call `peer`: `last` while that takes calls, and else a new one.
+    /// The session on which to call `peer`: `last` if that is with `peer` and takes calls, and else
+    /// a new one.
     ///
     /// # Errors
     /// As for [`connect`](Self::connect), if a new session is needed.

@@ -157,7 +157,12 @@ impl<L: Ledger> Budgets<L> {
             self.hold_shared(pool, share, addresses(buffer));
             return Charge { pool, bytes: 0, is_shared: true };
         }
-        let len = buffer.as_ref().len();
+        self.charge_bytes(pool, share, buffer.as_ref().len())
+    }
+
+    /// Charges a plain amount, whose refund does not depend on the buffer.
+    #[inline]
+    pub(super) fn charge_bytes(&mut self, pool: Pool, share: &mut Share, len: usize) -> Charge {
         self.take(pool, share, len);
         Charge { pool, bytes: len as u32, is_shared: false }
     }

@@ -109,7 +109,7 @@ impl<H: Host> Record<H> {
         }
     }
 
-    /// Holds a buffer, and charges it. The record must hold no other.
+    /// Holds a buffer to send, and charges it. The record must hold no other.
     pub(super) fn hold(
         &mut self,
         buffer: H::Buffer,
@@ -118,6 +118,19 @@ impl<H: Host> Record<H> {
         share: &mut Share,
     ) {
         self.payload = Payload::Held(budgets.charge(pool, share, &buffer), buffer);
+    }
+
+    /// The same for a buffer to receive into. That will be [taken](Self::take_buffer) while it is
+    /// still charged, so it is never counted as shared memory.
+    pub(super) fn expect(
+        &mut self,
+        buffer: H::Buffer,
+        pool: Pool,
+        budgets: &mut Budgets<impl Ledger>,
+        share: &mut Share,
+    ) {
+        let charge = budgets.charge_bytes(pool, share, buffer.as_ref().len());
+        self.payload = Payload::Held(charge, buffer);
     }
 
     /// Stores a fragment in the buffer that the record holds for its message.

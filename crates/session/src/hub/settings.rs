@@ -32,8 +32,8 @@ pub struct HubSettings {
     pub reply_budget: usize,
     /// A hard limit on the messages that all sessions send, with their headers. Default: none.
     pub max_rate: Option<Rate>,
-    /// How many full datagrams can wait for the host to read them. The peers' credits add up to
-    /// this. Default: 64, which fits the receive buffer that Linux gives a new UDP socket.
+    /// How many full datagrams can wait for the host to read them. The busy peers share seven
+    /// eighths of this as credit, but each gets at least two. Default: 64, which fits the receive buffer that Linux gives a new UDP socket.
     pub receive_datagrams: u32,
     /// How many datagrams of RC3 fill can wait besides. Default: 0, which refuses fill.
     pub fill_datagrams: u32,

@@ -6,7 +6,9 @@ use std::vec::Vec;
 
 use packet_codec::wire::Label;
 
-use crate::hub::{Cause, Deferred, Event, Failure, Handler, Host, Message, Request, Sessions};
+use crate::hub::{
+    CallId, Cause, Deferred, Event, Failure, Handler, Host, Message, Request, Sessions,
+};
 
 pub(super) const ECHO: u16 = 0;
 /// Defers the request until the test releases it.
@@ -39,6 +41,16 @@ pub(super) struct App {
     pub(super) events: Vec<Event>,
     pub(super) held: Vec<(Deferred, Vec<u8>)>,
     pub(super) refuses_peers: bool,
+    /// Done within the next completion or event, in the midst of the hub's own work.
+    pub(super) reaction: Option<Reaction>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Reaction {
+    Cancel(Vec<CallId>),
+    Release,
+    CloseAll,
+    AbortAll,
 }
 
 impl App {
@@ -46,6 +58,19 @@ impl App {
     pub(super) fn release<H: Host>(&mut self, sessions: &mut Sessions<H>) {
         for (deferred, body) in self.held.drain(..) {
             sessions.respond(deferred, Label::default(), Message::Borrowed(&body));
+        }
+    }
+
+    fn react<H: Host>(&mut self, sessions: &mut Sessions<H>) {
+        let all: Vec<_> = sessions.ids().collect();
+        match self.reaction.take() {
+            Some(Reaction::Cancel(calls)) => {
+                calls.into_iter().for_each(|call| sessions.cancel(call))
+            }
+            Some(Reaction::Release) => self.release(sessions),
+            Some(Reaction::CloseAll) => all.into_iter().for_each(|id| sessions.close(id)),
+            Some(Reaction::AbortAll) => all.into_iter().for_each(|id| sessions.abort(id)),
+            None => {}
         }
     }
 
@@ -72,7 +97,7 @@ impl<H: Host<Tag = Tag>> Handler<H> for App {
 
     fn on_completion(
         &mut self,
-        _: &mut Sessions<H>,
+        sessions: &mut Sessions<H>,
         tag: Tag,
         result: Result<Message<'_, H::Buffer>, Failure<'_, H::Buffer>>,
     ) {
@@ -84,10 +109,12 @@ impl<H: Host<Tag = Tag>> Handler<H> for App {
             Err(Failure { cause, may_have_run, .. }) => Outcome::Failed { cause, may_have_run },
         };
         assert_eq!(self.outcomes.insert(tag, outcome), None, "call {tag} completed twice");
+        self.react(sessions);
     }
 
-    fn on_event(&mut self, _: &mut Sessions<H>, event: Event) {
+    fn on_event(&mut self, sessions: &mut Sessions<H>, event: Event) {
         self.events.push(event);
+        self.react(sessions);
     }
 
     fn accepts(&mut self, _: SocketAddr) -> bool {

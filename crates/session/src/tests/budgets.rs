@@ -45,7 +45,7 @@ impl Buffer for Slice {
     }
 
     fn is_shared(&self) -> bool {
-        Rc::strong_count(&self.0) > 1
+        true
     }
 }
 
@@ -99,7 +99,14 @@ fn a_shared_buffer_is_charged_once_and_to_each_session_that_holds_it() {
     // What is held already costs nothing more.
     assert_eq!(call_all(&mut net, &buffers[0]), [Ok(()); 3]);
     net.assert_nothing_held();
-    assert!(buffers.iter().all(|buffer| !buffer.is_shared()));
+    assert!(buffers.iter().all(|buffer| Rc::strong_count(&buffer.0) == 1));
+}
+
+#[test]
+fn buffers_that_may_be_shared_are_refunded_after_they_were_received_into() {
+    let (mut net, session) = Net::<Sharing>::pair_with(tight);
+    net.echo(session, 10 * KIB);
+    net.assert_nothing_held();
 }
 
 proptest! {

@@ -1,10 +1,11 @@
 //! One call at a time between a pair: its packets, its repair, and its ending early.
 
 use std::boxed::Box;
+use std::vec::Vec;
 
 use packet_codec::wire::{Direction, Frame};
 
-use super::app::{ECHO, HOLD, Outcome};
+use super::app::{ECHO, HOLD, Outcome, Reaction};
 use super::net::{CLIENT, Net, SERVER, Small, address};
 use super::{ms, secs};
 use crate::CallRefusal;
@@ -163,4 +164,38 @@ fn a_slow_handler_keeps_its_call_and_a_silent_peer_loses_it() {
     net.filter = Box::new(|packet| packet.from == SERVER);
     let cause = Cause::SessionEnded(crate::CloseReason::TimedOut(secs(2).into()));
     assert_eq!(net.finish(tag), Outcome::Failed { cause, may_have_run: true });
+}
+
+#[test]
+fn calls_that_a_deadlines_completion_cancels_are_not_sent() {
+    let (mut net, session) = Net::pair();
+    let (_, timed) = net.start(session, HOLD, 32);
+    net[CLIENT].hub.set_timeout(timed, ms(10));
+    net.run_for(ms(9));
+    net.pause(CLIENT, ms(2));
+    let (tags, calls): (Vec<_>, _) = (0..8).map(|_| net.start(session, ECHO, 32)).unzip();
+    net[CLIENT].app.reaction = Some(Reaction::Cancel(calls));
+    for tag in tags {
+        assert_eq!(
+            net.finish(tag),
+            Outcome::Failed { cause: Cause::Cancelled, may_have_run: false }
+        );
+    }
+}
+
+#[test]
+fn a_request_does_not_run_if_making_way_for_it_ends_the_session() {
+    for len in [32, 5000] {
+        let (mut net, session) = Net::pair();
+        let (held, call) = net.start(session, HOLD, 32);
+        net.run_for(ms(1));
+        net[SERVER].app.reaction = Some(Reaction::AbortAll);
+        // The next request takes the slot, in place of a `CANCEL`.
+        net.filter = Box::new(|packet| packet.has(is_cancel) && packet.bytes.len() < 64);
+        net[CLIENT].hub.cancel(call);
+        net.finish(held);
+        let (next, _) = net.start(session, ECHO, len);
+        net.finish(next);
+        assert_eq!((&net[SERVER].app.runs[..], net[SERVER].app.abandoned()), (&[held][..], 1));
+    }
 }

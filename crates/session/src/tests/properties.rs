@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rtt_clock::Nanos;
 
-use super::app::{App, ECHO, HOLD, Outcome, Tag};
+use super::app::{App, ECHO, HOLD, Outcome, Reaction, Tag};
 use super::net::{Faults, Net, Small, TestHost, address};
 use super::secs;
 use crate::Heap;
@@ -45,6 +45,8 @@ enum Step {
     },
     Pause(Nanos),
     Restart,
+    /// Has the next callback do one of four things.
+    React(u8),
     /// Delivers an old packet again.
     Replay(usize),
 }
@@ -80,6 +82,7 @@ fn any_step(longest: usize) -> impl Strategy<Value = Step> {
         1 => (1..NODES).prop_map(|peer| Step::Abort { peer }),
         1 => span(36).prop_map(Step::Pause),
         1 => Just(Step::Restart),
+        3 => (0..4u8).prop_map(Step::React),
     ]
 }
 
@@ -172,6 +175,14 @@ impl<H: TestHost> Run<H> {
                     .retain(|tag, (caller, _)| *caller != node || app.outcomes.contains_key(tag));
                 self.former.push(app);
                 (self.sessions[node], self.last_call[node]) = Default::default();
+            }
+            Step::React(choice) => {
+                self.net[node].app.reaction = Some(match choice {
+                    0 => Reaction::Cancel(self.last_call[node].into_iter().collect()),
+                    1 => Reaction::Release,
+                    2 => Reaction::CloseAll,
+                    _ => Reaction::AbortAll,
+                });
             }
             Step::Replay(index) => {
                 if let Some(packet) = self.net.log.get(index % self.net.log.len().max(1)) {

@@ -122,6 +122,7 @@ fn reconnect_keeps_a_session_that_takes_calls_and_replaces_any_other() {
     let reconnect =
         |net: &mut Net, last| net[CLIENT].hub.reconnect(address(SERVER), Some(last)).unwrap();
     assert_eq!(reconnect(&mut net, first), first);
+    assert_ne!(net[CLIENT].hub.reconnect(address(2), Some(first)), Ok(first));
 
     net.restart(SERVER);
     let (tag, _) = net.start(first, ECHO, 32);

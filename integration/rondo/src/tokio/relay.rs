@@ -155,9 +155,9 @@ impl<A> Relay<A> {
         if let Some(draining) = &mut self.draining {
             draining.remove(&session);
         }
+        self.blocked.remove(&session);
         let Some(line) = self.lines.remove(&session) else { return };
         self.sessions.remove(&line.client);
-        self.blocked.remove(&session);
         let error = CallError::SessionEnded { reason, may_have_run: false };
         self.finished
             .extend(line.backlog.into_values().map(|call| (call.promise, Err(error.clone()))));

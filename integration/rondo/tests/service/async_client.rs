@@ -185,6 +185,40 @@ async fn the_end_of_a_session_fails_its_calls_and_the_next_call_reconnects() {
     echo_all(&client, 0..10).await;
 }
 
+/// Closes the first session that opens.
+struct CloseFirst(bool);
+
+impl rondo::App for CloseFirst {
+    fn on_event(&mut self, cx: &mut rondo::Context, event: rondo::Event) {
+        if let rondo::Event::Connected(session) = event
+            && !std::mem::replace(&mut self.0, true)
+        {
+            cx.close(session);
+        }
+    }
+}
+
+#[tokio::test]
+async fn calls_that_wait_on_a_closing_session_move_to_the_next() {
+    let (router, mut held) = holding();
+    let server = node_with(router, |config| config.slots = 1);
+    let node = node(CloseFirst(false));
+    let client = node.client(server.local_addr());
+    let running = work(&client, "running");
+    let (responder, _) = soon(held.recv()).await.unwrap();
+    // These wait for the one slot, until one of them finds the session closing.
+    let mut waiting = Vec::new();
+    while node.stats().await.unwrap().sessions < 2 {
+        waiting.push(begin(client.call(ECHO, "waiting")));
+    }
+    for call in waiting {
+        assert_eq!(*soon(call).await.unwrap(), *b"waiting");
+    }
+    responder.reply("done");
+    assert_eq!(*running.await.unwrap().unwrap(), *b"done");
+    soon(node.shut_down()).await.unwrap();
+}
+
 #[tokio::test]
 async fn an_unreachable_peer_fails_all_the_waiting_calls_with_one_attempt() {
     let silent = endpoint();

@@ -68,14 +68,17 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     #[inline(never)]
     fn fire_timers(&mut self, handler: &mut impl Handler<H>) {
-        // Callbacks may set timers that are due at once. The count makes sure that this loop ends.
-        for _ in 0..self.sessions.timers.len() {
-            match self.sessions.timers.pop(self.sessions.now) {
-                Some(Timer::Session(id)) => self.wake(id),
-                Some(Timer::Call(id, slot, what)) => {
-                    self.sessions.handle_call_timer((id, slot), what, handler);
+        // Callbacks may set timers that are due at once, so each pass is bounded. The second lets a
+        // completion cancel other calls before their requests leave.
+        for _ in 0..2 {
+            for _ in 0..self.sessions.timers.len() {
+                match self.sessions.timers.pop(self.sessions.now) {
+                    Some(Timer::Session(id)) => self.wake(id),
+                    Some(Timer::Call(id, slot, what)) => {
+                        self.sessions.handle_call_timer((id, slot), what, handler);
+                    }
+                    None => return,
                 }
-                None => break,
             }
         }
     }

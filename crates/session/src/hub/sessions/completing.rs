@@ -163,7 +163,7 @@ impl<H: Host> Sessions<H> {
             && calls.admit(SlotId::caller(slot))
         {
             let record = calls.data_mut(SlotId::caller(slot));
-            record.hold(buffer, Pool::RepliesIn, &mut self.budgets, &mut member.share);
+            record.expect(buffer, Pool::RepliesIn, &mut self.budgets, &mut member.share);
             return true;
         }
         let cause = if len > limit { Cause::ReplyTooLarge(limit) } else { Cause::ReplyBudget };

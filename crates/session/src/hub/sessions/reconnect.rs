@@ -10,7 +10,8 @@ use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
 
 impl<H: Host> Sessions<H> {
-    /// The session on which to call `peer`: `last` while that takes calls, and else a new one.
+    /// The session on which to call `peer`: `last` if that is with `peer` and takes calls, and else
+    /// a new one.
     ///
     /// Keep what this gives, and pass it as `last` before the next call. It may be used in the
     /// completion of a call that failed because its session ended, to try that call again.
@@ -20,11 +21,14 @@ impl<H: Host> Sessions<H> {
     #[inline]
     pub fn reconnect(
         &mut self,
-        peer: SocketAddr,
+        mut peer: SocketAddr,
         last: Option<SessionId>,
     ) -> Result<SessionId, ConnectError> {
+        peer.set_ip(peer.ip().to_canonical());
         let takes_calls = |&id: &SessionId| {
-            self.table.get(id).is_some_and(|member| !member.connection.calls().is_draining())
+            self.table.get(id).is_some_and(|member| {
+                member.peer == peer && !member.connection.calls().is_draining()
+            })
         };
         last.filter(takes_calls).map_or_else(|| self.connect(peer), Ok)
     }

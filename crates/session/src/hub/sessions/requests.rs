@@ -46,8 +46,7 @@ impl<H: Host> Sessions<H> {
         refusal: Option<Status>,
         handler: &mut impl Handler<H>,
     ) {
-        self.vacate(id, slot, handler);
-        match refusal {
+        match self.make_way(id, slot, refusal, handler) {
             Some(status) => self.decline(id, slot, status),
             None => self.run_if_room((id, slot), method, body, handler),
         }
@@ -93,7 +92,7 @@ impl<H: Host> Sessions<H> {
         refusal: Option<Status>,
         handler: &mut impl Handler<H>,
     ) -> bool {
-        self.vacate(id, slot, handler);
+        let refusal = self.make_way(id, slot, refusal, handler);
         let has_room = |sessions: &Self| {
             sessions.budgets.has_room(Pool::RequestsIn, &sessions.table[id].share, len as usize)
         };
@@ -110,7 +109,7 @@ impl<H: Host> Sessions<H> {
                 member.progress.start(self.now);
             }
             let record = member.connection.calls_mut().data_mut(SlotId::callee(slot));
-            record.hold(buffer, Pool::RequestsIn, &mut self.budgets, &mut member.share);
+            record.expect(buffer, Pool::RequestsIn, &mut self.budgets, &mut member.share);
             return true;
         }
         self.decline(id, slot, refusal.unwrap_or(Status::OVERLOADED));
@@ -170,6 +169,19 @@ impl<H: Host> Sessions<H> {
             self.forget_served(id, handler);
         }
         Ok(())
+    }
+
+    /// Clears a slot's record for a new request, and gives the status to refuse that with, if any.
+    fn make_way(
+        &mut self,
+        id: SessionId,
+        slot: u16,
+        refusal: Option<Status>,
+        handler: &mut impl Handler<H>,
+    ) -> Option<Status> {
+        self.vacate(id, slot, handler);
+        // On hearing that the slot's last request was abandoned, the handler may end the session.
+        refusal.or(self.table[id].connection.calls().is_draining().then_some(Status::CLOSING))
     }
 
     /// Clears the record of a served slot whose call is over.
