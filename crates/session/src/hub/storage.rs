@@ -53,6 +53,7 @@ pub trait Map<K, V>: Default {
 /// It holds `SESSIONS` sessions, each as [`Fixed<ENTRIES, KIB>`](Fixed) says. `SESSIONS` must be a
 /// power of two, and at least 2. Each of a session's `2 × ENTRIES` records has room for a whole
 /// message, so the hub takes about `SESSIONS × ENTRIES × (2 × KIB + 1)` KiB, and 12 KiB besides.
+/// It is made on the stack, where an unoptimised build needs several times that.
 #[derive(Debug)]
 pub struct Bounded<const SESSIONS: usize, const ENTRIES: usize, const KIB: usize>;
 
