@@ -201,7 +201,6 @@ impl<H: TestHost> Run<H> {
 
     /// Checks the guarantees, and gives each call's outcome. The apps have checked every byte.
     fn judge(mut self) -> Vec<Outcome> {
-        self.net.assert_nothing_held();
         let apps = || self.former.iter().chain(self.net.nodes.iter().map(|node| &node.app));
         let mut runs: Vec<Tag> = apps().flat_map(|app| app.runs.iter().copied()).collect();
         runs.sort_unstable();
@@ -219,7 +218,9 @@ impl<H: TestHost> Run<H> {
             }
             *outcome.unwrap()
         });
-        outcomes.collect()
+        let outcomes = outcomes.collect();
+        self.net.assert_nothing_held();
+        outcomes
     }
 }
 
