@@ -195,6 +195,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         result.map_err(|rejection| (rejection, whole.call))
     }
 
+    /// An error ends the datagram. One that is put in `outcome` only keeps it from being
+    /// acknowledged.
     #[cold]
     fn handle_rejection(
         &mut self,
@@ -203,12 +205,21 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         outcome: &mut Result<(), Dropped>,
         device: &mut impl Device<Route = R>,
     ) -> Result<(), Dropped> {
-        if let (Rejection::NoRoom, Some(link)) = (rejection, self.links.get_mut(id)) {
-            let connection = &self.sessions.table[id].connection;
-            let write = |buffer: &mut [u8]| connection.write_overloaded(call, buffer);
-            self.sessions.overloaded += u64::from(device.send(&mut link.route, 0, write).is_ok());
+        match rejection {
+            Rejection::Invalid => return Err(Dropped::Malformed),
+            Rejection::Duplicate => {}
+            Rejection::Ambiguous => *outcome = Err(Dropped::Replayed),
+            Rejection::NoRoom => {
+                *outcome = Err(Dropped::NoSlot);
+                if let Some(link) = self.links.get_mut(id) {
+                    let connection = &self.sessions.table[id].connection;
+                    let write = |buffer: &mut [u8]| connection.write_overloaded(call, buffer);
+                    let sent = device.send(&mut link.route, 0, write);
+                    self.sessions.overloaded += u64::from(sent.is_ok());
+                }
+            }
         }
-        note_rejection(rejection, outcome)
+        Ok(())
     }
 
     #[inline(always)]
@@ -296,15 +307,4 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
         Ok(())
     }
-}
-
-/// An error ends the datagram. One that is put in `outcome` only keeps it from being acknowledged.
-fn note_rejection(rejection: Rejection, outcome: &mut Result<(), Dropped>) -> Result<(), Dropped> {
-    match rejection {
-        Rejection::Invalid => return Err(Dropped::Malformed),
-        Rejection::Duplicate => {}
-        Rejection::Ambiguous => *outcome = Err(Dropped::Replayed),
-        Rejection::NoRoom => *outcome = Err(Dropped::NoSlot),
-    }
-    Ok(())
 }

@@ -1,6 +1,5 @@
 //! Starting calls, and setting the timers that end them early.
 
-use carousel_wheel::TimerHandle;
 use rtt_clock::{Instant, Nanos};
 
 use super::{Handler, Sessions};
@@ -89,16 +88,16 @@ impl<H: Host> Sessions<H> {
     /// That counts from the next [`handle_timeout`](crate::hub::Hub::handle_timeout), which is due
     /// at once. For a call that has ended or been cancelled, this does nothing.
     pub fn set_timeout(&mut self, call: CallId, timeout: Nanos) {
-        self.act_soon(call, CallTimer::StartDeadline(timeout), Watcher::Deadline);
+        self.act_soon(call, CallTimer::StartDeadline(timeout));
     }
 
     /// Gives a call up, and tells the peer. It completes as [`Cause::Cancelled`], unless its reply
     /// comes first. For a call that has ended, this does nothing.
     pub fn cancel(&mut self, call: CallId) {
-        self.act_soon(call, CallTimer::Cancel, Watcher::Cancellation);
+        self.act_soon(call, CallTimer::Cancel);
     }
 
-    fn act_soon(&mut self, call: CallId, what: CallTimer, watcher: fn(TimerHandle) -> Watcher) {
+    fn act_soon(&mut self, call: CallId, what: CallTimer) {
         let slot = self.table.get(call.session).and_then(|member| {
             member.connection.calls().slot(SlotId::caller(call.slot)).filter(|slot| slot.is_open())
         });
@@ -106,24 +105,21 @@ impl<H: Host> Sessions<H> {
             record.serial() == call.serial && !matches!(record.watcher(), Watcher::Cancellation(_))
         };
         if slot.is_some_and(|slot| is_pending(slot.data())) {
-            self.set_call_timer((call.session, call.slot), what, self.now, watcher);
+            self.set_call_timer((call.session, call.slot), what, self.now);
         }
     }
 
     /// Sets an open call's one timer, in place of any that it has.
-    fn set_call_timer(
-        &mut self,
-        (session, slot): (SessionId, u16),
-        what: CallTimer,
-        at: Instant,
-        watcher: fn(TimerHandle) -> Watcher,
-    ) {
+    fn set_call_timer(&mut self, (session, slot): (SessionId, u16), what: CallTimer, at: Instant) {
         let record = self.table[session].connection.calls_mut().data_mut(SlotId::caller(slot));
         if let Watcher::Deadline(old) = record.set_watcher(Watcher::None) {
             self.timers.cancel(old);
         }
         if let Some(handle) = self.timers.insert(Timer::Call(session, slot, what), at, self.now) {
-            record.set_watcher(watcher(handle));
+            record.set_watcher(match what {
+                CallTimer::StartDeadline(_) | CallTimer::Deadline => Watcher::Deadline(handle),
+                CallTimer::Cancel => Watcher::Cancellation(handle),
+            });
         }
     }
 
@@ -135,8 +131,7 @@ impl<H: Host> Sessions<H> {
     ) {
         match what {
             CallTimer::StartDeadline(timeout) => {
-                let at = self.now + timeout;
-                self.set_call_timer((session, slot), CallTimer::Deadline, at, Watcher::Deadline);
+                self.set_call_timer((session, slot), CallTimer::Deadline, self.now + timeout);
             }
             CallTimer::Deadline => self.fail(session, slot, Cause::DeadlineExceeded, handler),
             CallTimer::Cancel => self.fail(session, slot, Cause::Cancelled, handler),
