@@ -1,5 +1,6 @@
 //! One shard at each end of a memif link.
 
+use std::io::{self, BufRead, BufReader, Write};
 use std::process::{self, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -7,6 +8,16 @@ use std::{env, thread};
 use rondo_transport::{Priority, SendError, Transport, conformance};
 
 use crate::support::*;
+
+/// Set in a child process, to the id of the process whose link it is to join.
+const OWNER: &str = "RONDO_TEST_MEMIF_OWNER";
+
+/// Runs the test `name` again in a child process, as the other end of its link.
+fn other_end(name: &str) -> Command {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", name]).env(OWNER, process::id().to_string());
+    command
+}
 
 #[test]
 fn ipv4_conforms() {
@@ -50,24 +61,43 @@ fn a_thousand_transports_return_every_mbuf() {
     });
 }
 
+/// The server is a process of its own. A port that is only stopped still answers the client's next
+/// dial, and the queue would then go into the new ring.
 #[test]
 fn a_full_ring_refuses_and_a_dead_link_drops() {
-    let (port, mut client) = linked("full", 1);
-    let mut server = port.transport(0).unwrap();
-    reach(&mut client, &mut server, 0);
-    let mut send = |priority| queue(&mut client, port.local_addr(), priority, b"unread");
+    const NAME: &str = "memif::a_full_ring_refuses_and_a_dead_link_drops";
+    const DEAF: &str = "the server reads no more";
+    if let Ok(owner) = env::var(OWNER) {
+        let mut server = open(&memif_of(owner.parse().unwrap(), "full", "server", SERVER));
+        until("the client is heard", || !poll(&mut server).is_empty());
+        writeln!(io::stdout(), "{DEAF}").unwrap();
+        // It waits to be killed, but does not outlive a test that fails first.
+        return drop(io::stdin().read_line(&mut String::new()));
+    }
+    let mut server = other_end(NAME).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut client, to) = (open(&memif("full", "client", CLIENT)), SERVER.parse().unwrap());
+    until("the server's address is resolved", || {
+        let queued = queue(&mut client, to, Priority::NORMAL, b"read");
+        poll(&mut client);
+        queued.is_ok()
+    });
+    let mut said = BufReader::new(server.stdout.take().unwrap()).lines();
+    assert!(said.any(|line| line.unwrap().ends_with(DEAF)));
+
     for priority in [Priority::NORMAL, Priority::from_level(1)] {
-        let refusal = (0..2000).find_map(|_| send(priority).err());
+        let refusal = (0..2000).find_map(|_| queue(&mut client, to, priority, b"unread").err());
         assert_eq!(refusal, Some(SendError::Full));
     }
-    assert_eq!(client.counters().tx_failed, 0);
-    drop((server, port));
-    // Polling before this would send into whatever room the server made as it closed.
-    until("the link is down", || !client.port().link_is_up());
+    let full = client.counters();
+    assert!(full.tx_failed == 0 && full.tx_queued >= 256, "{full:?}");
+
+    server.kill().unwrap();
+    server.wait().unwrap();
     until("the queue is dropped", || {
-        poll(&mut client).len() as u64 + client.counters().tx_queued == 0
+        poll(&mut client);
+        client.counters().tx_queued == 0
     });
-    assert!(client.counters().tx_failed >= 256);
+    assert!(client.counters().tx_failed >= full.tx_queued && !client.port().link_is_up());
 }
 
 #[test]
@@ -88,7 +118,6 @@ fn a_client_may_start_first_and_outlives_its_server() {
 #[test]
 fn a_polling_server_survives_clients_that_are_killed() {
     const NAME: &str = "memif::a_polling_server_survives_clients_that_are_killed";
-    const OWNER: &str = "RONDO_TEST_MEMIF_OWNER";
     let chatter = |transport: &mut _, to: &str| {
         let sent =
             (0..32).map(|_| queue(transport, to.parse().unwrap(), Priority::NORMAL, &[0; 1400]));
@@ -104,9 +133,7 @@ fn a_polling_server_survives_clients_that_are_killed() {
     }
     let mut server = open(&memif("kill", "server", SERVER));
     for _ in 0..6 {
-        let mut client = Command::new(env::current_exe().unwrap());
-        client.args(["--exact", NAME]).env(OWNER, process::id().to_string()).stdout(Stdio::null());
-        let mut client = client.spawn().unwrap();
+        let mut client = other_end(NAME).stdout(Stdio::null()).spawn().unwrap();
         until("the client is heard", || chatter(&mut server, CLIENT) > 0);
         client.kill().unwrap();
         let killed = Instant::now();
