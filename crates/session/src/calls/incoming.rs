@@ -4,7 +4,7 @@ use packet_codec::wire::{CallRef, Direction, Fragment, Status, Whole};
 
 use super::callee::Claimed;
 use super::slot::{AtPeer, Role, Slot, SlotId, State};
-use super::{Calls, Rejection, Stored};
+use super::{Calls, Rejection, Stored, Totals};
 use crate::storage::Store;
 
 /// A request that has taken its slot, and so has ended whatever the slot held.
@@ -30,7 +30,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         request: &Whole<'_>,
         may_grow: impl FnOnce(u16) -> bool,
     ) -> Result<NewRequest<'_, D>, Rejection> {
-        self.claim(request.call, request.bytes.len(), may_grow, Slot::run)
+        self.claim(request.call, request.bytes.len(), may_grow, (Slot::run, true))
     }
 
     #[inline(always)]
@@ -39,27 +39,29 @@ impl<S: Store, D: Default> Calls<S, D> {
         call: CallRef,
         len: usize,
         may_grow: impl FnOnce(u16) -> bool,
-        begin: impl FnOnce(&mut Slot<S, D>),
+        (begin, is_whole): (impl FnOnce(&mut Slot<S, D>), bool),
     ) -> Result<NewRequest<'_, D>, Rejection> {
         let Claimed { slot, is_forbidden } =
-            self.sides.callee.claim(call, &mut self.outbox, may_grow)?;
+            self.totals.note(self.sides.callee.claim(call, &mut self.outbox, may_grow))?;
         begin(slot);
         let is_too_large = len > self.max_incoming as usize;
         let refusal = (self.draining || is_too_large || is_forbidden)
             .then(|| refusal(self.draining, is_too_large));
+        self.totals.requests += u64::from(is_whole && refusal.is_none());
         Ok(NewRequest { data: slot.data_mut(), refusal })
     }
 
-    /// A reply in one frame, which frees its slot. `None` means that no call awaits it.
+    /// A reply in one frame, which frees its slot.
     #[inline(always)]
-    pub(crate) fn handle_reply(&mut self, reply: &Whole<'_>) -> Option<&mut Slot<S, D>> {
-        self.sides.caller.close_if(reply.call.slot, |slot| {
+    pub(crate) fn handle_reply(&mut self, reply: &Whole<'_>) -> Result<&mut Slot<S, D>, Rejection> {
+        let slot = self.sides.caller.close_if(reply.call.slot, |slot| {
             slot.awaits_reply(reply.call.number).then_some(())?;
             if slot.state() != State::SendingWhole {
                 self.outbox.end_transfer(slot);
             }
             Some(AtPeer::Nothing)
-        })
+        });
+        self.totals.note(slot.ok_or(Rejection::Duplicate))
     }
 
     /// Whether a fragment belongs to a message that has been admitted and is not yet whole. If not,
@@ -81,11 +83,13 @@ impl<S: Store, D: Default> Calls<S, D> {
         let call = fragment.call;
         if fragment.direction == Direction::Request {
             let begin = |slot: &mut Slot<S, D>| slot.announce(fragment);
-            return Ok(self.claim(call, fragment.total as usize, may_grow, begin)?.refusal);
+            return Ok(self
+                .claim(call, fragment.total as usize, may_grow, (begin, false))?
+                .refusal);
         }
         let slot = self.sides.caller.slots_mut().get_mut(call.slot);
-        let slot =
-            slot.filter(|slot| slot.awaits_reply(call.number)).ok_or(Rejection::Duplicate)?;
+        let slot = slot.filter(|slot| slot.awaits_reply(call.number));
+        let slot = self.totals.note(slot.ok_or(Rejection::Duplicate))?;
         self.outbox.end_transfer(slot);
         slot.announce(fragment);
         Ok(None)
@@ -108,13 +112,16 @@ impl<S: Store, D: Default> Calls<S, D> {
         }
         let transfer = slot.transfer().ok_or(Rejection::Invalid)?;
         let stored = transfer.receive(fragment.offset, fragment.bytes.len() as u32);
-        if stored == Some(Stored::Complete) {
+        let stored = self.totals.note(stored.ok_or(Rejection::Duplicate))?;
+        self.totals.fragment_bytes += fragment.bytes.len() as u64;
+        if stored == Stored::Complete {
+            self.totals.requests += u64::from(id.role == Role::Callee);
             match id.role {
                 Role::Callee => slot.run(),
                 Role::Caller => _ = self.sides.caller.close_if(id.index, |_| Some(AtPeer::Nothing)),
             }
         }
-        Ok((stored.ok_or(Rejection::Duplicate)?, self.data_mut(id)))
+        Ok((stored, self.data_mut(id)))
     }
 
     /// A `CANCEL`, which frees its slot.
@@ -123,7 +130,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         call: CallRef,
         may_grow: impl FnOnce(u16) -> bool,
     ) -> Result<(), Rejection> {
-        self.sides.callee.cancel(call, &mut self.outbox, may_grow)
+        self.totals.note(self.sides.callee.cancel(call, &mut self.outbox, may_grow))
     }
 
     /// The `settled` field of a `PING`. If this says `true`, every slot of the callee is free: let
@@ -140,6 +147,13 @@ impl<S: Store, D: Default> Calls<S, D> {
     /// Makes sure that a call which has no slot never runs.
     pub(crate) fn forbid(&mut self, call: CallRef) {
         self.sides.callee.forbid(call);
+    }
+
+    /// Whether a reply is awaited by a call whose request went whole.
+    pub(crate) fn is_routine_reply(&self, reply: &Whole<'_>) -> bool {
+        self.slot(SlotId::caller(reply.call.slot)).is_some_and(|slot| {
+            slot.state() == State::SendingWhole && slot.awaits_reply(reply.call.number)
+        })
     }
 
     /// Whether a request would run, and its slot holds nothing but perhaps a reply in one frame.
@@ -164,6 +178,17 @@ impl<S: Store, D: Default> Calls<S, D> {
                 .is_some_and(|transfer| {
                     transfer.is_inner_gap(fragment.offset, fragment.bytes.len() as u32)
                 })
+    }
+}
+
+impl Totals {
+    /// Counts a frame's result if it is a duplicate, and passes it on.
+    #[inline(always)]
+    fn note<T>(&mut self, result: Result<T, Rejection>) -> Result<T, Rejection> {
+        if let Err(Rejection::Duplicate) = result {
+            self.duplicates += 1;
+        }
+        result
     }
 }
 

@@ -33,6 +33,7 @@ pub(crate) use self::slot::{Slot, State};
 use self::table::SlotTable;
 pub(crate) use self::transfer::Stored;
 use crate::settings::{MIN_DATAGRAM, Settings};
+use crate::stats::{Counters, Gauges};
 use crate::storage::Store;
 
 /// The calls of one session. `D` is the host's own data in each call's record.
@@ -48,6 +49,16 @@ pub(crate) struct Calls<S: Store, D: Default> {
     numbers: CallNumbers,
     outbox: Outbox<S>,
     sides: Sides<S, D>,
+    totals: Totals,
+}
+
+/// This part's share of a session's [`Counters`].
+#[derive(Default)]
+struct Totals {
+    calls: u64,
+    requests: u64,
+    fragment_bytes: u64,
+    duplicates: u64,
 }
 
 struct Sides<S: Store, D: Default> {
@@ -90,6 +101,7 @@ impl<S: Store, D: Default> Calls<S, D> {
                 caller: Caller::new(settings.slots),
                 callee: Callee::new(settings.slots),
             },
+            totals: Totals::default(),
         }
     }
 
@@ -143,14 +155,20 @@ impl<S: Store, D: Default> Calls<S, D> {
         }
     }
 
-    /// Starts a call, and gives its slot.
+    /// Starts a call. Gives its slot, a serial that no other call of this side has, and the host's
+    /// data in its record.
     #[inline(always)]
-    pub(crate) fn call(&mut self, method: u16, len: usize) -> Result<(u16, &mut D), CallRefusal> {
+    pub(crate) fn call(
+        &mut self,
+        method: u16,
+        len: usize,
+    ) -> Result<(u16, u64, &mut D), CallRefusal> {
         self.check_call(len)?;
         let (index, slot) = self.sides.caller.open();
         let label = Label { status: Status::OK, code: method };
         self.outbox.enqueue(SlotId::caller(index), slot, label, len as u32);
-        Ok((index, slot.data_mut()))
+        self.totals.calls += 1;
+        Ok((index, self.totals.calls, slot.data_mut()))
     }
 
     /// Ends the call in a slot, and queues a `CANCEL` if the callee may hold it. Says whether any
@@ -225,8 +243,22 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.outbox.holds(Queue::Small) || self.outbox.holds_fragments()
     }
 
-    pub(crate) fn messages_queued(&self) -> usize {
-        self.outbox.len()
+    /// The counters that concern calls. The rest are zero.
+    #[inline]
+    pub(crate) fn counters(&self) -> Counters {
+        let Totals { calls, requests, fragment_bytes, duplicates } = self.totals;
+        let fragment_bytes_received = fragment_bytes;
+        Counters { calls, requests, fragment_bytes_received, duplicates, ..Counters::default() }
+    }
+
+    /// The same for gauges.
+    pub(crate) fn gauges(&self) -> Gauges {
+        Gauges {
+            calls_pending: self.pending().into(),
+            requests_open: self.serving().into(),
+            messages_queued: self.outbox.len() as u64,
+            ..Gauges::default()
+        }
     }
 
     #[inline(always)]

@@ -4,21 +4,22 @@ use packet_codec::wire::{Ack, FillAck};
 use rtt_clock::Instant;
 
 use super::Connection;
+use crate::calls::Calls;
 use crate::congestion::{Controller, Feedback};
 use crate::handshake::CloseReason;
 use crate::recovery::{Arrival, SentPacket};
 use crate::settings::Settings;
 use crate::storage::Store;
 
-impl<S: Store, D: Default> Connection<S, D> {
+impl<S: Store, C: Controller> Connection<S, C> {
     /// `released` is told of each callee's slot whose reply the peer now has.
     #[inline(never)]
-    pub(crate) fn handle_ack(
+    pub(crate) fn handle_ack<D: Default>(
         &mut self,
+        calls: &mut Calls<S, D>,
         ack: &Ack<'_>,
         arrival: &Arrival,
         settings: &Settings,
-        controller: &mut impl Controller,
         released: &mut impl FnMut(u16, &mut D),
     ) {
         let Some(largest) = self.sent.extend(ack.largest) else { return };
@@ -27,7 +28,7 @@ impl<S: Store, D: Default> Connection<S, D> {
             self.sent.set_credit(ack.credit);
         }
         if self.loss.check_spurious(ack, largest, &self.rtt, arrival.now) {
-            self.counters.false_losses += 1;
+            self.cold.rare.false_losses += 1;
         }
 
         let mut feedback = Feedback { now: arrival.now, ..Feedback::default() };
@@ -40,10 +41,12 @@ impl<S: Store, D: Default> Connection<S, D> {
             feedback.sent_at = packet.sent_at;
             feedback.limited |= self.throttle.was_limited(number);
             self.loss.note_order(number < largest_before);
-            self.black_hole.packet_acked(&packet);
+            if self.has_lost {
+                self.cold.black_hole.packet_acked(&packet);
+            }
             if packet.needs_ack_report {
                 for position in packet.frames() {
-                    self.calls.frame_acked(*self.sent.frames().at(position), released);
+                    calls.frame_acked(*self.sent.frames().at(position), released);
                 }
             }
             if number == largest {
@@ -56,7 +59,7 @@ impl<S: Store, D: Default> Connection<S, D> {
         self.sent.note_acked(largest);
         self.rtt.reset_back_off();
         self.liveness.heard(arrival.now);
-        self.detect_losses(feedback, settings, controller);
+        self.detect_losses(calls, feedback, settings);
         if self.tidy.is_done() {
             // The log was allocated only for a keepalive.
             self.sent.shrink();
@@ -67,22 +70,22 @@ impl<S: Store, D: Default> Connection<S, D> {
     #[inline(always)]
     pub(super) fn detect_losses(
         &mut self,
+        calls: &mut Calls<S, impl Default>,
         mut feedback: Feedback,
         settings: &Settings,
-        controller: &mut impl Controller,
     ) {
         self.sent.trim();
         while self.loss.is_oldest_lost(&self.sent, &self.rtt, feedback.now) {
             feedback.limited |= self.throttle.was_limited(self.sent.oldest_number());
-            let packet = self.lose_oldest(settings, feedback.now);
+            let packet = self.lose_oldest(calls, settings, feedback.now);
             feedback.lost_bytes += u32::from(packet.wire_bytes);
             feedback.sent_at = feedback.sent_at.max(packet.sent_at);
         }
         if feedback.acked_bytes > 0 || feedback.lost_bytes > 0 {
             feedback.in_flight_bytes = self.sent.bytes_in_flight();
-            controller.on_feedback(&feedback);
-            if settings.rc3.is_some() && self.harm.judge(&feedback) {
-                self.counters.fill_back_offs += 1;
+            self.controller.on_feedback(&feedback);
+            if settings.rc3.is_some() && self.cold.harm.judge(&feedback) {
+                self.cold.rare.fill_back_offs += 1;
             }
         }
     }
@@ -90,37 +93,44 @@ impl<S: Store, D: Default> Connection<S, D> {
     /// Declares the oldest packet lost, and queues what it carried again. The log must be trimmed
     /// and not empty.
     #[cold]
-    pub(super) fn lose_oldest(&mut self, settings: &Settings, now: Instant) -> SentPacket {
+    pub(super) fn lose_oldest(
+        &mut self,
+        calls: &mut Calls<S, impl Default>,
+        settings: &Settings,
+        now: Instant,
+    ) -> SentPacket {
         let number = self.sent.oldest_number();
         let packet = self.sent.remove(number).unwrap_or_default();
         let mut is_requeued = false;
         // Backwards, as each frame goes to the front of its queue.
         for position in packet.frames().rev() {
-            is_requeued |= self.calls.frame_lost(*self.sent.frames().at(position));
+            is_requeued |= calls.frame_lost(*self.sent.frames().at(position));
         }
         self.sent.trim();
-        self.counters.retransmits += u64::from(is_requeued);
-        if self.is_open() && self.tidy.needs_new_ping(number, self.calls.next_number()) {
+        self.has_lost = true;
+        self.cold.rare.retransmits += u64::from(is_requeued);
+        if self.is_open() && self.tidy.needs_new_ping(number, calls.next_number()) {
             self.liveness.request_probe();
         }
         self.loss.watch(number, packet.sent_at, &self.rtt, now);
-        if let Some(size) = self.black_hole.packet_lost(&packet, settings.peer_timeout, now) {
-            self.begin_closing(CloseReason::Mtu(size), now);
+        if let Some(size) = self.cold.black_hole.packet_lost(&packet, settings.peer_timeout, now) {
+            self.begin_closing(calls, CloseReason::Mtu(size), now);
         }
         packet
     }
 
     #[inline(never)]
-    pub(crate) fn handle_fill_ack(
+    pub(crate) fn handle_fill_ack<D: Default>(
         &mut self,
+        calls: &mut Calls<S, D>,
         ack: &FillAck,
         arrival: &Arrival,
         released: &mut impl FnMut(u16, &mut D),
     ) {
         let payload = self.fill_payload();
-        self.harm.fill_acknowledged(ack.len.div_ceil(payload), arrival.at);
-        if self.calls.handle_fill_ack(ack, payload, released) {
-            self.fill_credit = ack.credit;
+        self.cold.harm.fill_acknowledged(ack.len.div_ceil(payload), arrival.at);
+        if calls.handle_fill_ack(ack, payload, released) {
+            self.cold.fill_credit = ack.credit;
         }
     }
 }

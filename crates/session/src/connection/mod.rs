@@ -1,8 +1,10 @@
-//! One end of a session: the parts below, and the order in which each event visits them.
+//! The transport under one end of a session: the parts below, the controller, and the order in
+//! which each event visits them.
 //!
 //! This is the one state machine. The hub runs many of them, and `Session` is a thin form of one.
 
 mod ack;
+mod cold;
 mod receive;
 mod tidy;
 mod timeout;
@@ -12,150 +14,148 @@ use carousel_wheel::Rate;
 use packet_codec::wire::{Flags, Header, Parameters, Token};
 use rtt_clock::{Instant, Nanos};
 
+use self::cold::Cold;
 pub use self::receive::Discard;
 use self::tidy::Tidy;
 pub(crate) use self::transmit::Occasion;
 pub use self::transmit::{Allow, Transmit};
-use crate::calls::{CallRefusal, Calls};
+use crate::calls::Calls;
 use crate::congestion::{Controller, Path};
 use crate::handshake::{Admitted, CloseReason, Lifecycle, Phase};
-use crate::recovery::{BlackHoleWatch, Liveness, LossDetector, Received, RoundTrip, SentLog};
-use crate::sending::{FillAcks, FillBackOff, HarmWatch, Throttle};
+use crate::recovery::{Liveness, LossDetector, Received, RoundTrip, SentLog};
+use crate::sending::{FillAcks, FillBackOff, Throttle};
 use crate::settings::{Settings, WIRE_OVERHEAD};
 use crate::stats::{Counters, Gauges};
 use crate::storage::Store;
 
-/// A session's protocol state. `D` is the host's own data in each call's record.
+/// Carries a session's [`Calls`] in packets, at the pace of its own controller `C`.
 ///
-/// Its settings are lent to it at each step, so that thousands of sessions share one copy. They
-/// must fit `S`, and be the same each time.
-pub(crate) struct Connection<S: Store, D: Default> {
+/// The calls are lent to it at each step, since callbacks change those while a datagram is being
+/// read. So are its settings, so that thousands of sessions share one copy. They must fit `S`, and
+/// both must be the same each time.
+pub(crate) struct Connection<S: Store, C> {
     lifecycle: Lifecycle<S>,
-    calls: Calls<S, D>,
     sent: SentLog<S>,
     received: Received<S>,
     rtt: RoundTrip,
     loss: LossDetector,
-    black_hole: BlackHoleWatch,
     liveness: Liveness,
     tidy: Tidy,
+    controller: C,
     throttle: Throttle<S>,
-    /// How many packets of RC3 fill the peer allows in flight.
-    fill_credit: u16,
     fill_acks: FillAcks<S>,
-    harm: HarmWatch,
-    counters: Counters,
+    traffic: Traffic,
+    /// Whether a packet has ever been lost. Until then, an acknowledgement has no news for `cold`.
+    has_lost: bool,
+    cold: S::Boxed<Cold>,
 }
 
-impl<S: Store, D: Default> Connection<S, D> {
-    fn new(lifecycle: Lifecycle<S>, settings: &Settings, now: Instant) -> Self {
+/// The counters that every datagram moves.
+#[derive(Default)]
+struct Traffic {
+    datagrams_sent: u64,
+    datagrams_received: u64,
+    wire_bytes_sent: u64,
+}
+
+impl<S: Store, C: Controller> Connection<S, C> {
+    fn new(lifecycle: Lifecycle<S>, controller: C, settings: &Settings, now: Instant) -> Self {
         Self {
             lifecycle,
-            calls: Calls::new(settings),
             sent: SentLog::default(),
             received: Received::default(),
             rtt: RoundTrip::new(settings.link_rate),
             loss: LossDetector::default(),
-            black_hole: BlackHoleWatch::default(),
             liveness: Liveness::new(now, settings),
             tidy: Tidy::default(),
+            controller,
             throttle: Throttle::new(settings.max_rate),
-            fill_credit: 0,
             fill_acks: FillAcks::default(),
-            harm: HarmWatch::default(),
-            counters: Counters::default(),
+            traffic: Traffic::default(),
+            has_lost: false,
+            cold: Default::default(),
         }
     }
 
     /// The initiator's end. `nonce` must be unguessable.
-    pub(crate) fn connect(settings: &Settings, nonce: Token, now: Instant) -> Self {
-        let mut connection = Self::new(Lifecycle::connect(settings, nonce), settings, now);
+    pub(crate) fn connect(controller: C, settings: &Settings, nonce: Token, now: Instant) -> Self {
+        let lifecycle = Lifecycle::connect(settings, nonce);
+        let mut connection = Self::new(lifecycle, controller, settings, now);
         connection.liveness.request_probe();
         connection
     }
 
     /// The acceptor's end, for a cookie that has opened no other.
     pub(crate) fn accept(
+        calls: &mut Calls<S, impl Default>,
+        controller: C,
         settings: &Settings,
-        admitted: &Admitted,
-        max_datagram: usize,
+        (admitted, max_datagram): (&Admitted, usize),
         now: Instant,
-        controller: &mut impl Controller,
     ) -> Self {
         let lifecycle = Lifecycle::accept(settings, admitted, max_datagram);
-        let mut connection = Self::new(lifecycle, settings, now);
-        let rtt = now - admitted.issued();
-        connection.start(&admitted.parameters(), rtt, settings, now, controller);
+        let mut connection = Self::new(lifecycle, controller, settings, now);
+        connection.start(calls, &admitted.parameters(), now - admitted.issued(), settings, now);
         connection
     }
 
     /// Tells each part what the handshake has shown of the peer and the path.
     fn start(
         &mut self,
+        calls: &mut Calls<S, impl Default>,
         peer: &Parameters,
         rtt: Nanos,
         settings: &Settings,
         now: Instant,
-        controller: &mut impl Controller,
     ) {
         let max_datagram = self.lifecycle.max_datagram();
-        self.calls.agree(peer, max_datagram);
+        calls.agree(peer, max_datagram);
         self.sent.set_credit(peer.credit);
         self.rtt.start(rtt);
         self.liveness.agree(Nanos::from_millis(peer.idle_timeout_millis.into()));
-        self.fill_credit = peer.fill_credit;
-        self.harm.start(rtt);
+        self.cold.fill_credit = peer.fill_credit;
+        self.cold.harm.start(rtt);
 
         let mut path = Path::new(now, rtt, max_datagram as u32 + WIRE_OVERHEAD);
         (path.link_rate, path.seed) = (settings.link_rate, self.receive_token().reversed().0);
-        controller.on_start(&path);
+        self.controller.on_start(&path);
     }
 
     /// Whether the acceptor may have given the session up because this host stood still for
     /// `pause`, and nothing would be lost by a [`reconnect`](Self::reconnect).
-    pub(crate) fn should_reconnect(&self, pause: Nanos) -> bool {
+    pub(crate) fn should_reconnect(&self, calls: &Calls<S, impl Default>, pause: Nanos) -> bool {
         self.lifecycle.is_initiator()
             && self.is_open()
             && self.liveness.is_outlasted_by(pause)
-            && self.calls.can_restart()
+            && calls.can_restart()
     }
 
-    /// Starts a new handshake, keeping the calls that wait, the rate limit and the counters.
-    pub(crate) fn reconnect(&mut self, settings: &Settings, nonce: Token, now: Instant) {
-        let old = core::mem::replace(self, Self::connect(settings, nonce, now));
-        (self.calls, self.throttle, self.counters) = (old.calls, old.throttle, old.counters);
-        self.calls.restart();
+    /// Starts a new handshake with a fresh controller. It keeps the calls that wait, the rate limit
+    /// and the counters.
+    pub(crate) fn reconnect(
+        &mut self,
+        calls: &mut Calls<S, impl Default>,
+        controller: C,
+        settings: &Settings,
+        nonce: Token,
+        now: Instant,
+    ) {
+        let old = core::mem::replace(self, Self::connect(controller, settings, nonce, now));
+        (self.throttle, self.traffic) = (old.throttle, old.traffic);
+        self.cold.rare = old.cold.rare;
+        calls.restart();
         self.throttle.restart();
         self.tidy.postpone(now);
     }
 
-    #[inline(always)]
-    pub(crate) fn calls(&self) -> &Calls<S, D> {
-        &self.calls
-    }
-
-    /// The calls, to answer, cancel or drain them.
-    #[inline(always)]
-    pub(crate) fn calls_mut(&mut self) -> &mut Calls<S, D> {
-        &mut self.calls
-    }
-
-    /// Starts a call, and gives its slot, a serial that no other call of this side has, and the
-    /// host's data in its record.
-    #[inline(always)]
-    pub(crate) fn call(
-        &mut self,
-        method: u16,
-        len: usize,
-    ) -> Result<(u16, u64, &mut D), CallRefusal> {
-        let (index, data) = self.calls.call(method, len)?;
-        self.counters.calls += 1;
-        Ok((index, self.counters.calls, data))
-    }
-
     /// Stops sending messages, and tells the peer that the session is over.
-    pub(crate) fn begin_closing(&mut self, reason: CloseReason, now: Instant) {
-        self.calls.stop();
+    pub(crate) fn begin_closing(
+        &mut self,
+        calls: &mut Calls<S, impl Default>,
+        reason: CloseReason,
+        now: Instant,
+    ) {
+        calls.stop();
         if self.lifecycle.begin_closing(reason) {
             self.liveness.request_probe();
             self.liveness.elicited(now);
@@ -164,8 +164,8 @@ impl<S: Store, D: Default> Connection<S, D> {
     }
 
     /// Ends the session with no word to the peer.
-    pub(crate) fn end(&mut self, reason: CloseReason) {
-        self.calls.stop();
+    pub(crate) fn end(&mut self, calls: &mut Calls<S, impl Default>, reason: CloseReason) {
+        calls.stop();
         self.lifecycle.end(reason);
     }
 
@@ -179,37 +179,43 @@ impl<S: Store, D: Default> Connection<S, D> {
         self.lifecycle.phase() == Phase::Open
     }
 
-    #[inline(always)]
-    pub(crate) fn receive_token(&self) -> Token {
-        self.lifecycle.receive_token()
-    }
-
     pub(crate) fn set_max_rate(&mut self, rate: Option<Rate>) {
         self.throttle.set_max_rate(rate);
     }
 
     #[inline]
     pub(crate) fn share_back_off(&mut self, shared: &mut FillBackOff) {
-        self.harm.share(shared);
+        self.cold.harm.share(shared);
     }
 
     pub(crate) fn rtt(&self) -> Nanos {
         self.rtt.smoothed()
     }
 
-    #[inline(always)]
-    pub(crate) fn counters(&self) -> &Counters {
-        &self.counters
+    /// The counters that concern packets. The rest are zero.
+    pub(crate) fn counters(&self) -> Counters {
+        let Traffic { datagrams_sent, datagrams_received, wire_bytes_sent } = self.traffic;
+        let rare = self.cold.rare.counters();
+        Counters { datagrams_sent, datagrams_received, wire_bytes_sent, ..rare }
     }
 
+    /// The same for gauges.
     pub(crate) fn gauges(&self) -> Gauges {
-        Gauges {
-            calls_pending: self.calls.pending().into(),
-            requests_open: self.calls.serving().into(),
-            messages_queued: self.calls.messages_queued() as u64,
-            bytes_in_flight: self.sent.bytes_in_flight().into(),
-            credit: self.sent.credit().into(),
-        }
+        let (bytes, credit) = (self.sent.bytes_in_flight(), self.sent.credit());
+        Gauges { bytes_in_flight: bytes.into(), credit: credit.into(), ..Gauges::default() }
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        self.lifecycle.phase()
+    }
+
+    pub(crate) fn controller(&self) -> &C {
+        &self.controller
+    }
+
+    #[inline(always)]
+    pub(crate) fn controller_mut(&mut self) -> &mut C {
+        &mut self.controller
     }
 
     #[inline(always)]
@@ -225,11 +231,9 @@ impl<S: Store, D: Default> Connection<S, D> {
     }
 }
 
-impl<S: Store, D: Default> core::fmt::Debug for Connection<S, D> {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        f.debug_struct("Session")
-            .field("phase", &self.lifecycle.phase())
-            .field("gauges", &self.gauges())
-            .finish_non_exhaustive()
+impl<S: Store, C> Connection<S, C> {
+    #[inline(always)]
+    pub(crate) fn receive_token(&self) -> Token {
+        self.lifecycle.receive_token()
     }
 }

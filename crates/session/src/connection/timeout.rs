@@ -3,6 +3,7 @@
 use rtt_clock::Instant;
 
 use super::Connection;
+use crate::calls::Calls;
 use crate::congestion::{Controller, Feedback};
 use crate::handshake::{CloseReason, Phase};
 use crate::recovery::Awaiting;
@@ -12,16 +13,21 @@ use crate::storage::Store;
 /// How often `CLOSE` is repeated before the peer is left to time out.
 const CLOSE_REPEATS: u32 = 4;
 
-impl<S: Store, D: Default> Connection<S, D> {
+impl<S: Store, C: Controller> Connection<S, C> {
     /// When [`handle_timeout`](Self::handle_timeout) is next needed. Sooner is harmless.
     #[inline(always)]
-    pub(crate) fn poll_deadline(&mut self, settings: &Settings, now: Instant) -> Instant {
-        self.note_busy(now);
+    pub(crate) fn poll_deadline(
+        &mut self,
+        calls: &Calls<S, impl Default>,
+        settings: &Settings,
+        now: Instant,
+    ) -> Instant {
+        self.note_busy(calls, now);
         // A call can take a slot, and even run, with nothing sent at normal priority.
-        if self.tidy.is_done() && self.calls.has_caller_slots() {
+        if self.tidy.is_done() && calls.has_caller_slots() {
             self.tidy.postpone(now);
         }
-        let deadline = (self.probe_at(settings).min(self.liveness.dead_at(settings)))
+        let deadline = (self.probe_at(calls, settings).min(self.liveness.dead_at(settings)))
             .min(self.tidy.due_at())
             .min(self.loss.deadline())
             .min(self.throttle.wake_at());
@@ -32,44 +38,47 @@ impl<S: Store, D: Default> Connection<S, D> {
     /// Acts on whatever is due.
     pub(crate) fn handle_timeout(
         &mut self,
+        calls: &mut Calls<S, impl Default>,
         settings: &Settings,
         now: Instant,
-        controller: &mut impl Controller,
     ) {
-        self.note_busy(now);
+        self.note_busy(calls, now);
         self.liveness.woken(now);
         if now >= self.liveness.dead_at(settings) {
             let silence = self.liveness.silence_allowed(settings).into();
-            return self.end(match self.lifecycle.phase() {
-                Phase::Connecting => CloseReason::Unreachable(silence),
-                _ => CloseReason::TimedOut(silence),
-            });
+            return self.end(
+                calls,
+                match self.lifecycle.phase() {
+                    Phase::Connecting => CloseReason::Unreachable(silence),
+                    _ => CloseReason::TimedOut(silence),
+                },
+            );
         }
         if now >= self.loss.deadline() {
-            self.detect_losses(Feedback { now, ..Feedback::default() }, settings, controller);
+            self.detect_losses(calls, Feedback { now, ..Feedback::default() }, settings);
         }
-        if now >= self.probe_at(settings) {
-            self.probe(now);
+        if now >= self.probe_at(calls, settings) {
+            self.probe(calls, now);
         }
         if now >= self.tidy.due_at() {
-            self.free_tables(now);
+            self.free_tables(calls, now);
         }
     }
 
-    fn probe(&mut self, now: Instant) {
+    fn probe(&mut self, calls: &mut Calls<S, impl Default>, now: Instant) {
         if self.lifecycle.phase() == Phase::Closing && self.rtt.back_offs() >= CLOSE_REPEATS {
             // The reason for which closing began stays.
-            return self.end(CloseReason::Closed);
+            return self.end(calls, CloseReason::Closed);
         }
-        let awaiting = self.awaiting();
-        self.counters.probes += u64::from(awaiting == Awaiting::Ack);
+        let awaiting = self.awaiting(calls);
+        self.cold.rare.probes += u64::from(awaiting == Awaiting::Ack);
         self.liveness.probe(awaiting, &mut self.rtt, now);
     }
 
-    fn free_tables(&mut self, now: Instant) {
-        if self.calls.forget_calls() {
+    fn free_tables(&mut self, calls: &mut Calls<S, impl Default>, now: Instant) {
+        if calls.forget_calls() {
             // The peer keeps its slots until a `PING` tells it that their calls are settled.
-            self.tidy.declare_settled(self.calls.next_number());
+            self.tidy.declare_settled(calls.next_number());
             if self.lifecycle.phase() != Phase::Connecting {
                 self.liveness.request_probe();
             }
@@ -78,10 +87,10 @@ impl<S: Store, D: Default> Connection<S, D> {
         if self.sent.relies_on_peer_timer() {
             self.liveness.request_probe();
         }
-        self.calls.shrink();
+        calls.shrink();
         self.fill_acks.shrink();
         self.received.shrink(now);
-        if self.sent.shrink() && self.calls.pending() == 0 && !self.received.has_window() {
+        if self.sent.shrink() && calls.pending() == 0 && !self.received.has_window() {
             self.tidy.finish();
         } else {
             self.tidy.postpone(now);
@@ -89,14 +98,14 @@ impl<S: Store, D: Default> Connection<S, D> {
     }
 
     #[inline(always)]
-    fn awaiting(&self) -> Awaiting {
+    fn awaiting(&self, calls: &Calls<S, impl Default>) -> Awaiting {
         // Data that waits behind packets in flight needs their acknowledgement, even if they lack
         // `ACK_NOW`. With none in flight it waits only for a pacer, and then draws an answer itself.
         if self.sent.awaits_ack() || !self.is_open() {
             Awaiting::Ack
-        } else if self.calls.has_data() {
+        } else if calls.has_data() {
             if self.sent.data_packets_in_flight() > 0 { Awaiting::Ack } else { Awaiting::Nothing }
-        } else if self.calls.pending() > 0 || self.calls.is_draining() {
+        } else if calls.pending() > 0 || calls.is_draining() {
             Awaiting::Reply
         } else {
             Awaiting::Nothing
@@ -104,17 +113,22 @@ impl<S: Store, D: Default> Connection<S, D> {
     }
 
     #[inline(always)]
-    fn note_busy(&mut self, now: Instant) {
-        let is_busy = (self.calls.pending() | self.calls.serving()) > 0
+    fn note_busy(&mut self, calls: &Calls<S, impl Default>, now: Instant) {
+        let is_busy = (calls.pending() | calls.serving()) > 0
             || self.sent.awaits_ack_of_data()
-            || self.calls.has_data()
-            || self.calls.is_draining()
+            || calls.has_data()
+            || calls.is_draining()
             || !self.is_open();
         self.liveness.set_busy(is_busy, &mut self.rtt, now);
     }
 
     #[inline(always)]
-    fn probe_at(&self, settings: &Settings) -> Instant {
-        self.liveness.probe_at(self.awaiting(), self.lifecycle.is_initiator(), &self.rtt, settings)
+    fn probe_at(&self, calls: &Calls<S, impl Default>, settings: &Settings) -> Instant {
+        self.liveness.probe_at(
+            self.awaiting(calls),
+            self.lifecycle.is_initiator(),
+            &self.rtt,
+            settings,
+        )
     }
 }

@@ -7,7 +7,7 @@ use rc3_fill::Fill;
 use rtt_clock::Instant;
 
 use super::Connection;
-use crate::calls::{Packed, SlotId, Source};
+use crate::calls::{Calls, Packed, SlotId, Source};
 use crate::congestion::Controller;
 use crate::handshake::{CloseReason, Phase};
 use crate::recovery::{AckOwed, SentPacket};
@@ -68,27 +68,26 @@ pub(crate) struct Occasion<'a> {
     pub(crate) grant: Grant,
 }
 
-impl<S: Store, D: Default> Connection<S, D> {
+impl<S: Store, C: Controller> Connection<S, C> {
     /// The datagram that should go next, if any. Asking commits to nothing.
     #[inline(always)]
     pub(crate) fn poll_transmit(
         &mut self,
+        calls: &mut Calls<S, impl Default>,
         allow: Allow,
         settings: &Settings,
         now: Instant,
-        controller: &mut impl Controller,
     ) -> Option<Transmit> {
         let normal = |kind| Some(Transmit { kind, level: 0 });
         self.throttle.clear_wake();
-        if self.calls.is_draining() && self.calls.is_drained() {
-            self.begin_closing(CloseReason::Closed, now);
+        if calls.is_draining() && calls.is_drained() {
+            self.begin_closing(calls, CloseReason::Closed, now);
         }
-        if !matches!(self.lifecycle.phase(), Phase::Open | Phase::Confirming) {
+        if !self.carries_messages() {
             return self.poll_handshake();
         }
-        if allow >= Allow::Data
-            && self.calls.has_data()
-            && self.throttle.may_send(now, &self.sent, &self.rtt, controller)
+        if self.resume(calls, allow, now)
+            && self.throttle.may_send(now, &self.sent, &self.controller)
         {
             return normal(Kind::Data);
         }
@@ -101,8 +100,29 @@ impl<S: Store, D: Default> Connection<S, D> {
         if let Some(level) = self.fill_acks.next_level() {
             return Some(Transmit { kind: Kind::FillAcks, level });
         }
-        let (_, fill) = self.next_fill(settings, now)?;
+        let (_, fill) = self.next_fill(calls, settings, now)?;
         Some(Transmit { kind: Kind::Fill, level: fill.level.get() })
+    }
+
+    #[inline(always)]
+    fn carries_messages(&self) -> bool {
+        matches!(self.lifecycle.phase(), Phase::Open | Phase::Confirming)
+    }
+
+    /// Says whether data is on offer, and tells the controller if that ends an idle spell. It is
+    /// the first thing that [`poll_transmit`](Self::poll_transmit) does about data.
+    #[inline(always)]
+    pub(crate) fn resume(
+        &mut self,
+        calls: &Calls<S, impl Default>,
+        allow: Allow,
+        now: Instant,
+    ) -> bool {
+        let has_data = self.carries_messages() && allow >= Allow::Data && calls.has_data();
+        if has_data {
+            self.throttle.resume(now, &self.sent, &self.rtt, &mut self.controller);
+        }
+        has_data
     }
 
     #[cold]
@@ -118,59 +138,57 @@ impl<S: Store, D: Default> Connection<S, D> {
 
     /// Whether fill, or an acknowledgement of fill, may be waiting.
     #[inline(always)]
-    pub(crate) fn has_fill(&self) -> bool {
-        self.calls.has_fill() | self.fill_acks.next_level().is_some()
+    pub(crate) fn has_fill(&self, calls: &Calls<S, impl Default>) -> bool {
+        calls.has_fill() | self.fill_acks.next_level().is_some()
     }
 
     /// Writes the datagram that [`poll_transmit`](Self::poll_transmit) has just given, and returns
     /// its length. That is zero where the messages that it was for have ended.
     #[inline(always)]
-    pub(crate) fn write(
+    pub(crate) fn write<D: Default>(
         &mut self,
+        calls: &mut Calls<S, D>,
         transmit: Transmit,
         buffer: &mut [u8],
         occasion: Occasion<'_>,
-        controller: &impl Controller,
         source: &impl Source<D>,
     ) -> usize {
         let len = if transmit.kind == Kind::Data {
-            self.write_normal(true, buffer, occasion, controller, source)
+            self.write_normal(calls, true, buffer, occasion, source)
         } else {
-            self.write_other(transmit, buffer, occasion, controller, source)
+            self.write_other(calls, transmit, buffer, occasion, source)
         };
         if len > 0 {
-            self.counters.datagrams_sent += 1;
-            self.counters.wire_bytes_sent += len as u64 + u64::from(WIRE_OVERHEAD);
+            self.traffic.datagrams_sent += 1;
+            self.traffic.wire_bytes_sent += len as u64 + u64::from(WIRE_OVERHEAD);
         }
         len
     }
 
     #[inline(never)]
-    fn write_other(
+    fn write_other<D: Default>(
         &mut self,
+        calls: &mut Calls<S, D>,
         transmit: Transmit,
         buffer: &mut [u8],
         occasion: Occasion<'_>,
-        controller: &impl Controller,
         source: &impl Source<D>,
     ) -> usize {
         match transmit.kind {
-            Kind::Fill => self.write_fill(buffer, occasion, source),
+            Kind::Fill => self.write_fill(calls, buffer, occasion, source),
             Kind::FillAcks => self.write_fill_acks(buffer, transmit.level, occasion.grant),
             Kind::Connect | Kind::Close => self.write_handshake(transmit.kind, buffer, occasion),
-            Kind::Signals | Kind::Data => {
-                self.write_normal(false, buffer, occasion, controller, source)
-            }
+            Kind::Signals | Kind::Data => self.write_normal(calls, false, buffer, occasion, source),
         }
     }
 
     #[inline(always)]
-    fn write_normal(
+    fn write_normal<D: Default>(
         &mut self,
+        calls: &mut Calls<S, D>,
         with_data: bool,
         buffer: &mut [u8],
         Occasion { settings, now, grant }: Occasion<'_>,
-        controller: &impl Controller,
         source: &impl Source<D>,
     ) -> usize {
         let mut writer = self.lifecycle.writer(buffer);
@@ -179,12 +197,12 @@ impl<S: Store, D: Default> Connection<S, D> {
         if owed > AckOwed::Nothing || (is_probe && self.received.has_any()) {
             self.received.write_ack(&mut writer, now, grant.credit);
         }
-        let mut has_ping = is_probe && writer.push(&self.ping(settings, now));
+        let mut has_ping = is_probe && writer.push(&self.ping(calls, settings, now));
 
         let frames_start = self.sent.frames().tail();
         let mut packed = Packed::default();
         if with_data {
-            packed = self.calls.pack(&mut writer, self.sent.frames(), settings, source);
+            packed = calls.pack(&mut writer, self.sent.frames(), settings, source);
         }
         let frames_end = self.sent.frames().tail();
         let frame_count = (frames_end - frames_start) as u16;
@@ -194,12 +212,13 @@ impl<S: Store, D: Default> Connection<S, D> {
             }
             // Replies sent without `ACK_NOW` rely on the peer's probe timer for repair. A bare ACK
             // stops that timer, so add a PING, whose own acknowledgement shows what is missing.
-            has_ping = self.sent.relies_on_peer_timer() && writer.push(&self.ping(settings, now));
+            has_ping =
+                self.sent.relies_on_peer_timer() && writer.push(&self.ping(calls, settings, now));
             if !has_ping {
                 return writer.finish(&self.header(Flags::NONE));
             }
         }
-        let has_more = self.calls.has_data();
+        let has_more = calls.has_data();
         if has_more && settings.pack && writer.room() < PAD_BELOW {
             writer.pad();
         }
@@ -210,7 +229,7 @@ impl<S: Store, D: Default> Connection<S, D> {
         let ack_eliciting = !(owed == AckOwed::Elicited
             && packed.has_only_whole_replies()
             && !(has_ping || has_more)
-            && self.sent.bytes_in_flight() < controller.window() / 2
+            && self.sent.bytes_in_flight() < self.controller.window() / 2
             && self.sent.data_packets_in_flight() < self.sent.credit() / 2);
         let flags = if ack_eliciting { Flags::TRACKED | Flags::ACK_NOW } else { Flags::TRACKED };
         let len = writer.finish(&self.header(flags));
@@ -229,16 +248,21 @@ impl<S: Store, D: Default> Connection<S, D> {
         if frame_count > 0 {
             self.liveness.message_sent();
             self.tidy.postpone(now);
-            self.throttle.book(now, len, controller.rate(), has_more);
+            self.throttle.book(now, len, self.controller.rate(), has_more);
         }
         len
     }
 
     /// The `PING` for the next packet, for which it makes room in the log.
     #[inline(always)]
-    fn ping(&mut self, settings: &Settings, now: Instant) -> Frame<'static> {
+    fn ping(
+        &mut self,
+        calls: &mut Calls<S, impl Default>,
+        settings: &Settings,
+        now: Instant,
+    ) -> Frame<'static> {
         if self.sent.is_full() {
-            self.lose_oldest(settings, now);
+            self.lose_oldest(calls, settings, now);
         }
         Frame::Ping { settled: self.tidy.ping(self.sent.next_number()) }
     }
@@ -264,24 +288,30 @@ impl<S: Store, D: Default> Connection<S, D> {
     }
 
     /// The packet of fill that may go next, and its message.
-    fn next_fill(&mut self, settings: &Settings, now: Instant) -> Option<(SlotId, Fill)> {
-        let levels = settings.rc3.filter(|_| !self.harm.is_backing_off(now))?;
-        let next = self.calls.peek_fill(&levels, self.fill_payload(), self.fill_credit.into())?;
+    fn next_fill(
+        &mut self,
+        calls: &mut Calls<S, impl Default>,
+        settings: &Settings,
+        now: Instant,
+    ) -> Option<(SlotId, Fill)> {
+        let levels = settings.rc3.filter(|_| !self.cold.harm.is_backing_off(now))?;
+        let next = calls.peek_fill(&levels, self.fill_payload(), self.cold.fill_credit.into())?;
         self.throttle.is_within_limit(now).then_some(next)
     }
 
     #[inline(never)]
-    fn write_fill(
+    fn write_fill<D: Default>(
         &mut self,
+        calls: &mut Calls<S, D>,
         buffer: &mut [u8],
         Occasion { settings, now, .. }: Occasion<'_>,
         source: &impl Source<D>,
     ) -> usize {
-        let Some((id, fill)) = self.next_fill(settings, now) else { return 0 };
+        let Some((id, fill)) = self.next_fill(calls, settings, now) else { return 0 };
         let mut writer = self.lifecycle.writer(buffer);
-        self.calls.write_fill(&mut writer, (id, fill), source);
+        calls.write_fill(&mut writer, (id, fill), source);
         let len = writer.finish(&self.header(Flags::at_level(fill.level.get())));
-        self.counters.fill_sent += 1;
+        self.cold.rare.fill_sent += 1;
         self.throttle.book_limit(now, len);
         len
     }

@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId {
     pub(super) index: u32,
-    /// From one up, so that the default names nothing.
+    /// Counts the hub's sessions from one up, so that the default names nothing.
     pub(super) generation: u32,
 }
 

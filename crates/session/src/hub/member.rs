@@ -1,57 +1,60 @@
-//! A session as a member of a hub: its state machine, and what the hub keeps beside that.
+//! The half of a session that callbacks reach, and the queues in which sessions wait.
 
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
 
+use carousel_wheel::Rate;
 use rtt_clock::{Instant, Nanos};
 
 use super::budget::Share;
-use super::credit::Activity;
 use super::host::{Host, QueueOf, StoreOf};
 use super::ids::SessionId;
 use super::record::Record;
 use super::storage::Queue;
-use super::timers::Alarm;
-use crate::connection::Connection;
+use crate::calls::Calls;
+use crate::handshake::CloseReason;
+use crate::settings::Settings;
+use crate::storage::Store;
 
-/// The parts are open to the whole hub because they are independent: no invariant joins them.
+pub(super) type CallsOf<H> = Calls<StoreOf<H>, Record<H>>;
+
+/// A session's calls, and what the hub keeps beside them. No invariant joins the parts.
 pub(super) struct Member<H: Host> {
-    pub(super) connection: Connection<StoreOf<H>, Record<H>>,
+    pub(super) calls: CallsOf<H>,
     pub(super) share: Share,
+    pub(super) generation: u32,
     pub(super) queued: Queued,
-    pub(super) alarm: Alarm,
-    pub(super) activity: Activity,
     pub(super) progress: Progress,
     pub(super) peer: SocketAddr,
-    pub(super) origin: Origin,
+    /// Whether the peer began the session.
+    pub(super) is_accepted: bool,
+    pub(super) orders: Option<<StoreOf<H> as Store>::Boxed<Orders>>,
 }
 
-/// Which side began a session.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Origin {
-    /// This one, and the host has yet to hear that the session is open.
-    Connecting,
-    /// This one.
-    Connected,
-    /// The peer, which dialled the address `local` and showed a cookie that was made at `issued`.
-    Accepted { local: Option<IpAddr>, issued: Instant },
+/// What the host has asked of a session's connection, which a callback cannot reach. The hub
+/// carries it out before it next uses any connection.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Orders {
+    pub(super) abort: bool,
+    /// A new hard rate limit, or the lifting of one.
+    pub(super) max_rate: Option<Option<Rate>>,
 }
 
 impl<H: Host> Member<H> {
     pub(super) fn new(
         id: SessionId,
-        connection: Connection<StoreOf<H>, Record<H>>,
         peer: SocketAddr,
-        origin: Origin,
+        is_accepted: bool,
+        settings: &Settings,
     ) -> Self {
         Self {
-            connection,
+            calls: Calls::new(settings),
             share: Share::new(id.index),
+            generation: id.generation,
             queued: Queued::default(),
-            alarm: Alarm::OFF,
-            activity: Activity::default(),
             progress: Progress::default(),
             peer,
-            origin,
+            is_accepted,
+            orders: None,
         }
     }
 
@@ -61,14 +64,6 @@ impl<H: Host> Member<H> {
         match (&self.peer, from) {
             (SocketAddr::V4(peer), SocketAddr::V4(from)) => peer == from,
             (peer, from) => peer.port() == from.port() && peer.ip() == from.ip(),
-        }
-    }
-
-    /// The local address that the peer dialled.
-    pub(super) fn local(&self) -> Option<IpAddr> {
-        match self.origin {
-            Origin::Accepted { local, .. } => local,
-            _ => None,
         }
     }
 }
@@ -115,8 +110,8 @@ pub(super) type Ready<H> = SessionQueue<H, 0>;
 pub(super) type Waiting<H> = SessionQueue<H, 1>;
 /// The sessions with RC3 fill, which goes once nothing else can.
 pub(super) type Filling<H> = SessionQueue<H, 2>;
-/// The sessions that are over, and are yet to be removed.
-pub(super) type Ended<H> = SessionQueue<H, 3>;
+/// The sessions with [`Orders`].
+pub(super) type Ordered<H> = SessionQueue<H, 3>;
 
 impl<H: Host, const N: u8> Default for SessionQueue<H, N> {
     fn default() -> Self {
@@ -168,5 +163,35 @@ impl<H: Host, const N: u8> SessionQueue<H, N> {
             self.0.retain(|&other| other != id);
         }
         queued.0 |= 1 << N;
+    }
+}
+
+/// The sessions that are over, and why, until they are removed. Each joins once.
+pub(super) struct Ended<H: Host>(QueueOf<H, (SessionId, CloseReason)>);
+
+impl<H: Host> Default for Ended<H> {
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<H: Host> Ended<H> {
+    const BIT: u8 = 1 << 7;
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[cold]
+    pub(super) fn push(&mut self, id: SessionId, reason: CloseReason, queued: &mut Queued) {
+        if queued.0 & Self::BIT == 0 {
+            queued.0 |= Self::BIT;
+            self.0.push_back((id, reason));
+        }
+    }
+
+    pub(super) fn pop(&mut self) -> Option<(SessionId, CloseReason)> {
+        self.0.pop_front()
     }
 }

@@ -34,6 +34,8 @@ mod record;
 
 mod member;
 
+mod slab;
+
 mod table;
 
 mod sessions;
@@ -41,11 +43,11 @@ mod sessions;
 mod driver;
 
 pub use device::{Blocked, Datagram, Device, SendTo};
-pub use driver::{Handled, Hub};
+pub use driver::{Handled, Hub, SessionUsage, Usage};
 pub use error::{Cause, ConnectError, Dropped, Failure, Refused};
 pub use host::{Host, Notice};
 pub use ids::{CallId, RequestId, SessionId};
 pub use message::{Buffer, InlineBuffer, Message};
-pub use sessions::{Deferred, Event, Handler, Request, SessionUsage, Sessions, Usage};
+pub use sessions::{Deferred, Event, Handler, Request, Sessions};
 pub use settings::{HubSettings, HubSettingsError};
 pub use storage::{Bounded, Storage};

@@ -31,7 +31,6 @@ pub trait Queue<T>: Default {
     fn len(&self) -> usize;
     fn front(&self) -> Option<&T>;
     fn push_back(&mut self, entry: T);
-    fn push_front(&mut self, entry: T);
     fn pop_front(&mut self) -> Option<T>;
     fn retain(&mut self, keep: impl FnMut(&T) -> bool);
 
@@ -94,10 +93,6 @@ impl<T, const N: usize> Queue<T> for heapless::Deque<T, N> {
         assert!(self.push_back(entry).is_ok(), "a queue holds each session once");
     }
 
-    fn push_front(&mut self, entry: T) {
-        assert!(self.push_front(entry).is_ok(), "a queue holds each session once");
-    }
-
     fn pop_front(&mut self) -> Option<T> {
         self.pop_front()
     }
@@ -151,24 +146,60 @@ mod heap {
     use alloc::boxed::Box;
     use alloc::collections::VecDeque;
     use alloc::vec::Vec;
+    use core::ops::{Deref, DerefMut};
 
     use hashbrown::HashMap;
 
     use super::{Hash, Map, Queue, Storage, Tables, Timer};
     use crate::hub::ledger::extents::Extents;
-    use crate::storage::Heap;
+    use crate::storage::{Heap, Table};
 
     impl Storage for Heap {}
 
     impl Tables for Heap {
         const SESSIONS: usize = 1 << 24;
         type Store = Self;
-        type List<T: Default> = Vec<T>;
+        type List<T: Default> = Snug<T>;
         type Queue<T> = VecDeque<T>;
         type Map<K: Hash + Eq, V> = HashMap<K, V>;
         type Timers<T> = Vec<Timer<T>>;
         type Owned<T> = Box<T>;
         type Ledger = Extents;
+    }
+
+    /// A `Vec` that grows by a sixteenth, and shrinks once it is half empty. Doubling would leave
+    /// as much memory spare as thousands of idle sessions use.
+    #[derive(Default)]
+    pub struct Snug<T>(Vec<T>);
+
+    impl<T: Default> Table<T> for Snug<T> {
+        fn set_len(&mut self, len: usize) {
+            let roomy = len + len / 16;
+            if len > self.0.capacity() {
+                self.0.reserve_exact(roomy - self.0.len());
+            }
+            self.0.resize_with(len, T::default);
+            // A few places stay, so that sessions which come and go allocate none.
+            if self.0.capacity() > 2 * len + 16 {
+                self.0.shrink_to(roomy);
+            }
+        }
+    }
+
+    impl<T> Deref for Snug<T> {
+        type Target = [T];
+
+        #[inline(always)]
+        fn deref(&self) -> &[T] {
+            &self.0
+        }
+    }
+
+    impl<T> DerefMut for Snug<T> {
+        #[inline(always)]
+        fn deref_mut(&mut self) -> &mut [T] {
+            &mut self.0
+        }
     }
 
     impl<T> Queue<T> for VecDeque<T> {
@@ -184,10 +215,6 @@ mod heap {
         #[inline(always)]
         fn push_back(&mut self, entry: T) {
             self.push_back(entry);
-        }
-
-        fn push_front(&mut self, entry: T) {
-            self.push_front(entry);
         }
 
         #[inline(always)]

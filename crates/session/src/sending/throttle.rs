@@ -70,15 +70,15 @@ impl<S: Store> Throttle<S> {
         number < self.limited_until
     }
 
-    /// Whether waiting data may go at normal priority now.
+    /// Data waits. If none did for a while before, the controller is told how long.
     #[inline(always)]
-    pub(crate) fn may_send(
+    pub(crate) fn resume(
         &mut self,
         now: Instant,
         sent: &SentLog<S>,
         rtt: &RoundTrip,
         controller: &mut impl Controller,
-    ) -> bool {
+    ) {
         if self.idle_since != Instant::MAX {
             // The last packet was in flight for the first round trip of that time.
             let idle =
@@ -87,6 +87,16 @@ impl<S: Store> Throttle<S> {
                 controller.on_idle(idle);
             }
         }
+    }
+
+    /// Whether waiting data may go at normal priority now.
+    #[inline(always)]
+    pub(crate) fn may_send(
+        &mut self,
+        now: Instant,
+        sent: &SentLog<S>,
+        controller: &impl Controller,
+    ) -> bool {
         if sent.bytes_in_flight() >= controller.window().max(1) {
             self.limited_until = sent.next_number();
             self.pacer.rest();

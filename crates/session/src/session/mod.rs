@@ -3,6 +3,7 @@
 //! Every function here is a thin form over the state machine that the hub runs.
 
 mod receive;
+mod relay;
 mod verdict;
 
 use core::ops::Range;
@@ -11,8 +12,9 @@ use carousel_wheel::Rate;
 use packet_codec::wire::{Label, Token};
 use rtt_clock::{Instant, Nanos};
 
+use self::relay::Relay;
 pub use self::verdict::Verdict;
-use crate::calls::{CallRefusal, Role, SlotId, Source};
+use crate::calls::{CallRefusal, Calls, Role, SlotId, Source};
 use crate::congestion::Controller;
 use crate::connection::{Allow, Connection, Occasion, Transmit};
 use crate::handshake::{Admitted, CloseReason};
@@ -40,7 +42,8 @@ use crate::storage::Store;
 /// [`write`](Self::write) until the first gives nothing, and then ask
 /// [`poll_deadline`](Self::poll_deadline) and [`closed`](Self::closed).
 pub struct Session<S: Store> {
-    connection: Connection<S, ()>,
+    calls: Calls<S, ()>,
+    connection: Connection<S, Relay>,
     settings: Settings,
 }
 
@@ -75,7 +78,8 @@ impl<S: Store> Session<S> {
     /// the cookie's echo.
     pub fn connect(settings: &Settings, nonce: Token, now: Instant) -> Self {
         let settings = settings.fitted::<S>();
-        Self { connection: Connection::connect(&settings, nonce, now), settings }
+        let connection = Connection::connect(Relay::default(), &settings, nonce, now);
+        Self { calls: Calls::new(&settings), connection, settings }
     }
 
     /// Opens the session of a confirmation that a [`Gate`](crate::Gate) has admitted. Feed it the
@@ -89,20 +93,23 @@ impl<S: Store> Session<S> {
         controller: &mut impl Controller,
     ) -> Self {
         let settings = settings.fitted::<S>();
-        let connection = Connection::accept(&settings, admitted, max_datagram, now, controller);
-        Self { connection, settings }
+        let (mut calls, relay) = (Calls::new(&settings), Relay::default());
+        let mut connection =
+            Connection::accept(&mut calls, relay, &settings, (admitted, max_datagram), now);
+        connection.controller_mut().pass_on(controller);
+        Self { calls, connection, settings }
     }
 
     /// Whether the acceptor may have given the session up because this host stood still for
     /// `pause`, and nothing would be lost by a [`reconnect`](Self::reconnect).
     pub fn should_reconnect(&self, pause: Nanos) -> bool {
-        self.connection.should_reconnect(pause)
+        self.connection.should_reconnect(&self.calls, pause)
     }
 
     /// Starts over with a new handshake, keeping the calls that wait, none of which has been sent.
     /// It needs a fresh controller, and the callee's slots are gone.
     pub fn reconnect(&mut self, nonce: Token, now: Instant) {
-        self.connection.reconnect(&self.settings, nonce, now);
+        self.connection.reconnect(&mut self.calls, Relay::default(), &self.settings, nonce, now);
     }
 
     /// Starts a call with a request of `len` bytes, and gives its slot. The host keeps the request
@@ -112,13 +119,13 @@ impl<S: Store> Session<S> {
     /// If the call cannot start. Nothing has changed then.
     #[inline(always)]
     pub fn call(&mut self, method: u16, len: usize) -> Result<u16, CallRefusal> {
-        self.connection.call(method, len).map(|(index, ..)| index)
+        self.calls.call(method, len).map(|(index, ..)| index)
     }
 
     /// Ends the call in a slot, and tells the peer. Says whether the request may have run, or
     /// `None` if the slot holds no call.
     pub fn cancel(&mut self, index: u16) -> Option<bool> {
-        self.connection.calls_mut().cancel(index)
+        self.calls.cancel(index)
     }
 
     /// Answers the request in a slot with `len` bytes, at most [`max_outgoing`](Self::max_outgoing),
@@ -128,22 +135,22 @@ impl<S: Store> Session<S> {
     /// Says whether the reply was taken: not if it is too long, or the slot awaits none.
     #[inline(always)]
     pub fn reply(&mut self, index: u16, label: Label, len: usize) -> bool {
-        self.connection.calls_mut().reply(index, label, len).is_some()
+        self.calls.reply(index, label, len).is_some()
     }
 
     /// Refuses new calls in both directions, lets the open ones finish, and then tells the peer.
     pub fn close(&mut self) {
-        self.connection.calls_mut().drain();
+        self.calls.drain();
     }
 
     /// Tells the peer at once that the session is over.
     pub fn abort(&mut self, now: Instant) {
-        self.connection.begin_closing(CloseReason::Aborted, now);
+        self.connection.begin_closing(&mut self.calls, CloseReason::Aborted, now);
     }
 
     /// Ends a session for which the host has no route, and which has therefore sent nothing.
     pub fn give_up(&mut self, why: &'static str) {
-        self.connection.end(CloseReason::NoRoute(why));
+        self.connection.end(&mut self.calls, CloseReason::NoRoute(why));
     }
 
     /// Why the session is over, if it is. Its pending calls get no reply:
@@ -161,7 +168,11 @@ impl<S: Store> Session<S> {
         allow: Allow,
         controller: &mut impl Controller,
     ) -> Option<Transmit> {
-        self.connection.poll_transmit(allow, &self.settings, now, controller)
+        // The controller may lower its window for an idle spell, so it hears of that first.
+        self.connection.resume(&self.calls, allow, now);
+        self.connection.controller_mut().pass_on(controller);
+        self.connection.controller_mut().read(controller);
+        self.connection.poll_transmit(&mut self.calls, allow, &self.settings, now)
     }
 
     /// Writes the datagram that [`poll_transmit`](Self::poll_transmit) has just given, and returns
@@ -180,30 +191,32 @@ impl<S: Store> Session<S> {
         payloads: &impl Payloads,
     ) -> usize {
         let occasion = Occasion { settings: &self.settings, now, grant };
-        self.connection.write(transmit, buffer, occasion, controller, &BySlot(payloads))
+        self.connection.controller_mut().read(controller);
+        self.connection.write(&mut self.calls, transmit, buffer, occasion, &BySlot(payloads))
     }
 
     /// When [`handle_timeout`](Self::handle_timeout) is next needed. Calling it sooner is harmless.
     #[inline]
     pub fn poll_deadline(&mut self, now: Instant) -> Instant {
-        self.connection.poll_deadline(&self.settings, now)
+        self.connection.poll_deadline(&self.calls, &self.settings, now)
     }
 
     /// Acts on whatever is due.
     pub fn handle_timeout(&mut self, now: Instant, controller: &mut impl Controller) {
-        self.connection.handle_timeout(&self.settings, now, controller);
+        self.connection.handle_timeout(&mut self.calls, &self.settings, now);
+        self.connection.controller_mut().pass_on(controller);
     }
 
     /// Whether messages wait, so that a host that withheld [`Allow::Data`] should ask again.
     #[inline]
     pub fn has_data(&self) -> bool {
-        self.connection.calls().has_data()
+        self.calls.has_data()
     }
 
     /// The same for [`Allow::Fill`].
     #[inline]
     pub fn has_fill(&self) -> bool {
-        self.connection.has_fill()
+        self.connection.has_fill(&self.calls)
     }
 
     /// Whether so much has arrived that it should be acknowledged before more is read.
@@ -239,20 +252,20 @@ impl<S: Store> Session<S> {
     /// The longest message that this side may send: the lower of the two sides' limits.
     #[inline]
     pub fn max_outgoing(&self) -> u32 {
-        self.connection.calls().max_outgoing()
+        self.calls.max_outgoing()
     }
 
     /// Slots from here up are beyond the peer's limit. Calls made before the handshake may lie
     /// there: [`cancel`](Self::cancel) them on [`Verdict::Challenged`].
     pub fn slot_limit(&self) -> u16 {
-        self.connection.calls().slot_limit()
+        self.calls.slot_limit()
     }
 
     /// How many slots a side has allocated. It falls to zero when the side has long been idle, and
     /// the host can then free whatever it keeps for each slot.
     #[inline]
     pub fn slots_allocated(&self, role: Role) -> usize {
-        self.connection.calls().slots_allocated(role).into()
+        self.calls.slots_allocated(role).into()
     }
 
     /// The smoothed round-trip time, which includes the peer's delay in answering.
@@ -263,17 +276,24 @@ impl<S: Store> Session<S> {
     /// The running totals.
     #[inline]
     pub fn counters(&self) -> Counters {
-        *self.connection.counters()
+        let mut counters = self.calls.counters();
+        counters += self.connection.counters();
+        counters
     }
 
     /// The present amounts.
     pub fn gauges(&self) -> Gauges {
-        self.connection.gauges()
+        let mut gauges = self.calls.gauges();
+        gauges += self.connection.gauges();
+        gauges
     }
 }
 
 impl<S: Store> core::fmt::Debug for Session<S> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        self.connection.fmt(f)
+        f.debug_struct("Session")
+            .field("phase", &self.connection.phase())
+            .field("gauges", &self.gauges())
+            .finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use packet_codec::wire::{
 };
 
 use super::{Session, Verdict};
-use crate::calls::{Rejection, SlotId, State, Stored};
+use crate::calls::{Rejection, SlotId, Stored};
 use crate::congestion::Controller;
 use crate::connection::Discard;
 use crate::recovery::Arrival;
@@ -23,7 +23,7 @@ impl<S: Store> Session<S> {
     /// If its frames must not be read.
     #[inline]
     pub fn handle_header(&mut self, header: &Header, arrival: &Arrival) -> Result<(), Discard> {
-        self.connection.handle_header(header, arrival)
+        self.connection.handle_header(&mut self.calls, header, arrival)
     }
 
     /// Reads one frame. `released` is told of each callee slot whose reply the peer now has.
@@ -36,13 +36,18 @@ impl<S: Store> Session<S> {
         controller: &mut impl Controller,
         mut released: impl FnMut(u16),
     ) -> Verdict<'a> {
-        let connection = &mut self.connection;
+        let (connection, calls) = (&mut self.connection, &mut self.calls);
         let verdict = match *frame {
-            _ if header.flags.contains(Flags::CONTROL) => connection
-                .handle_control((header, frame), arrival, &self.settings, controller)
-                .map(|has_cookie| if has_cookie { Verdict::Challenged } else { Verdict::Nothing }),
+            _ if header.flags.contains(Flags::CONTROL) => {
+                let has_cookie =
+                    connection.handle_control(calls, (header, frame), arrival, &self.settings);
+                connection.controller_mut().pass_on(controller);
+                has_cookie.map(
+                    |has_cookie| if has_cookie { Verdict::Challenged } else { Verdict::Nothing },
+                )
+            }
             Frame::Whole(whole) if whole.direction == Direction::Request => self.request(&whole),
-            Frame::Whole(whole) => connection.handle_reply(&whole).map(|_| Verdict::Reply {
+            Frame::Whole(whole) => calls.handle_reply(&whole).map(|_| Verdict::Reply {
                 slot: whole.call.slot,
                 label: whole.label,
                 bytes: whole.bytes,
@@ -53,16 +58,16 @@ impl<S: Store> Session<S> {
                 Ok(Verdict::Nothing)
             }
             Frame::FillAck(ack) => {
-                connection.handle_fill_ack(&ack, arrival, &mut |slot, ()| released(slot));
+                connection.handle_fill_ack(calls, &ack, arrival, &mut |slot, ()| released(slot));
                 Ok(Verdict::Nothing)
             }
             Frame::Ping { settled } => self.ping(settled),
             Frame::Cancel(call) => {
                 let abandoned = Verdict::Abandoned { slot: call.slot };
-                connection.handle_cancel(call, always).map(|()| abandoned)
+                calls.handle_cancel(call, always).map(|()| abandoned)
             }
             Frame::Close(code) => {
-                connection.handle_close(code);
+                connection.handle_close(calls, code);
                 Ok(Verdict::Goodbye)
             }
             Frame::Confirm(_) | Frame::Unknown(_) => Ok(Verdict::Nothing),
@@ -77,7 +82,7 @@ impl<S: Store> Session<S> {
     #[inline(always)]
     fn request<'a>(&mut self, request: &Whole<'a>) -> Result<Verdict<'a>, Rejection> {
         let (slot, method, bytes) = (request.call.slot, request.label.code, request.bytes);
-        Ok(match self.connection.handle_request(request, always)?.refusal {
+        Ok(match self.calls.handle_request(request, always)?.refusal {
             Some(status) => self.refuse(slot, status),
             None => Verdict::Request { slot, method, bytes },
         })
@@ -86,19 +91,28 @@ impl<S: Store> Session<S> {
     #[inline(always)]
     fn fragment<'a>(&mut self, fragment: &Fragment<'a>) -> Result<Verdict<'a>, Rejection> {
         let id = SlotId::receiving(fragment);
-        if !self.connection.calls().is_receiving(fragment) {
-            return Ok(match self.connection.announce(fragment, always)? {
+        if !self.calls.is_receiving(fragment) {
+            return Ok(match self.calls.announce(fragment, always)? {
                 Some(status) => self.refuse(id.index, status),
                 None => Verdict::Announced { id, len: fragment.total },
             });
         }
-        let is_complete = self.connection.place(fragment)?.0 == Stored::Complete;
+        let is_complete = self.place(fragment)? == Stored::Complete;
         let Fragment { offset, bytes, label, .. } = *fragment;
         Ok(Verdict::Store { id, offset, bytes, completes: is_complete.then_some(label) })
     }
 
+    #[inline(always)]
+    fn place(&mut self, fragment: &Fragment<'_>) -> Result<Stored, Rejection> {
+        let stored = self.calls.place(fragment).map(|(stored, ())| stored);
+        if matches!(stored, Ok(_) | Err(Rejection::Duplicate)) {
+            self.connection.handle_fragment(fragment);
+        }
+        stored
+    }
+
     fn ping<'a>(&mut self, settled: u64) -> Result<Verdict<'a>, Rejection> {
-        let calls = self.connection.calls_mut();
+        let calls = &mut self.calls;
         if !calls.handle_settled(settled)? {
             return Ok(Verdict::Nothing);
         }
@@ -123,7 +137,8 @@ impl<S: Store> Session<S> {
         released: &mut impl FnMut(u16),
     ) {
         let released = &mut |slot, (): &mut ()| released(slot);
-        self.connection.handle_ack(ack, arrival, &self.settings, controller, released);
+        self.connection.handle_ack(&mut self.calls, ack, arrival, &self.settings, released);
+        self.connection.controller_mut().pass_on(controller);
     }
 
     /// Ends a datagram whose frames were all acted on, so that it is acknowledged. Skipping this
@@ -137,12 +152,12 @@ impl<S: Store> Session<S> {
     ///
     /// Says whether it can be taken: not if it is over this side's limit.
     pub fn admit(&mut self, id: SlotId) -> bool {
-        self.connection.calls_mut().admit(id)
+        self.calls.admit(id)
     }
 
     /// Whether a request or a cancellation of this call would make the callee's table grow.
     pub fn needs_new_slot(&self, call: CallRef) -> bool {
-        self.connection.calls().needs_new_slot(call)
+        self.calls.needs_new_slot(call)
     }
 
     /// Refuses a call for whose slot the host has no room, in place of showing the session its
@@ -157,7 +172,7 @@ impl<S: Store> Session<S> {
 
     /// Makes sure that a call which has no slot never runs. That is all that its cancellation needs.
     pub fn forbid(&mut self, call: CallRef) {
-        self.connection.calls_mut().forbid(call);
+        self.calls.forbid(call);
     }
 
     /// Reads a request that is the newest yet, in a slot with nothing to end. `true` stands for
@@ -165,7 +180,7 @@ impl<S: Store> Session<S> {
     #[deprecated = "use `handle_frame`, which takes the same path"]
     #[inline]
     pub fn try_request(&mut self, request: &Whole<'_>) -> bool {
-        self.connection.calls().is_routine_request(request) && self.request(request).is_ok()
+        self.calls.is_routine_request(request) && self.request(request).is_ok()
     }
 
     /// Reads the reply to a request that went whole. `true` stands for [`Verdict::Reply`]. With
@@ -173,10 +188,7 @@ impl<S: Store> Session<S> {
     #[deprecated = "use `handle_frame`, which takes the same path"]
     #[inline]
     pub fn try_reply(&mut self, reply: &Whole<'_>) -> bool {
-        let calls = self.connection.calls_mut();
-        let slot = calls.slot(SlotId::caller(reply.call.slot));
-        slot.is_some_and(|slot| slot.state() == State::SendingWhole)
-            && calls.handle_reply(reply).is_some()
+        self.calls.is_routine_reply(reply) && self.calls.handle_reply(reply).is_ok()
     }
 
     /// Reads a fragment that neither begins nor ends a message, and gives the slot to store it in.
@@ -184,8 +196,7 @@ impl<S: Store> Session<S> {
     #[deprecated = "use `handle_frame`, which takes the same path"]
     #[inline]
     pub fn try_fragment(&mut self, part: &Fragment<'_>) -> Option<SlotId> {
-        (self.connection.calls_mut().is_routine_fragment(part)
-            && self.connection.place(part).is_ok())
-        .then(|| SlotId::receiving(part))
+        (self.calls.is_routine_fragment(part) && self.place(part).is_ok())
+            .then(|| SlotId::receiving(part))
     }
 }

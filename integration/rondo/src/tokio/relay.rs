@@ -123,9 +123,7 @@ impl<A> Relay<A> {
 
     /// Closes the sessions that peers have opened. This side's stay, for the handlers that still run.
     pub(super) fn drain(&mut self, cx: &mut Context) {
-        let is_accepted =
-            |id: &SessionId| cx.0.session_usage(id.0).is_some_and(|usage| usage.is_accepted);
-        let accepted = cx.sessions().filter(is_accepted).collect::<Vec<_>>();
+        let accepted = cx.sessions().filter(|id| cx.0.is_accepted(id.0)).collect::<Vec<_>>();
         for &session in &accepted {
             cx.close(session);
         }

@@ -1,25 +1,31 @@
 //! The hub itself, which moves datagrams and time between its host and its sessions.
 
-mod links;
+mod flows;
+mod orders;
+mod reader;
 mod receive;
 mod strangers;
 mod timeout;
 mod turns;
+mod usage;
 
 use core::net::SocketAddr;
 use core::ops::{Deref, DerefMut};
 
 use rtt_clock::{Instant, Nanos};
 
-use self::links::Links;
+use self::flows::Flows;
 pub use self::receive::Handled;
 use self::turns::Turns;
+pub use self::usage::{SessionUsage, Usage};
+use super::cookies::Cookies;
 use super::credit::Credits;
 use super::host::Host;
 use super::ids::SessionId;
 use super::sessions::Sessions;
 use super::settings::{HubSettings, HubSettingsError};
 use crate::congestion::{Builtin, Controller};
+use crate::stats::Counters;
 
 /// A client and a server for many peers, with no I/O and no clock of its own.
 ///
@@ -37,11 +43,16 @@ use crate::congestion::{Builtin, Controller};
 /// `R`.
 pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
     sessions: Sessions<H>,
-    links: Links<H, C, R>,
+    flows: Flows<H, C, R>,
+    /// What each session's controller is cloned from.
+    pattern: C,
+    cookies: Cookies<H>,
     credits: Credits,
     turns: Turns<H>,
     /// How long this host stood still, if it did so since the last timeout. Else zero.
     pause: Nanos,
+    /// The totals of the sessions that have ended.
+    retired: Counters,
 }
 
 impl<H: Host, R> Hub<H, Builtin, R> {
@@ -76,17 +87,27 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     ) -> Result<Self, HubSettingsError> {
         settings.validate::<H>()?;
         Ok(Self {
-            sessions: Sessions::new(host, settings, key, now),
-            links: Links::new(controller),
+            sessions: Sessions::new(host, settings, now),
+            flows: Flows::new(),
+            pattern: controller,
+            cookies: Cookies::new(key),
             credits: Credits::new(settings),
             turns: Turns::new(settings),
             pause: Nanos::ZERO,
+            retired: Counters::default(),
         })
     }
 
     /// A session's congestion controller, unless the session has ended.
     pub fn controller(&self, session: SessionId) -> Option<&C> {
-        self.sessions.table.get(session).map(|_| self.links.controller(session))
+        self.sessions.table.get(session)?;
+        Some(self.flows.get(session).map_or(&self.pattern, |flow| flow.connection.controller()))
+    }
+
+    /// Goes on as if so many more packets had gone each way. The peer must skip as many.
+    #[cfg(test)]
+    pub(crate) fn skip_packets(&mut self, session: SessionId, count: u64) {
+        self.flows[session].connection.skip_packets(count);
     }
 }
 

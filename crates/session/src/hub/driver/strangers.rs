@@ -7,6 +7,7 @@ use core::net::{IpAddr, SocketAddr};
 use packet_codec::wire::{self, Features, Flags, Frame, Frames, Header, Hello, Refusal};
 
 use super::Hub;
+use super::flows::Origin;
 use crate::congestion::Controller;
 use crate::connection::Connection;
 use crate::handshake::{write_refusal, write_reset};
@@ -15,7 +16,6 @@ use crate::hub::device::Device;
 use crate::hub::error::{ConnectError, Dropped};
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
-use crate::hub::member::Origin;
 use crate::hub::sessions::{Event, Handler};
 use crate::settings::MIN_DATAGRAM;
 
@@ -51,7 +51,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if header.version != wire::VERSION {
             // A refusal reads the same in every version.
             if is_control && matches!(first, Some(Frame::Refuse(Refusal::Version(_)))) {
-                return self.sessions.table.find(header.token).map(Some).ok_or(Dropped::Version);
+                return self.flows.find(header.token).map(Some).ok_or(Dropped::Version);
             }
             if is_connect && stranger.len > REFUSAL_LEN {
                 self.refuse(stranger, Refusal::Version(wire::VERSION), device);
@@ -59,7 +59,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return Err(Dropped::Version);
         }
         let is_for_this_shard = header.to_shard == self.sessions.settings.shard;
-        match (first, self.sessions.cookies.spent(header.token)) {
+        match (first, self.cookies.spent(header.token)) {
             (Some(Frame::Connect(hello)), _) if is_connect => {
                 self.challenge(stranger, &hello, device).map(|()| None)
             }
@@ -75,7 +75,13 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             (Some(Frame::Confirm(hello)), None) => self.accept(stranger, &hello, device, handler),
             _ => {
                 if stranger.len >= RESET_LEN {
-                    self.send_reset(stranger.from, stranger.to, header, device);
+                    send_reset(
+                        stranger.from,
+                        stranger.to,
+                        header,
+                        self.sessions.settings.shard,
+                        device,
+                    );
                 }
                 Err(Dropped::UnknownSession)
             }
@@ -93,7 +99,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return Ok(());
         }
         let (sessions, from, mut outcome) = (&self.sessions, stranger.from, Ok(()));
-        let (gate, settings, now) = (sessions.cookies.gate(), &sessions.settings, sessions.now);
+        let (gate, settings, now) = (self.cookies.gate(), &sessions.settings, sessions.now);
         let grant = self.credits.offer(now);
         send_once(device, from, stranger.to, |buffer| {
             let len =
@@ -120,8 +126,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if needs_crc && !header.flags.contains(Flags::CRC) {
             return Err(Dropped::Crc);
         }
-        let Some(admitted) = self.sessions.cookies.admit(peer, header, confirm, now) else {
-            self.send_reset(peer, local, header, device);
+        let Some(admitted) = self.cookies.admit(peer, header, confirm, now) else {
+            send_reset(peer, local, header, self.sessions.settings.shard, device);
             return Err(Dropped::BadCookie);
         };
         let route = find_route(device, peer, local).map_err(|_| Dropped::WrongAddress)?;
@@ -129,20 +135,15 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let denied = || (!handler.accepts(peer)).then_some(Refusal::Denied);
         if let Some(refusal) = self.reason_to_refuse().or_else(denied) {
             self.sessions.host().log(peer, Notice::Refused(refusal));
-            self.sessions.cookies.spend(header.token, issued, Spent::Refused(refusal), now);
+            self.cookies.spend(header.token, issued, Spent::Refused(refusal), now);
             self.refuse(stranger, refusal, device);
             return Ok(None);
         }
-        let (sessions, mut link) = (&mut self.sessions, self.links.make(route));
-        let connection = Connection::accept(
-            &sessions.settings,
-            &admitted,
-            max_datagram,
-            now,
-            &mut link.controller,
-        );
-        let id = sessions.add(connection, peer, Origin::Accepted { local, issued });
-        self.links.insert(id, link);
+        let (id, sessions) = (self.sessions.add(peer, true), &mut self.sessions);
+        let (calls, controller) = (&mut sessions.table[id].calls, self.pattern.clone());
+        let path = (&admitted, max_datagram);
+        let connection = Connection::accept(calls, controller, &sessions.settings, path, now);
+        self.flows.insert(id, connection, route, Origin::Accepted { local, issued });
         sessions.host().log(peer, Notice::Accepted);
         handler.on_event(sessions, Event::Accepted(id));
         Ok(Some(id))
@@ -160,17 +161,17 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             write_refusal(buffer, &stranger.header, self.sessions.settings.shard, refusal)
         });
     }
+}
 
-    pub(super) fn send_reset(
-        &self,
-        peer: SocketAddr,
-        local: Option<IpAddr>,
-        header: &Header,
-        device: &mut impl Device,
-    ) {
-        let shard = self.sessions.settings.shard;
-        send_once(device, peer, local, |buffer| write_reset(buffer, header, shard));
-    }
+/// Tells a peer that the session which `header` names is not here.
+pub(super) fn send_reset(
+    peer: SocketAddr,
+    local: Option<IpAddr>,
+    header: &Header,
+    shard: u8,
+    device: &mut impl Device,
+) {
+    send_once(device, peer, local, |buffer| write_reset(buffer, header, shard));
 }
 
 /// A route that the protocol can work on, or why there is none.

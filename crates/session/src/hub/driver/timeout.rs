@@ -4,9 +4,8 @@ use rtt_clock::{Instant, Nanos};
 
 use super::Hub;
 use crate::congestion::Controller;
-use crate::hub::host::Host;
+use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
-use crate::hub::member::Member;
 use crate::hub::sessions::Handler;
 use crate::hub::timers::{Alarm, Timer};
 
@@ -58,12 +57,34 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Reopens the idle sessions that a pause has outlasted, so that their next calls succeed.
     #[cold]
     fn reconnect_after(&mut self, pause: Nanos) {
+        self.follow_orders();
         let mut cursor = 0;
         while let Some(id) = self.sessions.table.next_from(&mut cursor) {
-            if self.sessions.reconnect_after(id, pause) {
-                self.links.reset_controller(id);
+            let calls = &self.sessions.table[id].calls;
+            if self.flows.get(id).is_some_and(|flow| flow.connection.should_reconnect(calls, pause))
+            {
+                self.shake_hands_again(id);
             }
         }
+    }
+
+    /// Opens a session anew under the same handle. The peer must hold none of its calls.
+    fn shake_hands_again(&mut self, id: SessionId) {
+        let (sessions, connection) = (&mut self.sessions, &mut self.flows[id].connection);
+        // No request is open, so there is no event for a handler.
+        sessions.forget_served(id, &mut ());
+        sessions.host().log(sessions.table[id].peer, Notice::Reconnecting);
+        let (member, old) = (&mut sessions.table[id], connection.receive_token());
+        let (controller, nonce) = (self.pattern.clone(), self.cookies.nonce());
+        connection.reconnect(
+            &mut member.calls,
+            controller,
+            &sessions.settings,
+            nonce,
+            sessions.now,
+        );
+        sessions.ready.join(id, &mut member.queued);
+        self.flows.change_token(id, old);
     }
 
     #[inline(never)]
@@ -84,12 +105,11 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     }
 
     fn wake(&mut self, id: SessionId) {
-        let sessions = &mut self.sessions;
-        let Member { connection, alarm, queued, .. } = &mut sessions.table[id];
-        *alarm = Alarm::OFF;
-        if let Some(link) = self.links.get_mut(id) {
-            connection.handle_timeout(&sessions.settings, sessions.now, &mut link.controller);
-        }
-        sessions.ready.join(id, queued);
+        self.follow_orders();
+        let (sessions, flow) = (&mut self.sessions, &mut self.flows[id]);
+        let member = &mut sessions.table[id];
+        flow.alarm = Alarm::OFF;
+        flow.connection.handle_timeout(&mut member.calls, &sessions.settings, sessions.now);
+        sessions.ready.join(id, &mut member.queued);
     }
 }

@@ -4,16 +4,17 @@
 use rtt_clock::{Instant, Nanos};
 
 use super::Hub;
+use super::flows::{Flow, Origin};
 use super::strangers::find_route;
 use crate::congestion::Controller;
-use crate::connection::{Allow, Occasion};
+use crate::connection::{Allow, Connection, Occasion};
 use crate::handshake::CloseReason;
 use crate::hub::cookies::Spent;
 use crate::hub::device::{Blocked, Device};
 use crate::hub::error::Cause;
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
-use crate::hub::member::{Ended, Filling, Origin, Waiting};
+use crate::hub::member::{Ended, Filling, Waiting};
 use crate::hub::record::InRecord;
 use crate::hub::sessions::{Event, Handler};
 use crate::hub::settings::HubSettings;
@@ -106,6 +107,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     #[inline(never)]
     fn send_round(&mut self, device: &mut impl Device<Route = R>) -> bool {
+        self.follow_orders();
         let mut left_at_flush = None;
         self.turns.left = ROUND;
         // A flush may make the room that a full device lacked, and then nothing would wake the
@@ -140,9 +142,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                 continue;
             }
             self.sessions.ready.pop(&mut member.queued);
-            if stop == Stop::Blocked
-                || (allow == Allow::Signals && member.connection.calls().has_data())
-            {
+            if stop == Stop::Blocked || (allow == Allow::Signals && member.calls.has_data()) {
                 self.turns.waiting.join(id, &mut member.queued);
             }
         }
@@ -193,12 +193,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         allow: Allow,
         device: &mut impl Device<Route = R>,
     ) -> Stop {
-        let Some(link) = self.links.get_mut(id) else {
+        let Some(Flow { connection, route, alarm, .. }) = self.flows.get_mut(id) else {
             return self.take_first_turn(id, allow, device);
         };
         let (sessions, turns) = (&mut self.sessions, &mut self.turns);
         let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
-        let (connection, controller) = (&mut member.connection, &mut link.controller);
+        let calls = &mut member.calls;
         let occasion = Occasion { settings, now, grant: self.credits.grant() };
         if let Some(back_off) = &mut turns.back_off {
             connection.share_back_off(back_off);
@@ -208,17 +208,16 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             let is_limited =
                 turns.rate_limit.as_mut().is_some_and(|limit| limit.wait(now).is_some());
             let allowed = if is_limited { Allow::Signals } else { allow };
-            let Some(transmit) = connection.poll_transmit(allowed, settings, now, controller)
-            else {
-                let has_more = || connection.calls().has_data() || allow == Allow::Fill;
+            let Some(transmit) = connection.poll_transmit(calls, allowed, settings, now) else {
+                let has_more = || calls.has_data() || allow == Allow::Fill;
                 break if allowed < allow && has_more() { Stop::Blocked } else { Stop::Done };
             };
             if turns.left == last {
                 break Stop::More;
             }
             let mut len = 0;
-            let sent = device.send(&mut link.route, transmit.level(), |buffer| {
-                len = connection.write(transmit, buffer, occasion, controller, &InRecord);
+            let sent = device.send(route, transmit.level(), |buffer| {
+                len = connection.write(calls, transmit, buffer, occasion, &InRecord);
                 len
             });
             match sent {
@@ -240,13 +239,13 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             }
         };
 
-        let deadline = connection.poll_deadline(settings, now).min(retry_at);
-        sessions.timers.wake_by(&mut member.alarm, id, deadline, now);
-        if connection.has_fill() {
+        let deadline = connection.poll_deadline(calls, settings, now).min(retry_at);
+        sessions.timers.wake_by(alarm, id, deadline, now);
+        if connection.has_fill(calls) {
             turns.filling.join(id, &mut member.queued);
         }
-        if connection.closed().is_some() {
-            turns.ended.join(id, &mut member.queued);
+        if let Some(reason) = connection.closed() {
+            turns.ended.push(id, reason, &mut member.queued);
         }
         // Writing a whole turn takes long enough to show in the round trips that are measured.
         if stop == Stop::More
@@ -258,7 +257,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         stop
     }
 
-    /// The turn of a session that this side has begun, and that has no route yet.
+    /// The turn of a session that this side has begun, and that has no flow yet.
     #[cold]
     fn take_first_turn(
         &mut self,
@@ -266,15 +265,19 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         allow: Allow,
         device: &mut impl Device<Route = R>,
     ) -> Stop {
-        let member = &mut self.sessions.table[id];
+        let (member, settings) = (&mut self.sessions.table[id], &self.sessions.settings);
         match find_route(device, member.peer, None) {
             Ok(route) => {
-                self.links.insert(id, self.links.make(route));
+                let (controller, nonce) = (self.pattern.clone(), self.cookies.nonce());
+                let connection =
+                    Connection::connect(controller, settings, nonce, self.sessions.now);
+                self.flows.insert(id, connection, route, Origin::Connecting);
+                self.follow_orders_of(id);
                 self.take_turn(id, allow, device)
             }
             Err(why) => {
-                member.connection.end(CloseReason::NoRoute(why));
-                self.turns.ended.join(id, &mut member.queued);
+                member.calls.stop();
+                self.turns.ended.push(id, CloseReason::NoRoute(why), &mut member.queued);
                 Stop::Done
             }
         }
@@ -286,24 +289,24 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     pub(super) fn answer_at_once(&mut self, id: SessionId, device: &mut impl Device<Route = R>) {
         if self.turns.rate_limit.is_some()
             || !self.turns.waiting.is_empty()
-            || !self.sessions.table[id].connection.calls().has_data()
+            || !self.sessions.table[id].calls.has_data()
         {
             return;
         }
+        self.follow_orders();
         if let Some(now) = device.now() {
             self.handle_time(now);
         }
         let (sessions, grant) = (&mut self.sessions, self.credits.grant());
-        let (connection, now) = (&mut sessions.table[id].connection, sessions.now);
-        let settings = &sessions.settings;
-        if let Some(link) = self.links.get_mut(id)
-            && let Some(transmit) =
-                connection.poll_transmit(Allow::Data, settings, now, &mut link.controller)
+        let (calls, settings, now) =
+            (&mut sessions.table[id].calls, &sessions.settings, sessions.now);
+        let Flow { connection, route, .. } = &mut self.flows[id];
+        if let Some(transmit) = connection.poll_transmit(calls, Allow::Data, settings, now)
             && transmit.carries_data()
         {
             let occasion = Occasion { settings, now, grant };
-            let _ = device.send(&mut link.route, 0, |buffer| {
-                connection.write(transmit, buffer, occasion, &link.controller, &InRecord)
+            let _ = device.send(route, 0, |buffer| {
+                connection.write(calls, transmit, buffer, occasion, &InRecord)
             });
             device.flush();
         }
@@ -312,28 +315,29 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Fails the calls of each session that is over, frees the session, and tells the handler.
     #[cold]
     fn remove_ended(&mut self, handler: &mut impl Handler<H>) {
-        while let Some(id) = self.turns.ended.front() {
+        while let Some((id, reason)) = self.turns.ended.pop() {
             let (sessions, turns) = (&mut self.sessions, &mut self.turns);
-            let member = &mut sessions.table[id];
-            turns.ended.pop(&mut member.queued);
-            let Some(reason) = member.connection.closed() else { continue };
-            sessions.ready.bar(id, &mut member.queued);
-            turns.waiting.bar(id, &mut member.queued);
-            turns.filling.bar(id, &mut member.queued);
+            let queued = &mut sessions.table[id].queued;
+            sessions.ready.bar(id, queued);
+            sessions.ordered.bar(id, queued);
+            turns.waiting.bar(id, queued);
+            turns.filling.bar(id, queued);
             sessions.fail_all(id, Cause::SessionEnded(reason), handler);
             sessions.forget_served(id, handler);
 
-            let member = &mut sessions.table[id];
-            sessions.timers.stop(&mut member.alarm);
-            self.credits.forget(member.activity);
-            sessions.retired += *member.connection.counters();
-            if let Origin::Accepted { issued, .. } = member.origin {
-                let cookie = member.connection.receive_token();
-                sessions.cookies.spend(cookie, issued, Spent::Ended, sessions.now);
+            if let Some(flow) = self.flows.get_mut(id) {
+                sessions.timers.stop(&mut flow.alarm);
+                self.credits.forget(flow.activity);
+                self.retired += flow.connection.counters();
+                if let Origin::Accepted { issued, .. } = flow.origin {
+                    let cookie = flow.connection.receive_token();
+                    self.cookies.spend(cookie, issued, Spent::Ended, sessions.now);
+                }
+                self.flows.remove(id);
             }
-            let peer = member.peer;
+            self.retired += sessions.table[id].calls.counters();
+            let peer = sessions.table[id].peer;
             sessions.table.remove(id);
-            self.links.remove(id);
             sessions.host().log(peer, Notice::Ended(reason));
             handler.on_event(sessions, Event::Closed(id, reason));
         }

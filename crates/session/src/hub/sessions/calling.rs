@@ -43,7 +43,7 @@ impl<H: Host> Sessions<H> {
         tag: H::Tag,
     ) -> Result<CallId, CallRefusal> {
         let member = self.table.get_mut(session).ok_or(CallRefusal::Closing)?;
-        let (slot, serial, record) = member.connection.call(method, bytes.len())?;
+        let (slot, serial, record) = member.calls.call(method, bytes.len())?;
         record.begin_call(tag, serial, method);
         record.copy_in(bytes);
         self.ready.join(session, &mut member.queued);
@@ -66,7 +66,7 @@ impl<H: Host> Sessions<H> {
         let Some(member) = self.table.get_mut(session) else {
             return Err(Refused { reason: CallRefusal::Closing, request });
         };
-        if let Err(reason) = member.connection.calls().check_call(len) {
+        if let Err(reason) = member.calls.check_call(len) {
             return Err(Refused { reason, request });
         }
         if !self.budgets.has_room_for(Pool::RequestsOut, &member.share, &request) {
@@ -74,7 +74,7 @@ impl<H: Host> Sessions<H> {
         }
         let buffer =
             request.into_buffer().map_err(|request| Refused { reason: no_room, request })?;
-        let (slot, serial, record) = match member.connection.call(method, len) {
+        let (slot, serial, record) = match member.calls.call(method, len) {
             Ok(started) => started,
             Err(reason) => return Err(Refused { reason, request: Message::Owned(buffer) }),
         };
@@ -99,7 +99,7 @@ impl<H: Host> Sessions<H> {
 
     fn act_soon(&mut self, call: CallId, what: CallTimer) {
         let slot = self.table.get(call.session).and_then(|member| {
-            member.connection.calls().slot(SlotId::caller(call.slot)).filter(|slot| slot.is_open())
+            member.calls.slot(SlotId::caller(call.slot)).filter(|slot| slot.is_open())
         });
         let is_pending = |record: &Record<H>| {
             record.serial() == call.serial && !matches!(record.watcher(), Watcher::Cancellation(_))
@@ -111,7 +111,7 @@ impl<H: Host> Sessions<H> {
 
     /// Sets an open call's one timer, in place of any that it has.
     fn set_call_timer(&mut self, (session, slot): (SessionId, u16), what: CallTimer, at: Instant) {
-        let record = self.table[session].connection.calls_mut().data_mut(SlotId::caller(slot));
+        let record = self.table[session].calls.data_mut(SlotId::caller(slot));
         if let Watcher::Deadline(old) = record.set_watcher(Watcher::None) {
             self.timers.cancel(old);
         }

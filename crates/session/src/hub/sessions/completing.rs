@@ -20,7 +20,7 @@ impl<H: Host> Sessions<H> {
         reply: &Whole<'_>,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
-        let record = self.table[id].connection.handle_reply(reply)?.data();
+        let record = self.table[id].calls.handle_reply(reply)?.data();
         let (tag, is_clear) = (record.tag(), record.is_clear());
         if !is_clear {
             self.clear_call(id, reply.call.slot);
@@ -73,7 +73,7 @@ impl<H: Host> Sessions<H> {
         detail: Message<'_, H::Buffer>,
         handler: &mut impl Handler<H>,
     ) {
-        let calls = self.table[id].connection.calls();
+        let calls = &self.table[id].calls;
         let Some(slot) = calls.slot(SlotId::caller(slot)) else { return };
         let cause = Cause::of_reply(label, slot.len(), calls.max_outgoing());
         let detail = if matches!(cause, Cause::Answered(_)) { detail } else { Message::default() };
@@ -86,7 +86,7 @@ impl<H: Host> Sessions<H> {
     #[inline(never)]
     fn clear_call(&mut self, id: SessionId, slot: u16) -> &Record<H> {
         let member = &mut self.table[id];
-        let record = member.connection.calls_mut().data_mut(SlotId::caller(slot));
+        let record = member.calls.data_mut(SlotId::caller(slot));
         record.release(&mut self.budgets, &mut member.share);
         if let Watcher::Deadline(timer) | Watcher::Cancellation(timer) =
             record.set_watcher(Watcher::None)
@@ -106,7 +106,7 @@ impl<H: Host> Sessions<H> {
         handler: &mut impl Handler<H>,
     ) {
         let member = &mut self.table[id];
-        let Some(was_sent) = member.connection.calls_mut().cancel(slot) else { return };
+        let Some(was_sent) = member.calls.cancel(slot) else { return };
         self.ready.join(id, &mut member.queued);
         let nothing_ran = matches!(cause, Cause::SessionEnded(reason) if reason.nothing_ran());
         let record = self.clear_call(id, slot);
@@ -122,7 +122,7 @@ impl<H: Host> Sessions<H> {
         cause: Cause,
         handler: &mut impl Handler<H>,
     ) {
-        for slot in 0..self.table[id].connection.calls().slots_allocated(Role::Caller) {
+        for slot in 0..self.table[id].calls.slots_allocated(Role::Caller) {
             self.fail(id, slot, cause, handler);
         }
     }
@@ -133,8 +133,8 @@ impl<H: Host> Sessions<H> {
         id: SessionId,
         handler: &mut impl Handler<H>,
     ) {
-        for slot in 0..self.table[id].connection.calls().slots_allocated(Role::Caller) {
-            let calls = self.table[id].connection.calls();
+        for slot in 0..self.table[id].calls.slots_allocated(Role::Caller) {
+            let calls = &self.table[id].calls;
             let len = calls.slot(SlotId::caller(slot)).map_or(0, |slot| slot.len());
             let limit = calls.max_outgoing();
             if len > limit {
@@ -153,7 +153,7 @@ impl<H: Host> Sessions<H> {
         handler: &mut impl Handler<H>,
     ) -> bool {
         let (member, limit) = (&mut self.table[id], self.settings.max_message);
-        let calls = member.connection.calls_mut();
+        let calls = &mut member.calls;
         // A reply shows that the request need not be kept. Its buffer goes first, so that the two
         // never take memory together.
         calls.data_mut(SlotId::caller(slot)).release(&mut self.budgets, &mut member.share);

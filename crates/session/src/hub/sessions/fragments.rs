@@ -16,7 +16,7 @@ impl<H: Host> Sessions<H> {
         fragment: &Fragment<'_>,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
-        if self.table[id].connection.calls().is_receiving(fragment) {
+        if self.table[id].calls.is_receiving(fragment) {
             self.store(id, fragment, handler)
         } else {
             self.handle_first_fragment(id, *fragment, handler)
@@ -33,7 +33,7 @@ impl<H: Host> Sessions<H> {
     ) -> Result<(), Rejection> {
         let (member, slot) = (&mut self.table[id], fragment.call.slot);
         let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
-        let refusal = member.connection.announce(&fragment, may_grow)?;
+        let refusal = member.calls.announce(&fragment, may_grow)?;
         let is_admitted = match fragment.direction {
             Direction::Request => self.admit_request((id, slot), fragment.total, refusal, handler),
             Direction::Reply => self.admit_reply((id, slot), fragment.total, handler),
@@ -49,7 +49,7 @@ impl<H: Host> Sessions<H> {
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
         let member = &mut self.table[id];
-        let (stored, record) = member.connection.place(fragment)?;
+        let (stored, record) = member.calls.place(fragment)?;
         member.progress.add(fragment.bytes.len(), self.now);
         record.store(fragment.offset as usize, fragment.bytes);
         if stored == Stored::Complete {

@@ -7,7 +7,6 @@ mod handler;
 mod reconnect;
 mod requests;
 mod serving;
-mod usage;
 
 use core::net::SocketAddr;
 
@@ -16,22 +15,17 @@ use rtt_clock::Instant;
 
 pub use self::handler::{Event, Handler, Request};
 pub use self::serving::Deferred;
-pub use self::usage::{SessionUsage, Usage};
 use super::budget::Budgets;
-use super::cookies::Cookies;
 use super::error::ConnectError;
-use super::host::{Host, StoreOf};
+use super::host::Host;
 use super::ids::SessionId;
-use super::member::{Member, Origin, Ready};
-use super::record::{INLINE, Record};
+use super::member::{Member, Ordered, Ready};
+use super::record::INLINE;
 use super::settings::HubSettings;
 use super::storage::Tables;
 use super::table::SessionTable;
 use super::timers::Timers;
-use crate::connection::Connection;
-use crate::handshake::CloseReason;
 use crate::settings::Settings;
-use crate::stats::Counters;
 
 /// Connects, calls and replies. A [`Handler`] is lent it, and a [`Hub`](super::Hub) dereferences to
 /// its own.
@@ -43,16 +37,14 @@ pub struct Sessions<H: Host> {
     pub(super) table: SessionTable<H>,
     pub(super) budgets: Budgets<<H::Storage as Tables>::Ledger>,
     pub(super) ready: Ready<H>,
+    pub(super) ordered: Ordered<H>,
     pub(super) timers: Timers<H>,
-    pub(super) cookies: Cookies<H>,
     pub(super) settings: Settings,
     pub(super) now: Instant,
     /// When a message last came or went.
     pub(super) active_at: Instant,
     /// Requests that were answered as overloaded.
     pub(super) overloaded: u64,
-    /// The totals of the sessions that have ended.
-    pub(super) retired: Counters,
     /// Whether the request of the current callback is still to be answered or deferred.
     is_unanswered: bool,
     is_shutting_down: bool,
@@ -62,18 +54,17 @@ pub struct Sessions<H: Host> {
 }
 
 impl<H: Host> Sessions<H> {
-    pub(super) fn new(host: H, settings: &HubSettings, key: [u8; 16], now: Instant) -> Self {
+    pub(super) fn new(host: H, settings: &HubSettings, now: Instant) -> Self {
         Self {
             table: SessionTable::new(),
             budgets: Budgets::new(settings),
             ready: Ready::default(),
             timers: Timers::new(),
-            cookies: Cookies::new(key),
+            ordered: Ordered::default(),
             settings: Settings { kept_reply_len: INLINE as u16, ..settings.session },
             now,
             active_at: Instant::ZERO,
             overloaded: 0,
-            retired: Counters::default(),
             is_unanswered: false,
             is_shutting_down: false,
             max_sessions: settings.max_sessions,
@@ -112,8 +103,7 @@ impl<H: Host> Sessions<H> {
     pub fn connect(&mut self, mut peer: SocketAddr) -> Result<SessionId, ConnectError> {
         self.check_room()?;
         peer.set_ip(peer.ip().to_canonical());
-        let connection = Connection::connect(&self.settings, self.cookies.nonce(), self.now);
-        Ok(self.add(connection, peer, Origin::Connecting))
+        Ok(self.add(peer, false))
     }
 
     /// Whether another session may start, in either direction.
@@ -127,13 +117,8 @@ impl<H: Host> Sessions<H> {
         }
     }
 
-    pub(super) fn add(
-        &mut self,
-        connection: Connection<StoreOf<H>, Record<H>>,
-        peer: SocketAddr,
-        origin: Origin,
-    ) -> SessionId {
-        let id = self.table.insert(|id| Member::new(id, connection, peer, origin));
+    pub(super) fn add(&mut self, peer: SocketAddr, is_accepted: bool) -> SessionId {
+        let id = self.table.insert(|id| Member::new(id, peer, is_accepted, &self.settings));
         self.ready.join(id, &mut self.table[id].queued);
         id
     }
@@ -141,13 +126,18 @@ impl<H: Host> Sessions<H> {
     /// Ends a session gracefully: new calls are refused in both directions, open ones finish, and
     /// [`Event::Closed`] follows.
     pub fn close(&mut self, session: SessionId) {
-        self.change(session, |connection| connection.calls_mut().drain());
+        if let Some(member) = self.table.get_mut(session) {
+            member.calls.drain();
+            self.ready.join(session, &mut member.queued);
+        }
     }
 
     /// Ends a session at once. Its open calls fail.
     pub fn abort(&mut self, session: SessionId) {
-        let now = self.now;
-        self.change(session, |connection| connection.begin_closing(CloseReason::Aborted, now));
+        self.order(session, |member| {
+            member.calls.stop();
+            member.orders.get_or_insert_default().abort = true;
+        });
     }
 
     /// [Closes](Self::close) every session, and refuses new ones. Keep the hub running until it
@@ -167,7 +157,7 @@ impl<H: Host> Sessions<H> {
 
     /// Sets or lifts one session's hard rate limit, in place of `Settings::max_rate`.
     pub fn set_max_rate(&mut self, session: SessionId, rate: Option<Rate>) {
-        self.change(session, |connection| connection.set_max_rate(rate));
+        self.order(session, |member| member.orders.get_or_insert_default().max_rate = Some(rate));
     }
 
     /// How many sessions the hub holds, opening and closing ones included.
@@ -191,13 +181,15 @@ impl<H: Host> Sessions<H> {
         self.table.get(session).map(|member| member.peer)
     }
 
-    fn change(
-        &mut self,
-        id: SessionId,
-        change: impl FnOnce(&mut Connection<StoreOf<H>, Record<H>>),
-    ) {
+    /// Whether the peer began a session, and that has not ended.
+    pub fn is_accepted(&self, session: SessionId) -> bool {
+        self.table.get(session).is_some_and(|member| member.is_accepted)
+    }
+
+    fn order(&mut self, id: SessionId, give: impl FnOnce(&mut Member<H>)) {
         if let Some(member) = self.table.get_mut(id) {
-            change(&mut member.connection);
+            give(member);
+            self.ordered.join(id, &mut member.queued);
             self.ready.join(id, &mut member.queued);
         }
     }
@@ -207,12 +199,7 @@ impl<H: Host> Sessions<H> {
 impl<H: Host> Sessions<H> {
     /// Goes on as if so many more calls had been made on a session.
     pub(crate) fn skip_calls(&mut self, session: SessionId, count: u64) {
-        self.table[session].connection.calls_mut().skip_numbers(count);
-    }
-
-    /// The same for packets, in both directions. The peer must skip as many.
-    pub(crate) fn skip_packets(&mut self, session: SessionId, count: u64) {
-        self.table[session].connection.skip_packets(count);
+        self.table[session].calls.skip_numbers(count);
     }
 }
 

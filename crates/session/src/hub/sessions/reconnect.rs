@@ -2,11 +2,9 @@
 
 use core::net::SocketAddr;
 
-use rtt_clock::Nanos;
-
 use super::Sessions;
 use crate::hub::error::ConnectError;
-use crate::hub::host::{Host, Notice};
+use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
 
 impl<H: Host> Sessions<H> {
@@ -26,28 +24,10 @@ impl<H: Host> Sessions<H> {
     ) -> Result<SessionId, ConnectError> {
         peer.set_ip(peer.ip().to_canonical());
         let takes_calls = |&id: &SessionId| {
-            self.table.get(id).is_some_and(|member| {
-                member.peer == peer && !member.connection.calls().is_draining()
-            })
+            self.table
+                .get(id)
+                .is_some_and(|member| member.peer == peer && !member.calls.is_draining())
         };
         last.filter(takes_calls).map_or_else(|| self.connect(peer), Ok)
-    }
-
-    /// Shakes hands again under the same handle, if the peer may have given a session up while this
-    /// host stood still for `pause`, and holds none of its calls. Says whether it did, and so
-    /// whether the session needs a fresh controller.
-    pub(in crate::hub) fn reconnect_after(&mut self, id: SessionId, pause: Nanos) -> bool {
-        if !self.table[id].connection.should_reconnect(pause) {
-            return false;
-        }
-        // No request is open, so there is no event for a handler.
-        self.forget_served(id, &mut ());
-        let member = &mut self.table[id];
-        self.host.log(member.peer, Notice::Reconnecting);
-        let old = member.connection.receive_token();
-        member.connection.reconnect(&self.settings, self.cookies.nonce(), self.now);
-        self.ready.join(id, &mut member.queued);
-        self.table.change_token(id, old);
-        true
     }
 }

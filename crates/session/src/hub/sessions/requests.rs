@@ -27,7 +27,7 @@ impl<H: Host> Sessions<H> {
     ) -> Result<(), Rejection> {
         let (member, slot) = (&mut self.table[id], request.call.slot);
         let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
-        let NewRequest { data, refusal } = member.connection.handle_request(request, may_grow)?;
+        let NewRequest { data, refusal } = member.calls.handle_request(request, may_grow)?;
         let (method, body) = (request.label.code, Message::Borrowed(request.bytes));
         if data.is_clear() && refusal.is_none() && self.budgets.can_serve(&member.share) {
             self.run((id, slot), method, body, handler);
@@ -103,12 +103,12 @@ impl<H: Host> Sessions<H> {
             && has_room(self)
             && let Some(buffer) = H::Buffer::with_len(len as usize)
             && let member = &mut self.table[id]
-            && member.connection.calls_mut().admit(SlotId::callee(slot))
+            && member.calls.admit(SlotId::callee(slot))
         {
             if member.share.of(Pool::RequestsIn) == 0 {
                 member.progress.start(self.now);
             }
-            let record = member.connection.calls_mut().data_mut(SlotId::callee(slot));
+            let record = member.calls.data_mut(SlotId::callee(slot));
             record.expect(buffer, Pool::RequestsIn, &mut self.budgets, &mut member.share);
             return true;
         }
@@ -129,9 +129,9 @@ impl<H: Host> Sessions<H> {
                 continue;
             }
             self.ready.join(id, &mut member.queued);
-            for index in 0..member.connection.calls().slots_allocated(Role::Callee) {
+            for index in 0..member.calls.slots_allocated(Role::Callee) {
                 let member = &self.table[id];
-                let slot = member.connection.calls().slot(SlotId::callee(index));
+                let slot = member.calls.slot(SlotId::callee(index));
                 if slot.is_some_and(|slot| slot.state() == State::Receiving) {
                     self.host.log(member.peer, Notice::Evicted);
                     self.decline(id, index, Status::OVERLOADED);
@@ -149,7 +149,7 @@ impl<H: Host> Sessions<H> {
     ) -> Result<(), Rejection> {
         let member = &mut self.table[id];
         let may_grow = |more| self.budgets.take_slots(&mut member.share, call.slot, more);
-        match member.connection.handle_cancel(call, may_grow) {
+        match member.calls.handle_cancel(call, may_grow) {
             Ok(()) => self.vacate(id, call.slot, handler),
             // The call can never run now, which is all that its cancellation needs.
             Err(Rejection::NoRoom) => {}
@@ -165,7 +165,7 @@ impl<H: Host> Sessions<H> {
         settled: u64,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
-        if self.table[id].connection.calls_mut().handle_settled(settled)? {
+        if self.table[id].calls.handle_settled(settled)? {
             self.forget_served(id, handler);
         }
         Ok(())
@@ -181,14 +181,14 @@ impl<H: Host> Sessions<H> {
     ) -> Option<Status> {
         self.vacate(id, slot, handler);
         // On hearing that the slot's last request was abandoned, the handler may end the session.
-        refusal.or(self.table[id].connection.calls().is_draining().then_some(Status::CLOSING))
+        refusal.or(self.table[id].calls.is_draining().then_some(Status::CLOSING))
     }
 
     /// Clears the record of a served slot whose call is over.
     #[inline(never)]
     fn vacate(&mut self, session: SessionId, slot: u16, handler: &mut impl Handler<H>) {
         let member = &mut self.table[session];
-        let record = member.connection.calls_mut().data_mut(SlotId::callee(slot));
+        let record = member.calls.data_mut(SlotId::callee(slot));
         record.release(&mut self.budgets, &mut member.share);
         if record.set_watcher(Watcher::None) == Watcher::Responder {
             let request = RequestId { session, slot, serial: record.serial() };
@@ -200,10 +200,10 @@ impl<H: Host> Sessions<H> {
     /// safe.
     #[cold]
     pub(in crate::hub) fn forget_served(&mut self, id: SessionId, handler: &mut impl Handler<H>) {
-        let slots = self.table[id].connection.calls().slots_allocated(Role::Callee);
+        let slots = self.table[id].calls.slots_allocated(Role::Callee);
         (0..slots).for_each(|slot| self.vacate(id, slot, handler));
         let member = &mut self.table[id];
-        member.connection.calls_mut().forget_served();
+        member.calls.forget_served();
         self.budgets.give_back(Pool::ServedSlots, Some(&mut member.share), slots.into());
     }
 }

@@ -40,8 +40,8 @@ impl<H: Host> Sessions<H> {
         self.is_unanswered = false;
         let (Request { session, slot, .. }, member) = (&request, &mut self.table[request.session]);
         // The count has just risen for this request, so no other has the same.
-        let serial = member.connection.counters().requests;
-        let record = member.connection.calls_mut().data_mut(SlotId::callee(*slot));
+        let serial = member.calls.counters().requests;
+        let record = member.calls.data_mut(SlotId::callee(*slot));
         let charged_bytes = record.defer(serial);
         self.budgets.take(Pool::Deferred, &mut member.share, 1);
         Deferred { id: RequestId { session: *session, slot: *slot, serial }, charged_bytes }
@@ -56,7 +56,7 @@ impl<H: Host> Sessions<H> {
         }
         if self.is_awaited(id) {
             let member = &mut self.table[id.session];
-            let record = member.connection.calls_mut().data_mut(SlotId::callee(id.slot));
+            let record = member.calls.data_mut(SlotId::callee(id.slot));
             record.set_watcher(Watcher::None);
             self.ready.join(id.session, &mut member.queued);
             self.answer(id.session, id.slot, label, reply);
@@ -65,7 +65,7 @@ impl<H: Host> Sessions<H> {
 
     /// Whether the caller of a deferred request still waits for its answer.
     pub fn is_awaited(&self, request: RequestId) -> bool {
-        let calls = self.table.get(request.session).map(|member| member.connection.calls());
+        let calls = self.table.get(request.session).map(|member| &member.calls);
         calls.and_then(|calls| calls.slot(SlotId::callee(request.slot))).is_some_and(|slot| {
             slot.data().watcher() == Watcher::Responder && slot.data().serial() == request.serial
         })
@@ -86,7 +86,7 @@ impl<H: Host> Sessions<H> {
     #[inline(always)]
     fn answer_inline(&mut self, id: SessionId, slot: u16, label: Label, bytes: &[u8]) {
         let member = &mut self.table[id];
-        match member.connection.calls_mut().reply(slot, label, bytes.len()) {
+        match member.calls.reply(slot, label, bytes.len()) {
             Some(record) => {
                 record.release(&mut self.budgets, &mut member.share);
                 record.copy_in(bytes);
@@ -108,13 +108,13 @@ impl<H: Host> Sessions<H> {
             return self.answer_inline(id, slot, label, &reply);
         }
         let member = &mut self.table[id];
-        if len > member.connection.calls().max_outgoing() as usize {
+        if len > member.calls.max_outgoing() as usize {
             return self.decline(id, slot, Status::REPLY_TOO_LARGE);
         }
         let Ok(buffer) = reply.into_buffer() else {
             return self.decline(id, slot, Status::UNANSWERED);
         };
-        if let Some(record) = member.connection.calls_mut().reply(slot, label, len) {
+        if let Some(record) = member.calls.reply(slot, label, len) {
             record.release(&mut self.budgets, &mut member.share);
             record.hold(buffer, Pool::RepliesOut, &mut self.budgets, &mut member.share);
         }
@@ -125,7 +125,7 @@ impl<H: Host> Sessions<H> {
     pub(super) fn decline(&mut self, id: SessionId, slot: u16, status: Status) {
         self.overloaded += u64::from(status == Status::OVERLOADED);
         let (member, label) = (&mut self.table[id], Label { status, code: 0 });
-        if let Some(record) = member.connection.calls_mut().reply(slot, label, 0) {
+        if let Some(record) = member.calls.reply(slot, label, 0) {
             record.release(&mut self.budgets, &mut member.share);
         }
     }

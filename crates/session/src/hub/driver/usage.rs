@@ -4,11 +4,11 @@ use core::net::SocketAddr;
 
 use rtt_clock::Nanos;
 
-use super::Sessions;
+use super::Hub;
+use crate::congestion::Controller;
 use crate::hub::budget::Pool;
 use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
-use crate::hub::member::Origin;
 use crate::stats::{Counters, Gauges};
 
 /// A reading of the whole hub.
@@ -47,10 +47,10 @@ pub struct SessionUsage {
     pub gauges: Gauges,
 }
 
-impl<H: Host> Sessions<H> {
+impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// The hub's counters and gauges. It visits every session.
     pub fn usage(&self) -> Usage {
-        let used = |pool| self.budgets.used(pool);
+        let used = |pool| self.sessions.budgets.used(pool);
         let mut usage = Usage {
             counters: self.retired,
             gauges: Gauges::default(),
@@ -58,23 +58,30 @@ impl<H: Host> Sessions<H> {
             request_bytes: used(Pool::RequestsOut) + used(Pool::RequestsIn),
             reply_bytes: used(Pool::RepliesOut) + used(Pool::RepliesIn),
             served_slots: used(Pool::ServedSlots),
-            overloaded: self.overloaded,
+            overloaded: self.sessions.overloaded,
         };
-        for id in self.ids() {
-            usage.counters += *self.table[id].connection.counters();
-            usage.gauges += self.table[id].connection.gauges();
+        for session in self.ids().filter_map(|id| self.session_usage(id)) {
+            usage.counters += session.counters;
+            usage.gauges += session.gauges;
         }
         usage
     }
 
     /// One session's, unless it has ended.
     pub fn session_usage(&self, session: SessionId) -> Option<SessionUsage> {
-        self.table.get(session).map(|member| SessionUsage {
+        let member = self.sessions.table.get(session)?;
+        let mut usage = SessionUsage {
             peer: member.peer,
-            is_accepted: matches!(member.origin, Origin::Accepted { .. }),
-            rtt: member.connection.rtt(),
-            counters: *member.connection.counters(),
-            gauges: member.connection.gauges(),
-        })
+            is_accepted: member.is_accepted,
+            rtt: Nanos::ZERO,
+            counters: member.calls.counters(),
+            gauges: member.calls.gauges(),
+        };
+        if let Some(flow) = self.flows.get(session) {
+            usage.rtt = flow.connection.rtt();
+            usage.counters += flow.connection.counters();
+            usage.gauges += flow.connection.gauges();
+        }
+        Some(usage)
     }
 }

@@ -1,0 +1,34 @@
+//! The state that only loss, silence or RC3 fill calls for.
+
+use crate::recovery::BlackHoleWatch;
+use crate::sending::HarmWatch;
+use crate::stats::Counters;
+
+/// It lies apart from its connection, so that it takes no room in the cache beside the state that
+/// every packet needs. The parts are independent.
+#[derive(Default)]
+pub(super) struct Cold {
+    pub(super) black_hole: BlackHoleWatch,
+    pub(super) harm: HarmWatch,
+    /// How many packets of RC3 fill the peer allows in flight.
+    pub(super) fill_credit: u16,
+    pub(super) rare: RareCounters,
+}
+
+/// The [`Counters`] of the same names.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RareCounters {
+    pub(super) retransmits: u64,
+    pub(super) false_losses: u64,
+    pub(super) probes: u64,
+    pub(super) fill_sent: u64,
+    pub(super) fill_back_offs: u64,
+}
+
+impl RareCounters {
+    pub(super) fn counters(self) -> Counters {
+        let Self { retransmits, false_losses, probes, fill_sent, fill_back_offs } = self;
+        let rest = Counters::default();
+        Counters { retransmits, false_losses, probes, fill_sent, fill_back_offs, ..rest }
+    }
+}

@@ -1,0 +1,177 @@
+//! Taking each frame of a session's datagram to its one handler.
+
+use packet_codec::wire::{Ack, CallRef, Direction, Frame, Frames, Header, Whole};
+
+use super::flows::Flow;
+use super::strangers::send_reset;
+use crate::calls::Rejection;
+use crate::congestion::Controller;
+use crate::hub::device::Device;
+use crate::hub::error::Dropped;
+use crate::hub::host::Host;
+use crate::hub::ids::SessionId;
+use crate::hub::record::Record;
+use crate::hub::sessions::{Handler, Sessions};
+use crate::recovery::Arrival;
+
+/// The session whose datagram is being read. Its flow stays borrowed through the callbacks, which
+/// reach only `sessions`.
+pub(super) struct Reader<'a, H: Host, C, R> {
+    pub(super) id: SessionId,
+    pub(super) flow: &'a mut Flow<H, C, R>,
+    pub(super) sessions: &'a mut Sessions<H>,
+}
+
+impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
+    /// Gives the number of requests, replies and fragments. The packet is acknowledged only if all
+    /// its frames were acted on. Else they come again.
+    #[inline(always)]
+    pub(super) fn handle_frames(
+        &mut self,
+        (header, mut frames): (&Header, Frames<'_>),
+        arrival: &Arrival,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<usize, Dropped> {
+        let (id, mut messages, mut outcome) = (self.id, 0, Ok(()));
+        while !frames.is_empty() {
+            let result = if let Some((whole, rest)) = frames.split_whole() {
+                if rest.is_empty() {
+                    (frames, messages) = (rest, messages + 1);
+                    handle_whole(self.sessions, id, &whole, handler)
+                } else {
+                    let (mut run, mut count) = (frames, 0);
+                    let result = handle_wholes(self.sessions, id, &mut run, &mut count, handler);
+                    (frames, messages) = (run, messages + count);
+                    result
+                }
+            } else if let Some((fragment, rest)) = frames.split_fragment() {
+                (frames, messages) = (rest, messages + 1);
+                let result = self.sessions.handle_fragment(id, &fragment, handler);
+                if matches!(result, Ok(()) | Err(Rejection::Duplicate)) {
+                    self.flow.connection.handle_fragment(&fragment);
+                }
+                result.map_err(|rejection| (rejection, fragment.call))
+            } else {
+                let result;
+                (frames, result) =
+                    self.again().handle_signal(*header, frames, *arrival, device, handler);
+                result.map_err(|rejection| (rejection, CallRef::default()))
+            };
+            if let Err((rejection, call)) = result {
+                self.again().handle_rejection(call, rejection, &mut outcome, device)?;
+            }
+        }
+        if messages > 0 {
+            self.sessions.active_at = arrival.now;
+        }
+        outcome?;
+        self.flow.connection.handle_end(header, arrival);
+        Ok(messages)
+    }
+
+    /// A copy for a function that is not inlined, so that this one can stay in registers.
+    #[inline(always)]
+    fn again(&mut self) -> Reader<'_, H, C, R> {
+        Reader { id: self.id, flow: self.flow, sessions: self.sessions }
+    }
+
+    /// An error ends the datagram. One that is put in `outcome` only keeps it from being
+    /// acknowledged.
+    #[cold]
+    fn handle_rejection(
+        self,
+        call: CallRef,
+        rejection: Rejection,
+        outcome: &mut Result<(), Dropped>,
+        device: &mut impl Device<Route = R>,
+    ) -> Result<(), Dropped> {
+        match rejection {
+            Rejection::Invalid => return Err(Dropped::Malformed),
+            Rejection::Duplicate => {}
+            Rejection::Ambiguous => *outcome = Err(Dropped::Replayed),
+            Rejection::NoRoom => {
+                *outcome = Err(Dropped::NoSlot);
+                let Flow { connection, route, .. } = self.flow;
+                let sent =
+                    device.send(route, 0, |buffer| connection.write_overloaded(call, buffer));
+                self.sessions.overloaded += u64::from(sent.is_ok());
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn handle_ack(&mut self, ack: &Ack<'_>, arrival: Arrival) {
+        let Sessions { table, budgets, settings, .. } = self.sessions;
+        let member = &mut table[self.id];
+        let released = &mut |_, record: &mut Record<H>| record.release(budgets, &mut member.share);
+        self.flow.connection.handle_ack(&mut member.calls, ack, &arrival, settings, released);
+    }
+
+    /// Reads the next frame, which carries no message, and gives back those that follow. Its
+    /// arguments come by value so that the path of a message need not keep them in memory.
+    #[inline(never)]
+    fn handle_signal<'f>(
+        mut self,
+        header: Header,
+        mut frames: Frames<'f>,
+        arrival: Arrival,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> (Frames<'f>, Result<(), Rejection>) {
+        let (id, sessions, mut result) = (self.id, &mut *self.sessions, Ok(()));
+        let (member, connection) = (&mut sessions.table[id], &mut self.flow.connection);
+        match frames.next() {
+            Some(Ok(Frame::Ack(ack))) => self.handle_ack(&ack, arrival),
+            Some(Ok(Frame::FillAck(ack))) => {
+                let (budgets, share) = (&mut sessions.budgets, &mut member.share);
+                let released = &mut |_, record: &mut Record<H>| record.release(budgets, share);
+                connection.handle_fill_ack(&mut member.calls, &ack, &arrival, released);
+            }
+            Some(Ok(Frame::Ping { settled })) => {
+                result = sessions.handle_settled(id, settled, handler)
+            }
+            Some(Ok(Frame::Cancel(call))) => result = sessions.handle_cancel(id, call, handler),
+            Some(Ok(Frame::Close(code))) => {
+                connection.handle_close(&mut member.calls, code);
+                let local = self.flow.origin.local();
+                send_reset(member.peer, local, &header, sessions.settings.shard, device);
+            }
+            Some(Ok(Frame::Confirm(_) | Frame::Unknown(_))) => {}
+            _ => result = Err(Rejection::Invalid),
+        }
+        (frames, result)
+    }
+}
+
+/// Reads whole requests and replies, up to the first other frame or the first rejection. It is a
+/// function of its own so that the loop over a packed datagram has the registers to itself.
+#[inline(never)]
+fn handle_wholes<H: Host>(
+    sessions: &mut Sessions<H>,
+    id: SessionId,
+    frames: &mut Frames<'_>,
+    messages: &mut usize,
+    handler: &mut impl Handler<H>,
+) -> Result<(), (Rejection, CallRef)> {
+    while let Some((whole, rest)) = frames.split_whole() {
+        (*frames, *messages) = (rest, *messages + 1);
+        handle_whole(sessions, id, &whole, handler)?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn handle_whole<H: Host>(
+    sessions: &mut Sessions<H>,
+    id: SessionId,
+    whole: &Whole<'_>,
+    handler: &mut impl Handler<H>,
+) -> Result<(), (Rejection, CallRef)> {
+    let result = match whole.direction {
+        Direction::Request => sessions.handle_request(id, whole, handler),
+        Direction::Reply => sessions.handle_reply(id, whole, handler),
+    };
+    result.map_err(|rejection| (rejection, whole.call))
+}
