@@ -9,6 +9,7 @@ use super::budget::Share;
 use super::host::{Host, QueueOf, StoreOf};
 use super::ids::SessionId;
 use super::record::Record;
+use super::slab::Place;
 use super::storage::Queue;
 use crate::calls::Calls;
 use crate::handshake::CloseReason;
@@ -39,7 +40,24 @@ pub(super) struct Orders {
     pub(super) max_rate: Option<Option<Rate>>,
 }
 
+/// A vacant place is marked by its generation, which spares each call the test of an `Option`.
+impl<H: Host> Default for Member<H> {
+    fn default() -> Self {
+        let id = SessionId { index: 0, generation: Self::VACANT };
+        Self::new(id, SocketAddr::from(([0; 4], 0)), false, &Settings::default())
+    }
+}
+
+impl<H: Host> Place for Member<H> {
+    fn is_vacant(&self) -> bool {
+        self.generation == Self::VACANT
+    }
+}
+
 impl<H: Host> Member<H> {
+    /// The generation that no handle has.
+    pub(super) const VACANT: u32 = u32::MAX;
+
     pub(super) fn new(
         id: SessionId,
         peer: SocketAddr,

@@ -32,9 +32,9 @@ mod timers;
 
 mod record;
 
-mod member;
-
 mod slab;
+
+mod member;
 
 mod table;
 

@@ -1,66 +1,59 @@
 //! Records that lie side by side in memory, found by their index.
 
-use core::ops::{Index, IndexMut};
+use core::ops::{Deref, DerefMut};
 
 use super::host::{Host, ListOf};
 use crate::storage::Table;
 
-/// The last place always holds a record, so the slab shrinks as its highest records go.
-pub(super) struct Slab<H: Host, T>(ListOf<H, Option<T>>);
+/// What a slab holds at each index. The default is vacant.
+pub(super) trait Place: Default {
+    fn is_vacant(&self) -> bool;
+}
 
-impl<H: Host, T> Default for Slab<H, T> {
+impl<T> Place for Option<T> {
+    fn is_vacant(&self) -> bool {
+        self.is_none()
+    }
+}
+
+/// The last place is never vacant, so the slab shrinks as its highest records go.
+pub(super) struct Slab<H: Host, T: Place>(ListOf<H, T>);
+
+impl<H: Host, T: Place> Default for Slab<H, T> {
     fn default() -> Self {
         Self(Default::default())
     }
 }
 
-impl<H: Host, T> Slab<H, T> {
-    /// One more than the highest index that holds a record.
-    #[inline(always)]
-    pub(super) fn span(&self) -> usize {
-        self.0.len()
-    }
-
+impl<H: Host, T: Place> Slab<H, T> {
     /// The storage must have room for `index`.
-    pub(super) fn insert(&mut self, index: u32, record: T) -> &mut T {
-        if self.span() <= index as usize {
+    pub(super) fn insert(&mut self, index: u32, record: T) {
+        if self.len() <= index as usize {
             self.0.set_len(index as usize + 1);
         }
-        self.0[index as usize].insert(record)
+        self.0[index as usize] = record;
     }
 
     pub(super) fn remove(&mut self, index: u32) {
-        if let Some(place) = self.0.get_mut(index as usize) {
-            *place = None;
-        }
-        let span = self.0.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-        self.0.set_len(span);
-    }
-
-    #[inline(always)]
-    pub(super) fn get(&self, index: u32) -> Option<&T> {
-        self.0.get(index as usize)?.as_ref()
-    }
-
-    #[inline(always)]
-    pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
-        self.0.get_mut(index as usize)?.as_mut()
+        self.0[index as usize] = T::default();
+        let len = self.iter().rposition(|place| !place.is_vacant()).map_or(0, |last| last + 1);
+        self.0.set_len(len);
     }
 }
 
-impl<H: Host, T> Index<u32> for Slab<H, T> {
-    type Output = T;
+impl<H: Host, T: Place> Deref for Slab<H, T> {
+    type Target = [T];
 
     #[inline(always)]
-    fn index(&self, index: u32) -> &T {
-        self.get(index).expect("a live session")
+    fn deref(&self) -> &[T] {
+        &self.0
     }
 }
 
-impl<H: Host, T> IndexMut<u32> for Slab<H, T> {
+impl<H: Host, T: Place> DerefMut for Slab<H, T> {
     #[inline(always)]
-    fn index_mut(&mut self, index: u32) -> &mut T {
-        self.get_mut(index).expect("a live session")
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
     }
 }
 
@@ -123,13 +116,13 @@ mod tests {
 
     #[test]
     fn a_slab_ends_at_its_last_record() {
-        let mut slab = Slab::<Heap, char>::default();
+        let mut slab = Slab::<Heap, Option<char>>::default();
         for (index, record) in [(0, 'a'), (7, 'b'), (9, 'c')] {
-            slab.insert(index, record);
+            slab.insert(index, Some(record));
         }
         slab.remove(7);
-        assert_eq!((slab.span(), slab.get(7), slab[9]), (10, None, 'c'));
+        assert_eq!((slab.len(), slab[7], slab[9]), (10, None, Some('c')));
         slab.remove(9);
-        assert_eq!((slab.span(), slab[0]), (1, 'a'));
+        assert_eq!(*slab, [Some('a')]);
     }
 }

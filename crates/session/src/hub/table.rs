@@ -1,12 +1,11 @@
 //! The calls of each of the hub's sessions, found by its handle.
 
-use core::num::NonZeroU32;
 use core::ops::{Index, IndexMut};
 
 use super::host::Host;
 use super::ids::SessionId;
 use super::member::Member;
-use super::slab::{Indices, Slab};
+use super::slab::{Indices, Place, Slab};
 
 /// About as many sessions as a core's own caches hold beside their messages.
 const CACHED_SESSIONS: usize = 256;
@@ -16,7 +15,7 @@ pub(super) struct SessionTable<H: Host> {
     members: Slab<H, Member<H>>,
     indices: Indices<H>,
     /// The generation of the next session.
-    generation: NonZeroU32,
+    generation: u32,
     /// The session that was last prefetched for a call.
     warmed: SessionId,
 }
@@ -24,7 +23,7 @@ pub(super) struct SessionTable<H: Host> {
 impl<H: Host> SessionTable<H> {
     pub(super) fn new() -> Self {
         let (members, indices, warmed) = Default::default();
-        Self { members, indices, generation: NonZeroU32::MIN, warmed }
+        Self { members, indices, generation: 1, warmed }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -33,8 +32,8 @@ impl<H: Host> SessionTable<H> {
 
     /// The storage must have room.
     pub(super) fn insert(&mut self, make: impl FnOnce(SessionId) -> Member<H>) -> SessionId {
-        let id = SessionId { index: self.indices.take(), generation: self.generation.get() };
-        self.generation = self.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
+        let id = SessionId { index: self.indices.take(), generation: self.generation };
+        self.generation = self.generation % (Member::<H>::VACANT - 1) + 1;
         self.members.insert(id.index, make(id));
         id
     }
@@ -48,7 +47,7 @@ impl<H: Host> SessionTable<H> {
     /// Whether there are too many sessions for them all to stay in the cache.
     #[inline(always)]
     pub(super) fn outgrows_cache(&self) -> bool {
-        self.members.span() > CACHED_SESSIONS
+        self.members.len() > CACHED_SESSIONS
     }
 
     /// Fetches a session that is about to be called on, if it may have left the cache. Its fields
@@ -62,28 +61,29 @@ impl<H: Host> SessionTable<H> {
 
     #[inline(never)]
     pub(super) fn prefetch(&self, id: SessionId) {
-        if let Some(member) = self.members.get(id.index) {
+        if let Some(member) = self.members.get(id.index as usize) {
             H::prefetch(member);
         }
     }
 
     #[inline(always)]
     pub(super) fn get(&self, id: SessionId) -> Option<&Member<H>> {
-        self.members.get(id.index).filter(|member| member.generation == id.generation)
+        self.members.get(id.index as usize).filter(|member| member.generation == id.generation)
     }
 
     #[inline(always)]
     pub(super) fn get_mut(&mut self, id: SessionId) -> Option<&mut Member<H>> {
-        self.members.get_mut(id.index).filter(|member| member.generation == id.generation)
+        self.members.get_mut(id.index as usize).filter(|member| member.generation == id.generation)
     }
 
     /// The session in the first place from `*cursor` on that has one. It moves the cursor past that
     /// place, so a loop can visit every session with no borrow held.
     pub(super) fn next_from(&self, cursor: &mut u32) -> Option<SessionId> {
-        while (*cursor as usize) < self.members.span() {
+        while (*cursor as usize) < self.members.len() {
             let index = *cursor;
             *cursor += 1;
-            if let Some(member) = self.members.get(index) {
+            let member = &self.members[index as usize];
+            if !member.is_vacant() {
                 return Some(SessionId { index, generation: member.generation });
             }
         }
@@ -97,13 +97,15 @@ impl<H: Host> Index<SessionId> for SessionTable<H> {
 
     #[inline(always)]
     fn index(&self, id: SessionId) -> &Member<H> {
-        &self.members[id.index]
+        debug_assert!(self.get(id).is_some());
+        &self.members[id.index as usize]
     }
 }
 
 impl<H: Host> IndexMut<SessionId> for SessionTable<H> {
     #[inline(always)]
     fn index_mut(&mut self, id: SessionId) -> &mut Member<H> {
-        &mut self.members[id.index]
+        debug_assert!(self.get(id).is_some());
+        &mut self.members[id.index as usize]
     }
 }

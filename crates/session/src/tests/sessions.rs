@@ -180,3 +180,22 @@ fn a_setting_that_the_storage_cannot_hold_is_named() {
         check(|settings| settings.reply_budget = 1).starts_with("reply_budget must be from 8192")
     );
 }
+
+#[test]
+fn what_is_asked_of_a_session_before_its_first_turn_holds() {
+    let mut net: Net = Net::new(2, 1, |_, _| {});
+    let aborted = net[CLIENT].hub.connect(address(SERVER)).unwrap();
+    let (tag, _) = net.start(aborted, ECHO, 32);
+    net[CLIENT].hub.abort(aborted);
+    let cause = Cause::SessionEnded(CloseReason::Aborted);
+    assert_eq!(net.finish(tag), Outcome::Failed { cause, may_have_run: false });
+    assert!(net.log.is_empty());
+
+    // It takes the index that the first has left, under another handle.
+    let (limited, start) = (net[CLIENT].hub.connect(address(SERVER)).unwrap(), net.now);
+    let rate = carousel_wheel::Rate::from_bits_per_second(8_000_000);
+    net[CLIENT].hub.set_max_rate(limited, Some(rate));
+    net[CLIENT].hub.abort(aborted);
+    net.echo(limited, 100_000);
+    assert!((ms(100)..ms(110)).contains(&(net.now - start)), "{:?}", net.now - start);
+}

@@ -51,7 +51,7 @@ impl Origin {
 /// A session has a flow from its first turn, or from being accepted, until it is removed. `tokens`
 /// maps the receive token of each flow to its session.
 pub(super) struct Flows<H: Host, C, R> {
-    slab: Slab<H, Flow<H, C, R>>,
+    slab: Slab<H, Option<Flow<H, C, R>>>,
     tokens: MapOf<H, Token, SessionId>,
     /// The session that was last found by its token, as a burst mostly belongs to one.
     recent: Option<(Token, SessionId)>,
@@ -71,7 +71,7 @@ impl<H: Host, C, R> Flows<H, C, R> {
     ) {
         self.tokens.insert(connection.receive_token(), id);
         let (alarm, activity) = (Alarm::OFF, Activity::default());
-        self.slab.insert(id.index, Flow { connection, route, alarm, activity, origin });
+        self.slab.insert(id.index, Some(Flow { connection, route, alarm, activity, origin }));
     }
 
     pub(super) fn remove(&mut self, id: SessionId) {
@@ -116,13 +116,14 @@ impl<H: Host, C, R> Flows<H, C, R> {
     }
 
     /// The flow of a live session, unless that still awaits its first turn.
+    #[inline(always)]
     pub(super) fn get(&self, id: SessionId) -> Option<&Flow<H, C, R>> {
-        self.slab.get(id.index)
+        self.slab.get(id.index as usize)?.as_ref()
     }
 
     #[inline(always)]
     pub(super) fn get_mut(&mut self, id: SessionId) -> Option<&mut Flow<H, C, R>> {
-        self.slab.get_mut(id.index)
+        self.slab.get_mut(id.index as usize)?.as_mut()
     }
 }
 
@@ -132,13 +133,13 @@ impl<H: Host, C, R> Index<SessionId> for Flows<H, C, R> {
 
     #[inline(always)]
     fn index(&self, id: SessionId) -> &Flow<H, C, R> {
-        &self.slab[id.index]
+        self.get(id).expect("a session with a flow")
     }
 }
 
 impl<H: Host, C, R> IndexMut<SessionId> for Flows<H, C, R> {
     #[inline(always)]
     fn index_mut(&mut self, id: SessionId) -> &mut Flow<H, C, R> {
-        &mut self.slab[id.index]
+        self.get_mut(id).expect("a session with a flow")
     }
 }
