@@ -69,6 +69,9 @@ pub struct Topology {
     pub buffer_bytes: u64,
     /// How the switches serve them. Default: strict priority.
     pub queueing: Queueing,
+    /// A switch marks an ECN-capable packet that finds more than this many bytes of normal
+    /// priority waiting at its port. Default: it never marks.
+    pub ecn_bytes: Option<u64>,
 }
 
 impl Topology {
@@ -80,7 +83,7 @@ impl Topology {
     /// `racks` switches under one spine. A round trip between racks crosses each link four times.
     pub fn two_tier(racks: usize, host_link: Link, rack_link: Link) -> Self {
         let (buffer_bytes, queueing) = (12_000_000, Queueing::default());
-        Self { host_link, racks, rack_link, buffer_bytes, queueing }
+        Self { host_link, racks, rack_link, buffer_bytes, queueing, ecn_bytes: None }
     }
 }
 

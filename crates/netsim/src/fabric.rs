@@ -1,6 +1,6 @@
 //! A packet's way from one host's NIC, over links and through switches, to another's ring.
 
-use crate::packet::Boxed;
+use crate::packet::{Boxed, Ecn};
 use crate::world::World;
 use crate::{HostId, LinkId, Nanos, Traffic, Verdict};
 
@@ -64,6 +64,9 @@ impl World {
         if faults.wipes_dscp {
             packet.head.dscp = Default::default();
         }
+        if faults.wipes_ecn {
+            packet.head.ecn = Ecn::NotCapable;
+        }
         if dice.chance(faults.corruption) {
             dice.corrupt(packet.payload_mut());
             self.stats.of(&packet).corrupted += 1;
@@ -95,7 +98,14 @@ impl World {
         self.switch(self.port_index(next), packet);
     }
 
-    fn switch(&mut self, index: usize, packet: Boxed) {
+    fn switch(&mut self, index: usize, mut packet: Boxed) {
+        let queue = &self.ports[index].stats;
+        let ahead = queue.queued_bytes - queue.queued_fill_bytes;
+        if packet.head.ecn == Ecn::Capable
+            && self.topology.ecn_bytes.is_some_and(|most| ahead > most)
+        {
+            packet.head.ecn = Ecn::Marked;
+        }
         loop {
             let port = &mut self.ports[index];
             let idle = port.is_empty() && port.free_at <= self.now;

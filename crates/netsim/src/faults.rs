@@ -33,6 +33,8 @@ pub struct Faults {
     pub mtu: Option<usize>,
     /// Whether the link clears the DSCP, so that later switches take fill for normal traffic.
     pub wipes_dscp: bool,
+    /// Whether the link clears the ECN field, so that marks are lost and later switches add none.
+    pub wipes_ecn: bool,
 }
 
 impl Default for Faults {
@@ -49,6 +51,7 @@ impl Default for Faults {
             straggling_delay: Nanos::from_secs(1),
             mtu: None,
             wipes_dscp: false,
+            wipes_ecn: false,
         }
     }
 }

@@ -13,7 +13,7 @@ use rondo_transport::{
     Counters, Datagram, Limits, Priority, Receive, RouteError, SendError, Transmit, Transport,
 };
 
-use crate::packet::{Head, ip_overhead};
+use crate::packet::{Ecn, Head, ip_overhead};
 use crate::world::World;
 use crate::{Instant, LinkId, Nanos};
 
@@ -107,6 +107,7 @@ pub struct HostTx {
 pub struct Route {
     peer: SocketAddr,
     host: Option<HostId>,
+    is_ecn_capable: bool,
 }
 
 impl Host {
@@ -192,7 +193,7 @@ impl Receive for HostRx {
             });
             let Some((packet, timestamp)) = next.flatten() else { return true };
             let mut datagram = Datagram::new(packet.payload(), packet.from());
-            datagram.timestamp = timestamp;
+            (datagram.timestamp, datagram.is_marked) = (timestamp, packet.is_marked());
             deliver(&datagram);
             self.0.world.borrow_mut().pool.give(packet);
         }
@@ -215,12 +216,16 @@ impl Transmit for HostTx {
         } else if peer.is_ipv4() != self.handle.addr.is_ipv4() {
             Err(RouteError::AddressFamily)
         } else {
-            Ok(Route { peer, host: None })
+            Ok(Route { peer, host: None, is_ecn_capable: false })
         }
     }
 
     fn max_datagram(&self, _route: &Route) -> usize {
         self.max_datagram
+    }
+
+    fn set_ecn(&mut self, route: &mut Route, is_capable: bool) {
+        route.is_ecn_capable = is_capable;
     }
 
     fn send(
@@ -249,7 +254,9 @@ impl Transmit for HostTx {
         }
         route.host = route.host.or_else(|| world.addresses.get(&route.peer).copied());
         let head = Head::new(addr, route.host.unwrap_or(id), len, world.now);
-        packet.head = Head { source: Some(id), priority, dscp: priority, ..head };
+        let is_capable = route.is_ecn_capable && !priority.is_fill();
+        let ecn = if is_capable { Ecn::Capable } else { Ecn::NotCapable };
+        packet.head = Head { source: Some(id), priority, dscp: priority, ecn, ..head };
         world.stats.of(&packet).sent += 1;
         let machine = &mut world.machines[id];
         machine.charge(world.now, machine.config.packet_cost);

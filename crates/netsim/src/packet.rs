@@ -32,8 +32,17 @@ pub(crate) struct Head {
     pub(crate) priority: Priority,
     /// What switches see, which a link may wipe.
     pub(crate) dscp: Priority,
+    pub(crate) ecn: Ecn,
     pub(crate) sent_at: Instant,
     pub(crate) arrived_at: Instant,
+}
+
+/// The ECN field of the IP header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ecn {
+    NotCapable,
+    Capable,
+    Marked,
 }
 
 impl Head {
@@ -45,6 +54,7 @@ impl Head {
             len,
             priority: Priority::NORMAL,
             dscp: Priority::NORMAL,
+            ecn: Ecn::NotCapable,
             sent_at: now,
             arrived_at: now,
         }
@@ -70,6 +80,11 @@ impl Packet {
     /// The priority that the sender named.
     pub fn priority(&self) -> Priority {
         self.head.priority
+    }
+
+    /// Whether a switch has marked it with ECN's "congestion experienced".
+    pub fn is_marked(&self) -> bool {
+        self.head.ecn == Ecn::Marked
     }
 
     /// When the sender queued it, on the network's clock.

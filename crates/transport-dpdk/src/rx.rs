@@ -179,6 +179,7 @@ impl Receive for DpdkRx {
             if let Some(timestamps) = &self.timestamps {
                 datagram.timestamp = timestamps.of(frame);
             }
+            datagram.is_marked = packet_codec::net::is_congestion_marked(frame.bytes());
             deliver(&datagram);
         }
         emptied

@@ -249,6 +249,11 @@ impl Transmit for DpdkTx {
         self.max_datagram
     }
 
+    #[inline]
+    fn set_ecn(&mut self, route: &mut DpdkRoute, is_capable: bool) {
+        route.template.set_ecn(is_capable);
+    }
+
     #[inline(always)]
     fn send(
         &mut self,
@@ -269,7 +274,14 @@ impl Transmit for DpdkTx {
             return Ok(());
         }
         let len = header_len + len.min(self.max_datagram);
-        route.template.write_headers(&mut room[..len], self.dscp.dscp(priority));
+        if priority.is_fill() {
+            // No controller would react to a mark on fill.
+            let mut template = route.template;
+            template.set_ecn(false);
+            template.write_headers(&mut room[..len], self.dscp.dscp(priority));
+        } else {
+            route.template.write_headers(&mut room[..len], self.dscp.dscp(priority));
+        }
         let frame = blank.into_frame(len);
         if is_local || priority.is_fill() {
             self.divert(frame, priority, is_local);

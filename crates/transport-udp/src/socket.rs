@@ -22,6 +22,7 @@ pub(crate) fn open(address: SocketAddr, config: &UdpConfig) -> io::Result<Socket
     // ignores what ICMP, which anybody can forge, says of the path.
     set_option(&socket, IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)?;
     set_option(&socket, IPPROTO_IP, libc::IP_TOS, tos)?;
+    set_option(&socket, IPPROTO_IP, libc::IP_RECVTOS, 1)?;
     if address.is_ipv4() {
         set_option(&socket, IPPROTO_IP, libc::IP_PKTINFO, is_wildcard)?;
     } else {
@@ -29,6 +30,7 @@ pub(crate) fn open(address: SocketAddr, config: &UdpConfig) -> io::Result<Socket
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_DONTFRAG, 1)?;
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_TCLASS, tos)?;
+        set_option(&socket, IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1)?;
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, is_wildcard)?;
     }
     Ok(socket)

@@ -14,9 +14,15 @@ use crate::queue::Queue;
 use crate::sys::{self, Outgoing};
 use crate::{UdpConfig, socket};
 
+/// The ECN field of a packet whose transport reacts to marks (RFC 3168).
+const ECT_0: u8 = 0b10;
+
 /// The way to one peer.
 #[derive(Clone, Debug)]
-pub struct UdpRoute(Ends);
+pub struct UdpRoute {
+    ends: Ends,
+    is_ecn_capable: bool,
+}
 
 /// The transmitting half of a [`UdpTransport`](crate::UdpTransport).
 pub struct UdpTx {
@@ -116,12 +122,17 @@ impl Transmit for UdpTx {
         {
             return Err(RouteError::AddressFamily);
         }
-        Ok(UdpRoute(Ends { peer, local }))
+        Ok(UdpRoute { ends: Ends { peer, local }, is_ecn_capable: false })
     }
 
     #[inline]
     fn max_datagram(&self, route: &UdpRoute) -> usize {
-        self.mtu - if route.0.peer.is_ipv4() { 20 + 8 } else { 40 + 8 }
+        self.mtu - if route.ends.peer.is_ipv4() { 20 + 8 } else { 40 + 8 }
+    }
+
+    #[inline]
+    fn set_ecn(&mut self, route: &mut UdpRoute, is_capable: bool) {
+        route.is_ecn_capable = is_capable;
     }
 
     #[inline]
@@ -138,8 +149,11 @@ impl Transmit for UdpTx {
                 return Err(SendError::Full);
             }
         }
-        let tos = priority.is_fill().then(|| self.dscp.tos(priority));
-        self.queue(priority).push(route.0, tos, room, write);
+        let tos = match priority.is_fill() {
+            true => Some(self.dscp.tos(priority)),
+            false => route.is_ecn_capable.then(|| self.dscp.tos(priority) | ECT_0),
+        };
+        self.queue(priority).push(route.ends, tos, room, write);
         Ok(())
     }
 

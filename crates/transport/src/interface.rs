@@ -75,6 +75,13 @@ pub trait Transmit {
     /// The largest UDP payload on this route.
     fn max_datagram(&self, route: &Self::Route) -> usize;
 
+    /// Says whether the route's datagrams of normal priority are to leave as ECN-capable, ECT(0),
+    /// from now on. At first they are not. A transport that cannot set the bits ignores this.
+    #[inline]
+    fn set_ecn(&mut self, route: &mut Self::Route, is_capable: bool) {
+        let _ = (route, is_capable);
+    }
+
     /// Queues one datagram. `write` gets [`max_datagram`](Self::max_datagram) bytes of unspecified
     /// content and returns how many it filled; zero sends nothing. The transport may flush by
     /// itself when a burst is full.
@@ -105,13 +112,15 @@ pub struct Datagram<'a> {
     pub to: Option<IpAddr>,
     /// When it reached this host, on the transport's clock, where the NIC or the kernel says.
     pub timestamp: Option<Instant>,
+    /// Whether a switch has marked it with ECN's "congestion experienced".
+    pub is_marked: bool,
 }
 
 impl<'a> Datagram<'a> {
-    /// A datagram with no local address or timestamp.
+    /// A datagram with no local address, timestamp or mark.
     #[inline]
     pub fn new(payload: &'a [u8], from: SocketAddr) -> Self {
-        Self { payload, from, to: None, timestamp: None }
+        Self { payload, from, to: None, timestamp: None, is_marked: false }
     }
 }
 

@@ -14,6 +14,7 @@ pub struct WrappedRoute<R> {
     pub(crate) inner: R,
     pub(crate) peer: SocketAddr,
     pub(crate) local: Option<IpAddr>,
+    pub(crate) is_ecn_capable: bool,
 }
 
 impl<R> WrappedRoute<R> {
@@ -22,7 +23,13 @@ impl<R> WrappedRoute<R> {
         peer: SocketAddr,
         local: Option<IpAddr>,
     ) -> Result<Self, RouteError> {
-        Ok(Self { inner: tx.route(peer, local)?, peer, local })
+        Ok(Self { inner: tx.route(peer, local)?, peer, local, is_ecn_capable: false })
+    }
+
+    #[inline]
+    pub(crate) fn set_ecn(&mut self, tx: &mut impl Transmit<Route = R>, is_capable: bool) {
+        self.is_ecn_capable = is_capable;
+        tx.set_ecn(&mut self.inner, is_capable);
     }
 }
 

@@ -34,7 +34,7 @@ pub use arp::{Arp, ArpOperation};
 pub use checksum::Checksum;
 pub use ethernet::{Link, MacAddr, VlanId};
 pub use icmp::{Advertisement, Echo, Solicitation, solicited_node};
-pub use udp::{Udp, UdpTemplate};
+pub use udp::{Udp, UdpTemplate, is_congestion_marked};
 
 /// What an Ethernet frame carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

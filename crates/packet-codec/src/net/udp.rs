@@ -72,6 +72,8 @@ pub struct UdpTemplate {
     /// The headers of an empty datagram with DSCP 0 and an unfinished UDP checksum.
     bytes: [u8; TAGGED_V6],
     len: u8,
+    /// The ECN field.
+    ecn: u8,
 }
 
 impl UdpTemplate {
@@ -88,7 +90,7 @@ impl UdpTemplate {
         header.write(link, len, &mut writer)?;
         writer.u16(from.port())?.u16(to.port())?.u16(len)?.bytes(&pseudo_header.fold())?;
         let len = writer.finish()?.len() as u8;
-        Some(Self { bytes, len })
+        Some(Self { bytes, len, ecn: 0 })
     }
 
     /// Where the payload starts in a frame: from 42 to 66.
@@ -101,6 +103,12 @@ impl UdpTemplate {
     #[inline]
     pub fn set_next_hop(&mut self, mac: MacAddr) {
         self.bytes[..6].copy_from_slice(&mac.0);
+    }
+
+    /// Says whether frames are ECN-capable, ECT(0), from now on. At first they are not.
+    #[inline]
+    pub fn set_ecn(&mut self, is_capable: bool) {
+        self.ecn = u8::from(is_capable) << 1;
     }
 
     /// Writes a whole frame at the start of `buffer` and returns it, if it fits.
@@ -156,19 +164,30 @@ impl UdpTemplate {
         headers.copy_from_slice(&self.bytes[..LEN]);
         let mut set = |at: usize, field: [u8; 2]| headers[at..at + 2].copy_from_slice(&field);
         if LEN - IP == ip::V4_LEN + HEADER_LEN {
-            let class = dscp << 2;
+            let class = dscp << 2 | self.ecn;
             set(IP, [0x45, class]);
             set(IP + 2, (added + (LEN - IP) as u16).to_be_bytes());
             let sum = add(add(!prepared(IP + 10), u16::from(class) << 8), added.swap_bytes());
             set(IP + 10, (!sum).to_le_bytes());
         } else {
-            set(IP, ip::v6_first_word(dscp).to_be_bytes());
+            set(IP, (ip::v6_first_word(dscp) | u16::from(self.ecn) << 4).to_be_bytes());
             set(IP + 4, udp_len);
         }
         set(LEN - 4, udp_len);
         set(LEN - 2, add(prepared(LEN - 2), added.swap_bytes()).to_le_bytes());
         Some(())
     }
+}
+
+/// Whether a frame with an IP packet bears ECN's "congestion experienced" (RFC 3168). It checks
+/// nothing else of the frame.
+#[inline]
+pub fn is_congestion_marked(frame: &[u8]) -> bool {
+    let Some(head) = frame.first_chunk::<{ TAGGED_LEN + 2 }>() else { return false };
+    let ip = if head[12] == 0x81 { TAGGED_LEN } else { ETHERNET_LEN };
+    // IPv6's traffic class starts four bits earlier than IPv4's TOS byte.
+    let field = if head[ip] >> 4 == 4 { 0x03 } else { 0x30 };
+    head[ip + 1] & field == field
 }
 
 /// Ones' complement addition.

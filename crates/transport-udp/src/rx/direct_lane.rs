@@ -1,13 +1,15 @@
 //! The connected socket, which stays bare for as long as its peer sends one datagram at a time.
 //!
 //! Timestamps cost 3% of a loopback round trip, and GRO needs `recvmsg`, which costs 6%. Neither
-//! tells anything about a lone datagram that is read as it arrives.
+//! tells anything about a lone datagram that is read as it arrives. A bare read does not show the
+//! ECN field either, so now and then a full one looks whether the peer has begun to use that.
 
 use rondo_transport::{Datagram, Instant, Nanos};
 
 use super::lane::Lane;
 use super::{Reader, is_empty};
 use crate::direct::{Direct, Ends};
+use crate::sys::Incoming;
 use crate::{UdpConfig, socket};
 
 /// A read of this many datagrams at once shows that GRO would pay.
@@ -16,6 +18,8 @@ const CROWD: usize = 4;
 const PAUSE: Nanos = Nanos::from_micros(20);
 /// This many datagrams read as they arrive show that the pauses are over.
 const PROMPT_READS: u32 = 16;
+/// One datagram in so many is read in full, to see its ECN field.
+const BARE_READS: u8 = 16;
 
 pub(crate) struct DirectLane {
     pub(crate) lane: Lane,
@@ -26,6 +30,8 @@ pub(crate) struct DirectLane {
     /// Timestamps are on while this is above zero.
     prompt_reads_to_go: u32,
     read_at: Instant,
+    /// How many more datagrams may be read bare. It stays zero while the peer uses ECN.
+    bare_reads_left: u8,
 }
 
 impl DirectLane {
@@ -37,6 +43,7 @@ impl DirectLane {
             wants_timestamps: config.timestamps,
             prompt_reads_to_go: 0,
             read_at: Instant::ZERO,
+            bare_reads_left: 0,
         }
     }
 
@@ -67,9 +74,14 @@ impl DirectLane {
         if now - std::mem::replace(&mut self.read_at, now) > PAUSE {
             self.start_timestamps();
         }
-        let Some(ends) = self.only_from.filter(|_| self.lane.was_just_empty(now)) else {
+        let is_bare = self.bare_reads_left > 0 && self.lane.was_just_empty(now);
+        let Some(ends) = self.only_from.filter(|_| is_bare) else {
             let mut count = 0;
-            let emptied = reader.read(&mut self.lane, now, |_| count += 1, deliver);
+            let note = |message: &Incoming<'_>| {
+                count += 1;
+                self.bare_reads_left = if message.notes.uses_ecn() { 0 } else { BARE_READS - 1 };
+            };
+            let emptied = reader.read(&mut self.lane, now, note, deliver);
             if count >= CROWD {
                 self.start_timestamps();
                 if std::mem::take(&mut self.wants_gro) && socket::enable_gro(&self.lane.socket) {
@@ -85,6 +97,7 @@ impl DirectLane {
         let mut datagram = Datagram::new(payload, ends.peer);
         datagram.to = ends.local;
         deliver(&datagram);
+        self.bare_reads_left -= 1;
         if self.prompt_reads_to_go == 1 {
             socket::set_timestamps(&self.lane.socket, false);
         }

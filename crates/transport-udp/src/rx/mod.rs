@@ -66,7 +66,10 @@ impl UdpRx {
         let mut emptied = true;
         // The main socket goes first, since it may hold datagrams from before the peer was connected.
         if direct.is_none() || !main.is_quiet(now) {
-            emptied &= reader.read(main, now, |ends| streak.note(ends), deliver);
+            let note = |message: &Incoming<'_>| {
+                streak.note(Ends { peer: message.from, local: message.notes.to });
+            };
+            emptied &= reader.read(main, now, note, deliver);
         }
         if let Some(direct) = direct {
             emptied &= direct.read(reader, now, deliver);
@@ -99,7 +102,7 @@ impl Reader {
         &mut self,
         lane: &mut Lane,
         now: Instant,
-        mut note_sender: impl FnMut(Ends),
+        mut note: impl FnMut(&Incoming<'_>),
         deliver: &mut dyn FnMut(&Datagram<'_>),
     ) -> bool {
         let asked = lane.burst(now);
@@ -117,7 +120,7 @@ impl Reader {
             };
             longest = longest.max(message.bytes.len());
             self.malformed += u64::from(message.truncated);
-            note_sender(Ends { peer: message.from, local: message.notes.to });
+            note(&message);
             let arrival =
                 read_at.and_then(|now| self.calendar.convert(message.notes.unix_nanos?, now));
             deliver_segments(&message, arrival, deliver);
@@ -150,6 +153,7 @@ fn deliver_segments(
 ) {
     let mut datagram = Datagram::new(message.bytes, message.from);
     (datagram.to, datagram.timestamp) = (message.notes.to, timestamp);
+    datagram.is_marked = message.notes.is_marked();
     match message.notes.segment {
         Some(size @ 1..) => {
             for payload in message.bytes.chunks(size) {

@@ -58,11 +58,11 @@ impl Name {
     }
 }
 
-/// Room for a segment size, a local address, and either a TOS byte or a timestamp.
+/// Room for a segment size, a local address, a TOS byte and a timestamp.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
 pub(super) struct Control {
-    pub(super) bytes: [u8; 104],
+    pub(super) bytes: [u8; 128],
     pub(super) len: usize,
 }
 
@@ -74,10 +74,27 @@ pub(crate) struct Notes {
     pub(crate) to: Option<IpAddr>,
     /// The time of arrival, by `CLOCK_REALTIME`.
     pub(crate) unix_nanos: Option<u64>,
+    /// The TOS byte or traffic class. GRO joins only datagrams that have the same.
+    pub(crate) tos: u8,
+}
+
+impl Notes {
+    const ECN_FIELD: u8 = 0b11;
+
+    /// Whether the sender asked for marks, or got one.
+    #[inline]
+    pub(crate) fn uses_ecn(&self) -> bool {
+        self.tos & Self::ECN_FIELD != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_marked(&self) -> bool {
+        self.tos & Self::ECN_FIELD == Self::ECN_FIELD
+    }
 }
 
 impl Control {
-    pub(super) const EMPTY: Self = Self { bytes: [0; 104], len: 0 };
+    pub(super) const EMPTY: Self = Self { bytes: [0; 128], len: 0 };
 
     #[inline]
     fn push(&mut self, level: c_int, kind: c_int, data: &[u8]) {
@@ -134,6 +151,8 @@ impl Control {
                     notes.to = Some(Ipv6Addr::from(field::<16>(data, 0)?).to_canonical());
                 }
                 (libc::SOL_SOCKET, libc::SO_TIMESTAMPNS) => notes.unix_nanos = timespec(data),
+                (libc::IPPROTO_IP, libc::IP_TOS) => notes.tos = *data.first()?,
+                (libc::IPPROTO_IPV6, libc::IPV6_TCLASS) => notes.tos = int(HEADER_LEN)? as u8,
                 _ => {}
             }
             rest = rest.get(len.next_multiple_of(WORD)..).unwrap_or_default();

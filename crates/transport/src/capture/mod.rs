@@ -146,7 +146,7 @@ impl<T: Transport> Receive for CaptureRx<T> {
     fn receive(&mut self, mut deliver: impl FnMut(&Datagram<'_>)) -> bool {
         self.inner.get_mut().receive(|datagram| {
             if let Some(tap) = &self.tap {
-                let Datagram { payload, from, to, timestamp } = *datagram;
+                let Datagram { payload, from, to, timestamp, .. } = *datagram;
                 let at = timestamp.unwrap_or_else(|| tap.time.get());
                 tap.record(
                     at,
@@ -186,6 +186,11 @@ impl<T: Transport> Transmit for CaptureTx<T> {
     #[inline]
     fn max_datagram(&self, route: &Self::Route) -> usize {
         self.inner.with(|inner| inner.max_datagram(&route.inner))
+    }
+
+    #[inline]
+    fn set_ecn(&mut self, route: &mut Self::Route, is_capable: bool) {
+        route.set_ecn(self.inner.get_mut(), is_capable);
     }
 
     #[inline]

@@ -20,6 +20,8 @@ pub(super) struct Envelope {
     /// Whether the wrapped transport said when it came. If not, its time is only the last reading of
     /// the clock, which must not pass for a timestamp.
     pub(super) is_stamped: bool,
+    /// Whether it came with a congestion mark, or is to leave as ECN-capable.
+    pub(super) ecn: bool,
 }
 
 #[derive(Default)]

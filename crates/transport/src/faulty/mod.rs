@@ -205,6 +205,7 @@ impl<T: Transport> FaultyRx<T> {
                 local: datagram.to,
                 priority,
                 is_stamped: datagram.timestamp.is_some(),
+                ecn: datagram.is_marked,
             };
             for _ in 0..=u8::from(fate.duplicate) {
                 let mut held = line.copy(datagram.payload, envelope);
@@ -213,12 +214,13 @@ impl<T: Transport> FaultyRx<T> {
             }
         });
         let mut lend = |held: &Held, due| {
-            let Envelope { peer: from, local: to, is_stamped, .. } = held.envelope;
+            let Envelope { peer: from, local: to, is_stamped, ecn, .. } = held.envelope;
             deliver(&Datagram {
                 payload: &held.payload,
                 from,
                 to,
                 timestamp: is_stamped.then_some(due),
+                is_marked: ecn,
             });
             true
         };
@@ -266,6 +268,11 @@ impl<T: Transport> Transmit for FaultyTx<T> {
     }
 
     #[inline]
+    fn set_ecn(&mut self, route: &mut Self::Route, is_capable: bool) {
+        route.set_ecn(self.inner.get_mut(), is_capable);
+    }
+
+    #[inline]
     fn send(
         &mut self,
         route: &mut Self::Route,
@@ -288,8 +295,13 @@ impl<T: Transport> Transmit for FaultyTx<T> {
             }
             let fate = dice.fate(len);
             fate.corrupt(&mut buffer[..len]);
-            let envelope =
-                Envelope { peer: route.peer, local: route.local, priority, is_stamped: false };
+            let envelope = Envelope {
+                peer: route.peer,
+                local: route.local,
+                priority,
+                is_stamped: false,
+                ecn: route.is_ecn_capable,
+            };
             for _ in 0..=u8::from(fate.duplicate) {
                 staged.push((line.copy(&buffer[..len], envelope), fate.delay));
             }
@@ -316,8 +328,9 @@ impl<T: Transport> FaultyTx<T> {
         }
         let inner = self.inner.get_mut();
         let mut pass_on = |held: &Held, _| {
-            let Envelope { peer, local, priority, .. } = held.envelope;
+            let Envelope { peer, local, priority, ecn, .. } = held.envelope;
             let sent = inner.route(peer, local).ok().map(|mut route| {
+                inner.set_ecn(&mut route, ecn);
                 inner.send(&mut route, priority, |buffer| {
                     let len = held.payload.len().min(buffer.len());
                     buffer[..len].copy_from_slice(&held.payload[..len]);

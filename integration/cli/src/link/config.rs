@@ -5,11 +5,15 @@ use rondo::{Config, Endpoint, Levels, Rate, Transport, Wait};
 
 use super::flags::{Congestion, Flags, Waiting};
 use crate::output::usage;
+use crate::units::Size;
 
 impl Flags {
     pub(crate) fn config(&self) -> anyhow::Result<Config> {
         let mut config = Config::default();
-        config.max_message = usize::try_from(self.max_message.bytes()).unwrap_or(usize::MAX);
+        let bytes = |size: Size| usize::try_from(size.bytes()).unwrap_or(usize::MAX);
+        config.max_message = bytes(self.max_message);
+        config.request_budget = self.request_budget.map(bytes);
+        config.reply_budget = self.reply_budget.map(bytes);
         config.peer_timeout = self.peer_timeout.duration();
         config.idle_timeout = config.idle_timeout.max(config.peer_timeout);
         config.pack = !self.no_pack;

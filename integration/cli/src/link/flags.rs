@@ -55,6 +55,12 @@ pub(crate) struct Flags {
     /// The longest request or reply, up to 1GiB
     #[arg(long, value_name = "SIZE", default_value = "64MiB")]
     pub(crate) max_message: Size,
+    /// The bytes of requests to hold, for sending and again for serving [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    pub(crate) request_budget: Option<Size>,
+    /// The same for replies
+    #[arg(long, value_name = "SIZE")]
+    pub(crate) reply_budget: Option<Size>,
     /// Fill spare bandwidth at low priority. The network must honour the priorities
     #[arg(long)]
     pub(crate) rc3: bool,

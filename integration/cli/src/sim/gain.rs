@@ -5,7 +5,7 @@ use std::fmt;
 use rondo::congestion::Timely;
 use serde::Serialize;
 
-use super::plot::{Axis, Chart, Line, Panel};
+use super::plot::{Abscissa, Axis, Chart, Line};
 use super::scenario::{Direction, Flow};
 use super::{Common, NetworkArgs, transfer};
 use crate::units::Size;
@@ -78,16 +78,13 @@ impl Report {
     fn chart(&self) -> Chart<'static> {
         let line = |name, value: fn(&Row) -> f64| Line::new(name, self.sizes.iter().map(value));
         let saved = line("time saved", |row| row.without_us - row.with_us);
+        let values = self.sizes.iter().map(|row| row.size.bytes() as f64).collect();
+        let sizes = Abscissa { axis: Axis::Sizes, values };
         Chart {
             title: format!("RC3 on a new session: {} (simulated)", self.settings.network),
-            x_axis: Axis::Sizes,
-            x: self.sizes.iter().map(|row| row.size.bytes() as f64).collect(),
             panels: vec![
-                Panel {
-                    y_label: "cut in time (%)",
-                    lines: vec![line("cut", |row| row.cut_percent)],
-                },
-                Panel { y_label: "time saved (µs)", lines: vec![saved] },
+                sizes.panel("cut in time (%)", vec![line("cut", |row| row.cut_percent)]),
+                sizes.panel("time saved (µs)", vec![saved]),
             ],
         }
     }

@@ -67,7 +67,7 @@ struct Common {
     /// Decides every random choice [default: the scenario's, or 1]
     #[arg(long, global = true)]
     seed: Option<u64>,
-    /// Draw the result: for a run, its rate, RTT and queue over time
+    /// Draw the result: for a run, its rate, RTT and queue over time, and slowdown by size
     #[arg(long, global = true, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     /// Print the result, and the settings used, as one JSON object
@@ -90,18 +90,22 @@ struct NetworkArgs {
     /// How the switch serves its queues
     #[arg(long, value_enum, default_value = "priority")]
     queueing: Queueing,
+    /// Switches mark packets when a queue is over this [default: they never do]
+    #[arg(long, value_name = "SIZE")]
+    ecn: Option<Size>,
 }
 
 impl NetworkArgs {
     fn fabric(&self) -> Fabric {
-        let Self { link_rate, rtt, buffer, queueing } = *self;
-        Fabric { link_rate, rtt, buffer, queueing, ..Fabric::default() }
+        let Self { link_rate, rtt, buffer, queueing, ecn } = *self;
+        Fabric { link_rate, rtt, buffer, queueing, ecn, ..Fabric::default() }
     }
 }
 
 impl Display for NetworkArgs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, {} RTT, {} buffer", self.link_rate, self.rtt, self.buffer)
+        write!(f, "{}, {} RTT, {} buffer", self.link_rate, self.rtt, self.buffer)?;
+        self.ecn.map_or(Ok(()), |ecn| write!(f, ", ECN from {ecn}"))
     }
 }
 

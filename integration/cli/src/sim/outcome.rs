@@ -1,10 +1,11 @@
 //! What a run measured.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
 
-use super::plot::{Axis, Chart, Line, Panel};
+use super::plot::{Abscissa, Axis, Chart, Line, Panel};
 use crate::units::Size;
 
 /// What a run measured. Figures count from the end of the warm-up unless they say otherwise.
@@ -13,6 +14,8 @@ use crate::units::Size;
 pub struct Outcome {
     /// The share of the receivers' links that carried first copies of data, headers included.
     pub utilization: f64,
+    /// The same for the busiest link between a rack and the spine, if any flow crosses one.
+    pub uplink_utilization: Option<f64>,
     /// First copies of message bytes delivered, in Gbit/s.
     pub goodput_gbps: f64,
     /// The median true network round trip, or zero if there was none.
@@ -76,6 +79,12 @@ pub struct SizeTimes {
     /// Their times.
     #[serde(flatten)]
     pub times: Times,
+    /// The time of one such message alone on the path, sent at once and at full speed.
+    pub unloaded_us: f64,
+    /// The median time, as a multiple of that.
+    pub slowdown_p50: f64,
+    /// The same for the 99th percentile.
+    pub slowdown_p99: f64,
 }
 
 /// How long some messages took, from the start of the call until they had arrived whole.
@@ -132,16 +141,39 @@ impl Outcome {
         if self.fill_packets > 0 {
             queues.push(series("fill", &|at| Some(at.queue_fill_bytes as f64 / 1e3)));
         }
-        Chart {
-            title: format!("{title} (simulated)"),
-            x_axis: Axis::Linear("time (ms)"),
-            x: self.timeline.iter().map(|at| at.time_us / 1e3).collect(),
-            panels: vec![
-                Panel { y_label: "goodput (Gbit/s)", lines: rates },
-                Panel { y_label: "RTT (µs)", lines: rtts },
-                Panel { y_label: "switch queue (KB)", lines: queues },
-            ],
+        let time = Abscissa {
+            axis: Axis::Linear("time (ms)"),
+            values: self.timeline.iter().map(|at| at.time_us / 1e3).collect(),
+        };
+        let mut panels = vec![
+            time.panel("goodput (Gbit/s)", rates),
+            time.panel("RTT (µs)", rtts),
+            time.panel("switch queue (KB)", queues),
+        ];
+        panels.extend(self.slowdown_panel());
+        Chart { title: format!("{title} (simulated)"), panels }
+    }
+
+    /// Slowdown against message size, if there are several sizes.
+    fn slowdown_panel(&self) -> Option<Panel<'static>> {
+        let rows = self.flows.iter().flat_map(|flow| &flow.by_size);
+        let sizes: BTreeSet<_> = rows.map(|row| row.size).collect();
+        let mut lines = Vec::new();
+        for flow in self.flows.iter().filter(|flow| !flow.by_size.is_empty()) {
+            let rows =
+                || sizes.iter().map(|&size| flow.by_size.iter().find(|row| row.size == size));
+            let name = |what| {
+                if self.flows.len() > 1 {
+                    format!("{} {what}", flow.name)
+                } else {
+                    String::from(what)
+                }
+            };
+            lines.push(Line::new(&name("median"), rows().map(|row| Some(row?.slowdown_p50))));
+            lines.push(Line::new(&name("p99"), rows().map(|row| Some(row?.slowdown_p99))));
         }
+        let values = sizes.iter().map(|size| size.bytes() as f64).collect();
+        (sizes.len() > 1).then(|| Abscissa { axis: Axis::Sizes, values }.panel("slowdown", lines))
     }
 
     /// The figures for the whole network, a line each.
@@ -151,6 +183,9 @@ impl Outcome {
             "utilization  {:.3} ({:.2} Gbit/s of goodput)",
             self.utilization, self.goodput_gbps
         )?;
+        if let Some(utilization) = self.uplink_utilization {
+            writeln!(f, "uplink       {utilization:.3} (the busiest)")?;
+        }
         writeln!(f, "RTT          p50 {:.1} µs, p99 {:.1} µs", self.rtt_p50_us, self.rtt_p99_us)?;
         writeln!(f, "Jain index   {:.3}", self.jain)?;
         write!(f, "dropped      {:.3}% of packets", self.drop_fraction * 100.0)?;
@@ -179,12 +214,26 @@ impl fmt::Display for FlowOutcome {
             write!(f, ", {errors} failed (the first: {error})")?;
         }
         let Some(all) = self.times else { return Ok(()) };
-        write!(f, "\n        size    calls      mean µs       p50 µs       p99 µs")?;
-        let sizes = self.by_size.iter().map(|row| (row.size.to_string(), row.times));
-        let all = (self.by_size.len() > 1).then(|| ("all".to_string(), all));
-        for (size, Times { count, mean_us, p50_us, p99_us }) in sizes.chain(all) {
-            write!(f, "\n{size:>12} {count:8} {mean_us:12.1} {p50_us:12.1} {p99_us:12.1}")?;
+        write!(
+            f,
+            "\n        size    calls      mean µs       p50 µs       p99 µs  slowdown p50     p99"
+        )?;
+        for row in &self.by_size {
+            write!(f, "\n{:>12} {}", row.size.to_string(), Columns(row.times))?;
+            write!(f, " {:13.1} {:7.1}", row.slowdown_p50, row.slowdown_p99)?;
+        }
+        if self.by_size.len() > 1 {
+            write!(f, "\n{:>12} {}", "all", Columns(all))?;
         }
         Ok(())
+    }
+}
+
+struct Columns(Times);
+
+impl fmt::Display for Columns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Times { count, mean_us, p50_us, p99_us } = self.0;
+        write!(f, "{count:8} {mean_us:12.1} {p50_us:12.1} {p99_us:12.1}")
     }
 }

@@ -1,4 +1,4 @@
-//! Charts as SVG: panels stacked over one horizontal axis.
+//! Charts as SVG: a stack of panels.
 
 use std::path::Path;
 
@@ -24,9 +24,20 @@ const COLOURS: [RGBColor; 7] = [
 
 pub(super) struct Chart<'a> {
     pub(super) title: String,
-    pub(super) x_axis: Axis<'a>,
-    pub(super) x: Vec<f64>,
     pub(super) panels: Vec<Panel<'a>>,
+}
+
+/// A horizontal axis, and the points on it at which lines have values.
+#[derive(Clone)]
+pub(super) struct Abscissa<'a> {
+    pub(super) axis: Axis<'a>,
+    pub(super) values: Vec<f64>,
+}
+
+impl<'a> Abscissa<'a> {
+    pub(super) fn panel(&self, y_label: &'a str, lines: Vec<Line>) -> Panel<'a> {
+        Panel { x: self.clone(), y_label, lines }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -56,8 +67,9 @@ impl Axis<'_> {
 }
 
 pub(super) struct Panel<'a> {
-    pub(super) y_label: &'a str,
-    pub(super) lines: Vec<Line>,
+    x: Abscissa<'a>,
+    y_label: &'a str,
+    lines: Vec<Line>,
 }
 
 pub(super) struct Line {
@@ -84,22 +96,21 @@ impl Chart<'_> {
         root.fill(&WHITE)?;
         let body = root.margin(10, 0, 0, 0).titled(&self.title, (FONT, 22))?;
         for (area, panel) in body.split_evenly((self.panels.len(), 1)).iter().zip(&self.panels) {
-            self.draw_panel(area, panel)?;
+            Self::draw_panel(area, panel)?;
         }
         Ok(root.present()?)
     }
 
     fn draw_panel(
-        &self,
         area: &DrawingArea<SVGBackend<'_>, Shift>,
         panel: &Panel<'_>,
     ) -> anyhow::Result<()> {
         let top = |most: f64| if most > 0.0 { most } else { 1.0 };
         let highest = panel.lines.iter().flat_map(|line| line.y.iter().flatten().copied());
         let y_top = top(highest.fold(0.0, f64::max) * 1.1);
-        let axis = self.x_axis;
+        let Abscissa { axis, values: ref x } = panel.x;
         let place = |x: Option<&f64>| axis.place(x.copied().unwrap_or_default());
-        let (first, last) = (place(self.x.first()), place(self.x.last()));
+        let (first, last) = (place(x.first()), place(x.last()));
         let (x_label, x_range) = match axis {
             Axis::Linear(label) => (label, 0.0..top(last)),
             Axis::Sizes => ("message size", first.floor()..last.floor() + 1.0),
@@ -125,8 +136,7 @@ impl Chart<'_> {
         // The first line is drawn last, on top.
         for (index, line) in panel.lines.iter().enumerate().rev() {
             let style = COLOURS[index % COLOURS.len()].stroke_width(2);
-            let points =
-                self.x.iter().zip(&line.y).filter_map(|(&x, &y)| Some((axis.place(x), y?)));
+            let points = x.iter().zip(&line.y).filter_map(|(&x, &y)| Some((axis.place(x), y?)));
             chart.draw_series(LineSeries::new(points, style))?;
             if index < COLOURS.len() {
                 let y = 22 + 20 * index as i32;

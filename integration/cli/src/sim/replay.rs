@@ -10,7 +10,7 @@ use timely_cc::{Band, Config, Params, Rate, Sample, State};
 
 use super::Common;
 use super::input::{self, RttTrace};
-use super::plot::{Axis, Chart, Line, Panel};
+use super::plot::{Abscissa, Axis, Chart, Line};
 use crate::output::usage;
 use crate::units::{BitRate, Time};
 
@@ -172,13 +172,13 @@ impl Report {
         let x = self.samples.iter().zip(1..).map(|(step, number)| {
             step.time_us.zip(first).map_or(f64::from(number), |(time, first)| time - first)
         });
+        let axis = Axis::Linear(if first.is_some() { "time (µs)" } else { "sample" });
+        let x = Abscissa { axis, values: x.collect() };
         Chart {
             title: "Timely, replayed".into(),
-            x_axis: Axis::Linear(if first.is_some() { "time (µs)" } else { "sample" }),
-            x: x.collect(),
             panels: vec![
-                Panel { y_label: "rate (Gbit/s)", lines: vec![line("rate", |s| s.rate_gbps)] },
-                Panel { y_label: "RTT (µs)", lines: vec![line("sample", |s| s.rtt_us)] },
+                x.panel("rate (Gbit/s)", vec![line("rate", |s| s.rate_gbps)]),
+                x.panel("RTT (µs)", vec![line("sample", |s| s.rtt_us)]),
             ],
         }
     }

@@ -13,7 +13,10 @@ pub(super) fn hosts(plan: &Plan, fault: &Fault, senders: &[Sender]) -> Vec<HostI
     let receivers = receivers.map(|(index, receiver)| (HostId::from_index(index), &receiver.name));
     let senders = senders.iter().map(|sender| (sender.host, &plan.flows[sender.flow].name));
     let named = |name: &String| fault.hosts.as_ref().is_none_or(|hosts| hosts == name);
-    receivers.chain(senders).filter(|(_, name)| named(name)).map(|(host, _)| host).collect()
+    let hosts = receivers.chain(senders).filter(|(_, name)| named(name)).map(|(host, _)| host);
+    let mut hosts: Vec<_> = hosts.collect();
+    hosts.dedup();
+    hosts
 }
 
 /// Leaves the network with the faults that hold now. Where two set one thing, the later in the
@@ -56,4 +59,5 @@ fn overlay(fault: &Fault, faults: &mut Faults) {
     faults.jitter = fault.jitter.map_or(faults.jitter, nanos);
     faults.mtu = fault.mtu.map(|mtu| mtu.bytes() as usize).or(faults.mtu);
     faults.wipes_dscp |= fault.wipe_dscp;
+    faults.wipes_ecn |= fault.wipe_ecn;
 }

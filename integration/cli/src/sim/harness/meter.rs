@@ -4,8 +4,8 @@
 
 use std::ops::{Range, Sub};
 
-use packet_codec::wire::{self, CallRef, Frame, Token};
-use rondo_netsim::Packet;
+use packet_codec::wire::{self, CallRef, Direction, Frame, Token};
+use rondo_netsim::{HostId, Packet};
 use rustc_hash::FxHashMap;
 
 /// What has arrived from one sender.
@@ -54,27 +54,35 @@ impl Message {
 }
 
 pub(super) struct Meter {
-    /// The senders' hosts come after this many receivers.
-    receivers: usize,
+    /// Each sender's index and what it sends, by its host and its destination.
+    senders: FxHashMap<(HostId, HostId), (usize, Direction)>,
     pub(super) delivered: Vec<Delivered>,
     messages: FxHashMap<(Token, u16), Message>,
 }
 
 impl Meter {
-    pub(super) fn new(receivers: usize, senders: usize) -> Self {
-        let delivered = vec![Delivered::default(); senders];
-        Self { receivers, delivered, messages: FxHashMap::default() }
+    pub(super) fn new(senders: impl IntoIterator<Item = ((HostId, HostId), Direction)>) -> Self {
+        let numbered = senders.into_iter().enumerate();
+        let senders: FxHashMap<_, _> =
+            numbered.map(|(index, (ends, direction))| (ends, (index, direction))).collect();
+        let delivered = vec![Delivered::default(); senders.len()];
+        Self { senders, delivered, messages: FxHashMap::default() }
     }
 
     pub(super) fn observe(&mut self, packet: &Packet) {
-        let sender = packet.source().and_then(|host| host.index().checked_sub(self.receivers));
-        let Some(sender) = sender else { return };
+        let sender =
+            packet.source().and_then(|host| self.senders.get(&(host, packet.destination())));
+        let Some(&(sender, direction)) = sender else { return };
         let Ok((header, frames)) = wire::parse(packet.payload()) else { return };
         let (mut all, mut new) = (0, 0);
         for frame in frames.flatten() {
             let (call, offset, len) = match frame {
-                Frame::Whole(whole) => (whole.call, 0, whole.bytes.len() as u32),
-                Frame::Fragment(part) => (part.call, part.offset, part.bytes.len() as u32),
+                Frame::Whole(whole) if whole.direction == direction => {
+                    (whole.call, 0, whole.bytes.len() as u32)
+                }
+                Frame::Fragment(part) if part.direction == direction => {
+                    (part.call, part.offset, part.bytes.len() as u32)
+                }
                 _ => continue,
             };
             all += u64::from(len);
@@ -111,7 +119,7 @@ mod tests {
 
     #[test]
     fn each_byte_of_each_call_counts_once() {
-        let mut meter = Meter::new(0, 0);
+        let mut meter = Meter::new([]);
         let mut cover = |number, range| meter.cover(Token(1), CallRef { slot: 0, number }, range);
         let first = [64..96, 0..16, 64..96, 32..48, 0..112].map(|range| cover(u32::MAX, range));
         assert_eq!(first, [32, 16, 0, 16, 48]);

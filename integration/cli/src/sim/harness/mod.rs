@@ -63,7 +63,8 @@ struct Run<'a> {
     net: Network,
     nodes: Vec<Node>,
     senders: Vec<Sender>,
-    by_address: FxHashMap<SocketAddr, usize>,
+    /// Each sender, by its host's address and its destination.
+    by_address: FxHashMap<(SocketAddr, HostId), usize>,
     /// How many senders have calls left to make or to wait for.
     working: usize,
     tallies: Vec<Tally>,
@@ -95,13 +96,14 @@ impl<'a> Run<'a> {
     fn new(plan: &'a Plan) -> anyhow::Result<Self> {
         let (mut net, nodes) = topology::build(plan)?;
         let senders = Sender::all(plan);
-        let addresses = senders.iter().map(|sender| nodes[sender.host].addr());
+        let addresses =
+            senders.iter().map(|sender| (nodes[sender.host].addr(), sender.destination));
         let mut run = Self {
             plan,
             by_address: addresses.zip(0..).collect(),
             working: senders.len(),
             tallies: plan.flows.iter().map(|flow| Tally::new(plan, flow)).collect(),
-            recorder: Recorder::new(plan, &mut net, senders.len()),
+            recorder: Recorder::new(plan, &mut net, &senders),
             agenda: BinaryHeap::new(),
             net,
             nodes,
@@ -173,7 +175,7 @@ impl<'a> Run<'a> {
         let now = self.net.now();
         match event {
             Event::Request { from, ticket } => {
-                if let Some(&index) = self.by_address.get(&from) {
+                if let Some(&index) = self.by_address.get(&(from, host)) {
                     let sender = &mut self.senders[index];
                     sender.delivered(ticket, now, &mut self.tallies[sender.flow]);
                 }
@@ -209,7 +211,7 @@ impl<'a> Run<'a> {
     fn fraction_done(&self) -> f64 {
         let time = self.net.now().as_nanos() as f64 / self.plan.duration.nanos() as f64;
         let calls = self.plan.flows.iter().zip(&self.tallies).map(|(flow, tally)| {
-            let planned = flow.calls.map(|calls| calls * flow.senders as u64);
+            let planned = flow.calls.map(|calls| calls * flow.pairs() as u64);
             planned.map_or(0.0, |planned| tally.calls() as f64 / planned as f64)
         });
         calls.fold(1.0, f64::min).max(time)
@@ -219,6 +221,8 @@ impl<'a> Run<'a> {
         let mut flows: Vec<_> = self.tallies.into_iter().map(Tally::finish).collect();
         for sender in &self.senders {
             flows[sender.flow].unfinished += sender.open_calls() as u64;
+        }
+        for sender in self.senders.chunk_by(|one, next| one.host == next.host).map(|all| &all[0]) {
             flows[sender.flow].fill_backoffs += self.nodes[sender.host].fill_backoffs();
         }
         self.recorder.finish(&mut self.net, &self.senders, flows)

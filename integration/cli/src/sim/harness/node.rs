@@ -1,7 +1,7 @@
 //! One host's endpoint, and the service on it.
 //!
-//! A receiver answers each request with nothing. A sender answers with as many bytes as the
-//! request names.
+//! A sender of replies answers with as many bytes as the request names. Any other host answers
+//! with nothing.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
@@ -38,7 +38,7 @@ pub(super) struct Node {
     endpoint: Endpoint<Host>,
     config: Config,
     controller: Builtin,
-    is_sender: bool,
+    sends_replies: bool,
     /// Every message is a part of this.
     payload: Bytes,
 }
@@ -67,8 +67,9 @@ impl Node {
                 Control::None => Builtin::Unlimited,
             };
         }
+        let sends_replies = flow.is_some_and(|flow| flow.direction == Direction::Replies);
         let endpoint = Endpoint::with_controller(host, config.clone(), controller.clone())?;
-        Ok(Self { endpoint, config, controller, is_sender: flow.is_some(), payload })
+        Ok(Self { endpoint, config, controller, sends_replies, payload })
     }
 
     pub(super) fn restart(&mut self, host: Host) -> anyhow::Result<()> {
@@ -82,7 +83,7 @@ impl Node {
     }
 
     pub(super) fn turn(&mut self, events: &mut Vec<Event>) {
-        let payload = self.is_sender.then_some(&self.payload);
+        let payload = self.sends_replies.then_some(&self.payload);
         self.endpoint.poll(&mut Service { payload, events });
         self.endpoint.wait(Duration::MAX);
     }

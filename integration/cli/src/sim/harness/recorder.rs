@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
+use packet_codec::wire;
 use rondo_netsim::{HostId, Instant, LinkId, Network, RoundTrips};
 
 use super::meter::{Delivered, Meter};
 use super::sender::Sender;
 use super::{instant, micros};
-use crate::sim::scenario::Plan;
+use crate::sim::scenario::{Direction, Pattern, Plan};
 use crate::sim::{FlowOutcome, Interval, Outcome};
 
 /// What had arrived from each sender at one moment.
@@ -36,11 +37,29 @@ impl Span {
     }
 
     fn utilization(&self, plan: &Plan) -> f64 {
-        let used =
-            plan.receivers.iter().filter(|r| plan.flows.iter().any(|flow| flow.to == r.name));
-        let rates = used.map(|r| r.link_rate.unwrap_or(plan.network.link_rate).bits_per_second());
+        let rates = plan.flows.iter().enumerate().map(|(index, flow)| {
+            let links = match flow.pattern {
+                Pattern::AllToAll => flow.senders as u64,
+                _ => u64::from(plan.flows[..index].iter().all(|earlier| earlier.to != flow.to)),
+            };
+            links * plan.destination_of(flow).1.bits_per_second()
+        });
         self.gbps(self.delivered.iter().map(|d| d.wire_bytes).sum()) * 1e9
             / rates.sum::<u64>() as f64
+    }
+
+    /// That of the busiest link between a rack and the spine, if any flow crosses one.
+    fn uplink_utilization(&self, plan: &Plan, senders: &[Sender]) -> Option<f64> {
+        let mut bytes = vec![[None; 2]; plan.network.racks];
+        for (sender, delivered) in senders.iter().zip(&self.delivered) {
+            let flow = &plan.flows[sender.flow];
+            let racks = [flow.rack, plan.destination_of(flow).0];
+            for way in (0..2).filter(|_| racks[0] != racks[1]) {
+                *bytes[racks[way]][way].get_or_insert(0) += delivered.wire_bytes;
+            }
+        }
+        let rate = plan.network.uplink_rate.unwrap_or(plan.network.link_rate).bits_per_second();
+        Some(self.gbps(bytes.into_iter().flatten().max()??) * 1e9 / rate as f64)
     }
 
     fn flows_gbps(&self, plan: &Plan, senders: &[Sender]) -> Vec<f64> {
@@ -69,6 +88,7 @@ impl Span {
 
 pub(super) struct Recorder<'a> {
     plan: &'a Plan,
+    destinations: Vec<HostId>,
     meter: Rc<RefCell<Meter>>,
     /// The end of the warm-up, once it has come, and until then the start.
     warm: Mark,
@@ -78,13 +98,32 @@ pub(super) struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub(super) fn new(plan: &'a Plan, net: &mut Network, senders: usize) -> Self {
-        let meter = Rc::new(RefCell::new(Meter::new(plan.receivers.len(), senders)));
+    pub(super) fn new(plan: &'a Plan, net: &mut Network, senders: &[Sender]) -> Self {
+        let meter = Meter::new(senders.iter().map(|sender| {
+            let direction = match plan.flows[sender.flow].direction {
+                Direction::Requests => wire::Direction::Request,
+                Direction::Replies => wire::Direction::Reply,
+            };
+            ((sender.host, sender.destination), direction)
+        }));
+        let meter = Rc::new(RefCell::new(meter));
+        let mut destinations: Vec<_> = senders.iter().map(|sender| sender.destination).collect();
+        destinations.sort();
+        destinations.dedup();
         let observer = meter.clone();
         net.set_observer(move |_, packet| observer.borrow_mut().observe(packet));
-        let start = Mark { at: Instant::ZERO, delivered: vec![Delivered::default(); senders] };
+        let start =
+            Mark { at: Instant::ZERO, delivered: vec![Delivered::default(); senders.len()] };
         let (round_trips, timeline) = Default::default();
-        Self { plan, meter, warm: start.clone(), latest: start, round_trips, timeline }
+        Self {
+            plan,
+            destinations,
+            meter,
+            warm: start.clone(),
+            latest: start,
+            round_trips,
+            timeline,
+        }
     }
 
     /// When the current interval ends. Intervals grow once there are 500, which bounds the
@@ -104,8 +143,7 @@ impl<'a> Recorder<'a> {
         let mark = Mark { at: net.now(), delivered: self.meter.borrow().delivered.clone() };
         let span = Span::between(&self.latest, &mark);
         let round_trips = net.take_round_trips();
-        let hosts =
-            (0..plan.receivers.len()).map(|index| LinkId::ToHost(HostId::from_index(index)));
+        let hosts = self.destinations.iter().map(|&host| LinkId::ToHost(host));
         let racks = (0..plan.network.racks).flat_map(|n| [LinkId::FromRack(n), LinkId::ToRack(n)]);
         let queues = hosts.chain(racks).map(|link| net.link_stats(link));
         let queue = queues.max_by_key(|link| link.queued_bytes).unwrap_or_default();
@@ -140,7 +178,10 @@ impl<'a> Recorder<'a> {
         for (index, sender) in senders.iter().enumerate() {
             let (flow, gbps) = (&mut flows[sender.flow], span.gbps(span.delivered[index].bytes));
             flow.goodput_gbps += gbps;
-            flow.senders_gbps.push(gbps);
+            if index == 0 || senders[index - 1].host != sender.host {
+                flow.senders_gbps.push(0.0);
+            }
+            flow.senders_gbps.last_mut().into_iter().for_each(|total| *total += gbps);
             flow.fill_bytes += self.latest.delivered[index].fill_bytes;
             flow.duplicate_bytes += self.latest.delivered[index].duplicate_bytes;
         }
@@ -149,6 +190,7 @@ impl<'a> Recorder<'a> {
         let packets = stats.normal.sent + stats.normal.duplicated;
         Outcome {
             utilization: span.utilization(self.plan),
+            uplink_utilization: span.uplink_utilization(self.plan, senders),
             goodput_gbps: flows.iter().map(|flow| flow.goodput_gbps).sum(),
             rtt_p50_us: rtt(0.5),
             rtt_p99_us: rtt(0.99),

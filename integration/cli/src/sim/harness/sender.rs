@@ -1,4 +1,4 @@
-//! One sender's calls: when they are due, and which are open.
+//! One sender's calls to one destination: when they are due, and which are open.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::node::{Node, Ticket};
 use super::tally::Tally;
 use super::{instant, nanos};
-use crate::sim::scenario::{Direction, Flow, MAX_IN_FLIGHT, Plan};
+use crate::sim::scenario::{Direction, Flow, MAX_IN_FLIGHT, Pattern, Plan};
 use crate::units::Size;
 
 /// Under a load that the network cannot carry, calls beyond this many waiting ones fail.
@@ -31,6 +31,7 @@ pub(super) struct Sender {
     index: usize,
     pub(super) flow: usize,
     pub(super) host: HostId,
+    pub(super) destination: HostId,
     /// Its own host if it sends requests, and the receiver if it sends replies.
     pub(super) caller: HostId,
     pub(super) callee: HostId,
@@ -59,10 +60,11 @@ enum Pace {
 }
 
 impl Pace {
-    fn of(plan: &Plan, flow: &Flow, receiver: usize) -> Self {
-        let rate = plan.receivers[receiver].link_rate.unwrap_or(plan.network.link_rate);
-        let bytes_per_nano = rate.bits_per_second() as f64 / 8e9;
-        let (size, senders) = (flow.distribution.mean_bytes().max(1.0), flow.senders as f64);
+    fn of(plan: &Plan, flow: &Flow) -> Self {
+        let bytes_per_nano = plan.destination_of(flow).1.bits_per_second() as f64 / 8e9;
+        let size = flow.distribution.mean_bytes().max(1.0);
+        // As many as send to each destination.
+        let senders = (flow.senders - usize::from(flow.pattern == Pattern::AllToAll)) as f64;
         if let Some(load) = flow.load {
             return Self::Poisson(size * senders / (load.fraction() * bytes_per_nano));
         }
@@ -78,25 +80,31 @@ impl Pace {
 impl Sender {
     pub(super) fn all(plan: &Plan) -> Vec<Self> {
         let mut seeds = Pcg64Mcg::seed_from_u64(!plan.seed);
-        let mut senders = Vec::new();
+        let (mut senders, mut first_host) = (Vec::new(), plan.receivers.len());
         for (flow_index, flow) in plan.flows.iter().enumerate() {
-            let receiver = plan.receiver_of(flow);
-            for member in 0..flow.senders as u64 {
-                let host = HostId::from_index(plan.receivers.len() + senders.len());
+            let hosts = first_host..first_host + flow.senders;
+            let destinations = plan.receiver_of(flow).map_or(hosts.clone(), |only| only..only + 1);
+            let pairs =
+                hosts.clone().flat_map(|from| destinations.clone().map(move |to| (from, to)));
+            first_host = hosts.end;
+            for (from, to) in pairs.filter(|(from, to)| from != to) {
+                let (host, destination) = (HostId::from_index(from), HostId::from_index(to));
+                let member = (from - hosts.start) as u64;
                 let (caller, callee) = match flow.direction {
-                    Direction::Requests => (host, HostId::from_index(receiver)),
-                    Direction::Replies => (HostId::from_index(receiver), host),
+                    Direction::Requests => (host, destination),
+                    Direction::Replies => (destination, host),
                 };
                 let start = instant(flow.start) + nanos(flow.stagger) * member;
                 senders.push(Self {
                     index: senders.len(),
                     flow: flow_index,
                     host,
+                    destination,
                     caller,
                     callee,
                     active: start..flow.stop.map_or(Instant::MAX, instant),
                     retrying: false,
-                    pace: Pace::of(plan, flow, receiver),
+                    pace: Pace::of(plan, flow),
                     rng: Pcg64Mcg::from_rng(&mut seeds),
                     started: false,
                     finished: false,

@@ -6,7 +6,7 @@ use rondo_netsim::{HostConfig, Link, Nanos, Network, Rate, Topology};
 use super::nanos;
 use super::node::Node;
 use crate::sim::scenario::{Plan, Queueing};
-use crate::units::BitRate;
+use crate::units::{BitRate, Size};
 
 pub(super) fn build(plan: &Plan) -> anyhow::Result<(Network, Vec<Node>)> {
     let fabric = &plan.network;
@@ -19,6 +19,7 @@ pub(super) fn build(plan: &Plan) -> anyhow::Result<(Network, Vec<Node>)> {
     let uplink = link(fabric.uplink_rate, Nanos::ZERO);
     let mut topology = Topology::two_tier(fabric.racks, link(None, Nanos::ZERO), uplink);
     topology.buffer_bytes = fabric.buffer.bytes();
+    topology.ecn_bytes = fabric.ecn.map(Size::bytes);
     topology.queueing = match fabric.queueing {
         Queueing::Priority => rondo_netsim::Queueing::Priority,
         Queueing::Fifo => rondo_netsim::Queueing::Fifo,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use toml::de::DeTable;
 
-use super::{Fault, Flow, MAX_MESSAGE, Plan, Receiver, Scenario};
+use super::{Fault, Flow, MAX_MESSAGE, Pattern, Plan, Receiver, Scenario};
 use crate::sim::input::{InputError, SizeDistribution, line_at};
 use crate::units::{BitRate, Size, Time};
 
@@ -101,9 +101,14 @@ impl Plan {
             if flow.name.is_empty() {
                 flow.name = format!("flow {}", index + 1);
             }
-            if !self.receivers.iter().any(|receiver| receiver.name == flow.to) {
-                place.require(!declared, "to", format!("names no [[receiver]]: `{}`", flow.to))?;
-                self.receivers.push(Receiver { name: flow.to.clone(), ..Receiver::default() });
+            if flow.pattern == Pattern::AllToAll {
+                let cause = "cannot go with all-to-all, whose senders send to one another";
+                place.require(flow.to.is_none(), "to", cause)?;
+            } else if let to = flow.to.get_or_insert_with(|| "receiver".into())
+                && !self.receivers.iter().any(|receiver| receiver.name == *to)
+            {
+                place.require(!declared, "to", format!("names no [[receiver]]: `{to}`"))?;
+                self.receivers.push(Receiver { name: to.clone(), ..Receiver::default() });
             }
             flow.load_sizes(place, &mut read)?;
             self.check_flow(index)?;
@@ -145,6 +150,9 @@ impl Plan {
         place.within("mtu", network.mtu, Size::from_bytes(576)..=Size::from_bytes(9000))?;
         let frame = Size::from_bytes(network.mtu.bytes() + 14);
         place.within("buffer", network.buffer, frame..=Size::from_bytes(4 << 30))?;
+        let cause =
+            format!("must be below the buffer, {}, or nothing is ever marked", network.buffer);
+        place.require(network.ecn.is_none_or(|ecn| ecn < network.buffer), "ecn", cause)?;
         place.within("racks", network.racks, 1..=MAX_TABLES)
     }
 
@@ -163,8 +171,12 @@ impl Plan {
             && self.receivers.iter().all(|receiver| receiver.name != flow.name);
         place.require(unique, "name", format!("is used twice: `{}`", flow.name))?;
         place.within("senders", flow.senders, 1..=MAX_SENDERS)?;
-        let total = earlier.iter().map(|other| other.senders).sum::<usize>() + flow.senders;
-        let cause = format!("brings the total above {MAX_SENDERS}");
+        place.require(flow.pairs() > 0, "senders", "must be at least 2 for all-to-all")?;
+        let total = earlier.iter().map(Flow::pairs).sum::<usize>() + flow.pairs();
+        let mut cause = format!("brings the total above {MAX_SENDERS}");
+        if self.flows.iter().any(|flow| flow.pattern == Pattern::AllToAll) {
+            cause += ", as all-to-all counts each pair of hosts";
+        }
         place.require(total <= MAX_SENDERS, "senders", cause)?;
         place.period(flow.start, flow.stop, self.duration)?;
         place.within("stagger", flow.stagger, Time::default()..=self.duration)?;

@@ -71,9 +71,17 @@ impl Default for Plan {
 }
 
 impl Plan {
-    /// The index of a flow's receiver, in a plan that has been checked.
-    pub(super) fn receiver_of(&self, flow: &Flow) -> usize {
-        self.receivers.iter().position(|receiver| receiver.name == flow.to).unwrap_or_default()
+    /// The index of a flow's receiver, in a plan that has been checked. All to all, there is none.
+    pub(super) fn receiver_of(&self, flow: &Flow) -> Option<usize> {
+        self.receivers.iter().position(|receiver| Some(&receiver.name) == flow.to.as_ref())
+    }
+
+    /// The rack and the link of the hosts that a flow sends to.
+    pub(super) fn destination_of(&self, flow: &Flow) -> (usize, BitRate) {
+        let receiver = self.receiver_of(flow).map(|index| &self.receivers[index]);
+        let (rack, rate) =
+            receiver.map_or((flow.rack, flow.link_rate), |to| (to.rack, to.link_rate));
+        (rack, rate.unwrap_or(self.network.link_rate))
     }
 }
 
@@ -84,6 +92,7 @@ pub(super) struct Fabric {
     pub(super) rtt: Time,
     pub(super) buffer: Size,
     pub(super) queueing: Queueing,
+    pub(super) ecn: Option<Size>,
     pub(super) mtu: Size,
     pub(super) racks: usize,
     pub(super) uplink_rate: Option<BitRate>,
@@ -98,6 +107,7 @@ impl Default for Fabric {
             rtt: RTT,
             buffer: BUFFER,
             queueing: Queueing::Priority,
+            ecn: None,
             mtu: Size::from_bytes(1500),
             racks: 1,
             uplink_rate: None,
@@ -141,13 +151,24 @@ pub(super) enum Control {
     None,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Pattern {
+    /// Every sender sends to the flow's receiver.
+    Incast,
+    /// Every sender sends to every other.
+    #[serde(alias = "all_to_all", alias = "all to all")]
+    AllToAll,
+}
+
 /// Senders that behave alike, each on a host of its own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Flow {
     pub(super) name: String,
     pub(super) senders: usize,
-    pub(super) to: String,
+    pub(super) pattern: Pattern,
+    pub(super) to: Option<String>,
     pub(super) direction: Direction,
     pub(super) start: Time,
     pub(super) stagger: Time,
@@ -176,7 +197,8 @@ impl Default for Flow {
         Self {
             name: String::new(),
             senders: 1,
-            to: "receiver".into(),
+            pattern: Pattern::Incast,
+            to: None,
             direction: Direction::Requests,
             start: Time::default(),
             stagger: Time::default(),
@@ -205,6 +227,19 @@ impl Flow {
     pub(super) fn is_continuous(&self) -> bool {
         self.load.is_none() && self.calls.is_none()
     }
+
+    /// How many hosts each of its senders sends to.
+    pub(super) fn fan_out(&self) -> usize {
+        match self.pattern {
+            Pattern::Incast => 1,
+            Pattern::AllToAll => self.senders.saturating_sub(1),
+        }
+    }
+
+    /// How many pairs of a sender and a destination it has.
+    pub(super) fn pairs(&self) -> usize {
+        self.senders.saturating_mul(self.fan_out())
+    }
 }
 
 /// A host that flows go to.
@@ -232,6 +267,7 @@ pub(super) struct Fault {
     pub(super) jitter: Option<Time>,
     pub(super) mtu: Option<Size>,
     pub(super) wipe_dscp: bool,
+    pub(super) wipe_ecn: bool,
     pub(super) partition: bool,
     pub(super) pause: bool,
     pub(super) restart: bool,
