@@ -37,7 +37,7 @@ def simulate(scenario, direction):
         file.write(scenario.replace("[[flow]]", f'[[flow]]\ndirection = "{direction}"'))
         file.flush()
         command = [ARGS.rondo, "sim", "run", file.name, "--json", "--seed", str(ARGS.seed)]
-        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+        return json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
 
 
 def scaled(ms):

@@ -116,6 +116,41 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
         *self.at(self.head) = entry;
     }
 
+    /// The entry so many places behind the front. There must be one.
+    #[inline(always)]
+    pub(crate) fn nth(&self, place: usize) -> T {
+        let mask = self.table.len().wrapping_sub(1);
+        self.table[(self.head as usize).wrapping_add(place) & mask]
+    }
+
+    /// How many entries, from the front, `holds` is true of. It must be false of all after those.
+    pub(crate) fn partition_point(&self, holds: impl Fn(T) -> bool) -> usize {
+        let (mut low, mut high) = (0, self.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            (low, high) = if holds(self.nth(middle)) { (middle + 1, high) } else { (low, middle) };
+        }
+        low
+    }
+
+    /// Puts an entry so many places behind the front, moving those on the shorter side of it. The
+    /// ring must not be full.
+    pub(crate) fn insert(&mut self, place: usize, entry: T) {
+        if place < self.len() / 2 {
+            self.push_front(entry);
+            (0..place).for_each(|at| *self.nth_mut(at) = self.nth(at + 1));
+        } else {
+            self.push_back(entry);
+            (place + 1..self.len()).rev().for_each(|at| *self.nth_mut(at) = self.nth(at - 1));
+        }
+        *self.nth_mut(place) = entry;
+    }
+
+    #[inline(always)]
+    pub(crate) fn nth_mut(&mut self, place: usize) -> &mut T {
+        self.at(self.head.wrapping_add(place as u64))
+    }
+
     pub(crate) fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         for _ in 0..self.len() {
             let entry = *self.at(self.head);

@@ -43,6 +43,8 @@ pub struct Settings {
     pub kept_reply_len: u16,
     /// Which of the endpoints behind the local address this is. Default: 0.
     pub shard: u8,
+    /// The extensions that the host takes part in. Only a hub has any.
+    pub(crate) extensions: Features,
 }
 
 impl Default for Settings {
@@ -59,6 +61,7 @@ impl Default for Settings {
             link_rate: None,
             kept_reply_len: 0,
             shard: 0,
+            extensions: Features::NONE,
         }
     }
 }
@@ -106,13 +109,20 @@ impl Settings {
     pub(crate) fn fitted<S: Store>(mut self) -> Self {
         self.max_message = self.max_message.min(S::MAX_MESSAGE);
         self.slots = self.slots.min(most_slots::<S>());
+        // Settings may have been copied from a hub's.
+        self.extensions = Features::NONE;
         self
+    }
+
+    /// Whether both this side and a peer that has these features take part in an extension.
+    pub(crate) fn shares(&self, extension: Features, peer: Features) -> bool {
+        self.extensions.contains(extension) && peer.contains(extension)
     }
 
     /// What the handshake tells the peer.
     pub(crate) fn parameters(&self, max_datagram: usize, grant: Grant) -> Parameters {
         Parameters {
-            features: if self.crc { Features::CRC } else { Features::NONE },
+            features: self.extensions.with(if self.crc { Features::CRC } else { Features::NONE }),
             max_message: self.max_message,
             idle_timeout_millis: u32::try_from(self.idle_timeout.as_nanos() / 1_000_000)
                 .unwrap_or(u32::MAX),

@@ -69,6 +69,11 @@ impl<X: Transmit> hub::Device for Device<'_, X> {
     }
 
     #[inline(always)]
+    fn set_ecn(&mut self, route: &mut X::Route, is_capable: bool) {
+        self.0.set_ecn(route, is_capable);
+    }
+
+    #[inline(always)]
     fn send(
         &mut self,
         route: &mut X::Route,

@@ -1,6 +1,7 @@
 //! Every kind of frame, and the length-prefixed form that the rare ones share.
 
 use super::ack::{Ack, FillAck};
+use super::demand::Demand;
 use super::fields::{Get, Put};
 use super::handshake::{Hello, Refusal};
 use super::message::{CallRef, Fragment, Whole};
@@ -12,6 +13,11 @@ const PING: u8 = 0x10;
 const CANCEL: u8 = 0x11;
 const CLOSE: u8 = 0x12;
 const CONFIRM: u8 = 0x13;
+const DEMAND: u8 = 0x14;
+const MARKS: u8 = 0x15;
+const HOLD: u8 = 0x16;
+const RESUME: u8 = 0x17;
+const FAVOUR: u8 = 0x18;
 const CONNECT: u8 = 0x20;
 const CHALLENGE: u8 = 0x21;
 const REFUSE: u8 = 0x22;
@@ -62,6 +68,16 @@ pub enum Frame<'a> {
     Reset,
     /// A length-prefixed frame of a kind that this version does not know.
     Unknown(u8),
+    /// What the sender has waiting.
+    Demand(Demand),
+    /// How many of the peer's packets have arrived with an ECN mark, modulo 2³².
+    Marks(u32),
+    /// The caller has no room for this call's reply yet.
+    Hold(CallRef),
+    /// It has now.
+    Resume(CallRef),
+    /// So many packets of the credit that comes with this are for the peer's oldest message.
+    Favour(u8),
 }
 
 impl<'a> Frame<'a> {
@@ -86,12 +102,18 @@ impl<'a> Frame<'a> {
         let (&[kind, argument, low, high], rest) = input.split_first_chunk()?;
         let (body, rest) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;
         let detail = || body.first_chunk().copied().map(u32::from_le_bytes);
+        let call = || {
+            let mut get = Get::new(body.first_chunk::<8>()?);
+            Some(CallRef { number: get.u32(), slot: get.u16() })
+        };
         let frame = match kind {
             PING => Self::Ping { settled: u64::from_le_bytes(*body.first_chunk()?) },
-            CANCEL => {
-                let mut get = Get::new(body.first_chunk::<8>()?);
-                Self::Cancel(CallRef { number: get.u32(), slot: get.u16() })
-            }
+            CANCEL => Self::Cancel(call()?),
+            HOLD => Self::Hold(call()?),
+            RESUME => Self::Resume(call()?),
+            DEMAND => Self::Demand(Demand::read(argument, body)?),
+            MARKS => Self::Marks(detail()?),
+            FAVOUR => Self::Favour(argument),
             CLOSE => Self::Close(match (argument, detail()?) {
                 (0, _) => CloseCode::Drained,
                 (2, size) => CloseCode::Mtu(size),
@@ -115,11 +137,15 @@ impl<'a> Frame<'a> {
             Self::Ack(ack) => ack.write(output),
             Self::FillAck(ack) => ack.write(output),
             Self::Ping { settled } => prefixed(output, PING, 0, &settled.to_le_bytes()),
-            Self::Cancel(call) => {
-                let mut body = [0; 8];
-                Put::new(&mut body).u32(call.number).u16(call.slot);
-                prefixed(output, CANCEL, 0, &body)
+            Self::Cancel(call) => about_call(output, CANCEL, *call),
+            Self::Hold(call) => about_call(output, HOLD, *call),
+            Self::Resume(call) => about_call(output, RESUME, *call),
+            Self::Demand(demand) => {
+                let (body, len) = demand.to_bytes();
+                prefixed(output, DEMAND, demand.sees_queue.into(), &body[..len])
             }
+            Self::Marks(count) => prefixed(output, MARKS, 0, &count.to_le_bytes()),
+            Self::Favour(packets) => prefixed(output, FAVOUR, *packets, &[]),
             Self::Close(code) => {
                 let (argument, detail) = match *code {
                     CloseCode::Drained => (0, 0),
@@ -139,6 +165,12 @@ impl<'a> Frame<'a> {
             Self::Unknown(kind) => prefixed(output, *kind, 0, &[]),
         }
     }
+}
+
+fn about_call(output: &mut [u8], kind: u8, call: CallRef) -> Option<usize> {
+    let mut body = [0; 8];
+    Put::new(&mut body).u32(call.number).u16(call.slot);
+    prefixed(output, kind, 0, &body)
 }
 
 fn prefixed(output: &mut [u8], kind: u8, argument: u8, body: &[u8]) -> Option<usize> {

@@ -11,6 +11,16 @@ impl Features {
     pub const NONE: Self = Self(0);
     /// Every datagram carries a CRC32C. It is on if either side asks.
     pub const CRC: Self = Self(1);
+    /// The receiver schedules the sender, which tells it what waits. It is on if both sides ask.
+    pub const GRANTS: Self = Self(2);
+    /// The side that says this reports the ECN marks that reach it.
+    pub const ECN: Self = Self(4);
+
+    /// The features of both.
+    #[must_use]
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
 
     /// Whether every feature of `other` is set.
     pub const fn contains(self, other: Self) -> bool {

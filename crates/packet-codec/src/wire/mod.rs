@@ -5,6 +5,7 @@
 
 mod ack;
 mod crc;
+mod demand;
 mod fields;
 mod frame;
 mod handshake;
@@ -14,6 +15,7 @@ mod reader;
 mod writer;
 
 pub use ack::{Ack, FillAck};
+pub use demand::{Demand, Run};
 pub use frame::{CloseCode, Frame};
 pub use handshake::{Features, Hello, Parameters, Refusal};
 pub use header::{Flags, Header, Token};

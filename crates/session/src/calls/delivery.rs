@@ -90,7 +90,9 @@ impl<S: Store, D: Default> Calls<S, D> {
                 let transfer = slot.outgoing().filter(|transfer| transfer.serial() == frame.owner);
                 let Some(transfer) = transfer else { return false };
                 transfer.fragment_lost(frame.offset..frame.offset + u32::from(frame.len));
-                Queue::for_fragments(slot.len())
+                let left = transfer.bytes_left();
+                self.outbox.requeue_fragments(frame.id, slot, left);
+                return true;
             }
             Kind::Whole | Kind::Cancel => return false,
         };

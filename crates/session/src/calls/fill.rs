@@ -16,7 +16,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     /// Whether a message may have fill left to send.
     #[inline(always)]
     pub(crate) fn has_fill(&self) -> bool {
-        self.outbox.holds(Queue::Fill)
+        self.outbox.holds_fill()
     }
 
     /// The next packet of fill and its message, unless `credit` packets are in flight already. A

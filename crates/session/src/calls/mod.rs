@@ -3,10 +3,12 @@
 //! Nothing here knows of packets or of time. Frames come in, frames go out, and the layer above
 //! reports which of those were acknowledged or lost.
 
+mod backlog;
 mod callee;
 mod caller;
 mod coverage;
 mod delivery;
+mod demand;
 mod fill;
 mod incoming;
 mod numbers;
@@ -18,6 +20,7 @@ mod transfer;
 
 use packet_codec::wire::{Label, Parameters, Status};
 
+pub(crate) use self::backlog::Rank;
 use self::callee::Callee;
 pub(crate) use self::callee::Rejection;
 pub use self::caller::CallRefusal;
@@ -25,6 +28,7 @@ use self::caller::Caller;
 pub(crate) use self::delivery::SentFrame;
 pub(crate) use self::incoming::NewRequest;
 use self::numbers::CallNumbers;
+pub(crate) use self::outbox::OLDEST_TURN;
 use self::outbox::{Outbox, Queue};
 pub(crate) use self::pack::{Packed, Source};
 use self::slot::AtPeer;
@@ -240,7 +244,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     /// Whether anything waits to go at normal priority.
     #[inline(always)]
     pub(crate) fn has_data(&self) -> bool {
-        self.outbox.holds(Queue::Small) || self.outbox.holds_fragments()
+        self.outbox.holds_small() || self.outbox.holds_fragments()
     }
 
     /// The counters that concern calls. The rest are zero.

@@ -1,33 +1,51 @@
-//! The messages that wait to be sent, in a queue for each size.
+//! The messages that wait to be sent: whole ones first, and then the shortest.
 
 use packet_codec::wire::{CRC_LEN, Header, Hello, Label, Whole};
 
+use super::backlog::{Backlog, Entry};
 use super::slot::{Role, Slot, SlotId};
 use crate::ring::Ring;
 use crate::settings::MIN_DATAGRAM;
 use crate::storage::Store;
 
-/// Messages up to this long never wait behind a longer one.
-const MEDIUM_LIMIT: u32 = 64 << 10;
+/// One datagram in so many leads with the oldest message, so that none starves.
+pub(crate) const OLDEST_TURN: u8 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Queue {
-    /// Whole messages and cancellations.
+    /// Whole messages, and frames such as `CANCEL`.
     Small,
-    Medium,
-    Large,
+    /// Messages in fragments, by their bytes left.
+    Shortest,
+    /// The same messages, by age.
+    Oldest,
     /// Messages with RC3 fill left to send.
     Fill,
 }
 
 impl Queue {
-    pub(super) fn for_fragments(len: u32) -> Self {
-        if len <= MEDIUM_LIMIT { Self::Medium } else { Self::Large }
-    }
-
     #[inline(always)]
     pub(super) fn bit(self) -> u8 {
         1 << self as u8
+    }
+}
+
+struct Fragmented<S: Store> {
+    shortest: Backlog<S>,
+    oldest: Ring<SlotId, S>,
+    fill: Ring<SlotId, S>,
+    /// Counts datagrams up to the oldest message's turn.
+    turn: u8,
+    /// How many more datagrams the peer has granted to the oldest message.
+    favoured: u8,
+    /// Whether a message has gone to the front since this was last asked.
+    has_new_front: bool,
+}
+
+impl<S: Store> Default for Fragmented<S> {
+    fn default() -> Self {
+        let (shortest, oldest, fill) = Default::default();
+        Self { shortest, oldest, fill, turn: 0, favoured: 0, has_new_front: false }
     }
 }
 
@@ -38,7 +56,7 @@ impl Queue {
 pub(super) struct Outbox<S: Store> {
     small: Ring<SlotId, S>,
     /// The other queues, once a message has gone in fragments.
-    others: Option<S::Boxed<[Ring<SlotId, S>; 3]>>,
+    others: Option<S::Boxed<Fragmented<S>>>,
     /// The longest message that goes in one frame.
     whole_limit: u32,
     /// The serial of the last message that was queued in fragments.
@@ -46,8 +64,6 @@ pub(super) struct Outbox<S: Store> {
     /// The sum of all messages' RC3 fill packets in flight.
     fill_in_flight: u32,
     sends_fill: bool,
-    /// Counts datagrams, to share them among the queues.
-    turn: u8,
 }
 
 impl<S: Store> Outbox<S> {
@@ -59,7 +75,6 @@ impl<S: Store> Outbox<S> {
             last_serial: 0,
             fill_in_flight: 0,
             sends_fill,
-            turn: 0,
         }
     }
 
@@ -86,12 +101,62 @@ impl<S: Store> Outbox<S> {
     fn enqueue_fragments<D>(&mut self, id: SlotId, slot: &mut Slot<S, D>, label: Label, len: u32) {
         self.last_serial = self.last_serial.wrapping_add(1);
         slot.send_fragments(label, len, self.last_serial);
-        self.push_back(Queue::for_fragments(len), id, slot);
+        // An entry that an earlier message has left in the backlog is in the wrong place.
+        if slot.is_queued(Queue::Shortest.bit()) {
+            self.dequeue_fragments(id, slot);
+        }
+        self.requeue_fragments(id, slot, len);
         if self.sends_fill {
             // The newest message goes first, so that its highest level of fill does not wait behind
             // an older message's lowest.
             self.push_front(Queue::Fill, id, slot);
         }
+    }
+
+    /// Queues a message in fragments of which `left` bytes are to be sent, unless it is queued.
+    pub(super) fn requeue_fragments<D>(&mut self, id: SlotId, slot: &mut Slot<S, D>, left: u32) {
+        if slot.join_queue(Queue::Shortest.bit()) {
+            let others = self.others.get_or_insert_default();
+            others.has_new_front |= others.shortest.insert(Entry { id, len: slot.len(), left });
+        }
+        self.push_back(Queue::Oldest, id, slot);
+    }
+
+    /// Takes a slot that has no fragment to send out of the backlog.
+    pub(super) fn dequeue_fragments<D>(&mut self, id: SlotId, slot: &mut Slot<S, D>) {
+        if let Some(others) =
+            self.others.as_deref_mut().filter(|_| slot.is_queued(Queue::Shortest.bit()))
+        {
+            slot.leave_queue(Queue::Shortest.bit());
+            others.shortest.remove(id);
+        }
+        if self.front(Queue::Oldest) == Some(id) {
+            self.pop(Queue::Oldest, slot);
+        }
+    }
+
+    /// Some bytes of a message have been sent.
+    #[inline(always)]
+    pub(super) fn note_fragment(&mut self, id: SlotId, bytes: u32) {
+        if let Some(Fragmented { shortest, .. }) = self.others.as_deref_mut()
+            && shortest.front().is_some_and(|front| front.id == id)
+        {
+            shortest.shorten_front(bytes);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn backlog(&self) -> Option<&Backlog<S>> {
+        self.others.as_deref().map(|others| &others.shortest)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_new_front(&self) -> bool {
+        self.others.as_deref().is_some_and(|others| others.has_new_front)
+    }
+
+    pub(super) fn note_front(&mut self) {
+        self.others.iter_mut().for_each(|others| others.has_new_front = false);
     }
 
     /// Lets go of a slot's message in fragments, if it has one, and of that message's fill.
@@ -123,7 +188,9 @@ impl<S: Store> Outbox<S> {
     pub(super) fn front(&self, queue: Queue) -> Option<SlotId> {
         match queue {
             Queue::Small => self.small.front(),
-            _ => self.others.as_deref()?[queue as usize - 1].front(),
+            Queue::Shortest => self.backlog()?.front().map(|entry| entry.id),
+            Queue::Oldest => self.others.as_deref()?.oldest.front(),
+            Queue::Fill => self.others.as_deref()?.fill.front(),
         }
     }
 
@@ -141,60 +208,80 @@ impl<S: Store> Outbox<S> {
         &mut self.small
     }
 
+    /// Any queue but `Shortest`, which is no plain one.
     #[inline(always)]
     fn ring(&mut self, queue: Queue) -> &mut Ring<SlotId, S> {
         match queue {
             Queue::Small => &mut self.small,
-            _ => &mut self.others.get_or_insert_default()[queue as usize - 1],
+            Queue::Oldest => &mut self.others.get_or_insert_default().oldest,
+            Queue::Fill => &mut self.others.get_or_insert_default().fill,
+            Queue::Shortest => unreachable!("the backlog keeps its own order"),
         }
-    }
-
-    fn rings(&mut self) -> impl Iterator<Item = &mut Ring<SlotId, S>> {
-        self.others.as_deref_mut().into_iter().flatten().chain([&mut self.small])
     }
 
     #[inline(always)]
-    pub(super) fn holds(&self, queue: Queue) -> bool {
-        match queue {
-            Queue::Small => !self.small.is_empty(),
-            _ => self.others.as_ref().is_some_and(|rings| !rings[queue as usize - 1].is_empty()),
-        }
+    pub(super) fn small_len(&self) -> usize {
+        self.small.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn holds_small(&self) -> bool {
+        !self.small.is_empty()
     }
 
     #[inline(always)]
     pub(super) fn holds_fragments(&self) -> bool {
-        self.holds(Queue::Medium) | self.holds(Queue::Large)
+        self.backlog().is_some_and(|backlog| backlog.len() > 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn holds_fill(&self) -> bool {
+        self.others.as_deref().is_some_and(|others| !others.fill.is_empty())
     }
 
     /// How many entries wait to go at normal priority.
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
-        self.small.len()
-            + self.others.as_deref().map_or(0, |[medium, large, _]| medium.len() + large.len())
+        self.small.len() + self.backlog().map_or(0, Backlog::len)
     }
 
-    /// The order in which the next datagram draws on the queues. Smaller messages mostly go first,
-    /// but each queue leads in its turn, so that none starves.
-    #[inline]
-    pub(super) fn next_order(&mut self) -> [Queue; 3] {
-        self.turn = self.turn.wrapping_add(1);
-        match self.turn % 4 {
-            0 => [Queue::Large, Queue::Small, Queue::Medium],
-            2 => [Queue::Medium, Queue::Small, Queue::Large],
-            _ => [Queue::Small, Queue::Medium, Queue::Large],
+    /// The peer has granted so many datagrams to the oldest message.
+    pub(super) fn favour_oldest(&mut self, datagrams: u8) {
+        if let Some(others) = self.others.as_deref_mut() {
+            others.favoured = others.favoured.saturating_add(datagrams);
         }
+    }
+
+    /// Counts a datagram, and says whether it is to lead with the oldest message.
+    #[inline(always)]
+    pub(super) fn take_turn(&mut self) -> bool {
+        let Some(others) = self.others.as_deref_mut() else { return false };
+        others.turn += 1;
+        let is_due = others.turn == OLDEST_TURN || others.favoured > 0;
+        if is_due {
+            (others.turn, others.favoured) = (0, others.favoured.saturating_sub(1));
+        }
+        is_due
     }
 
     /// Drops every entry of one side, whose slots are going away.
     pub(super) fn forget(&mut self, role: Role) {
-        for queue in self.rings() {
-            queue.retain(|id| id.role != role);
+        self.small.retain(|id| id.role != role);
+        if let Some(Fragmented { shortest, oldest, fill, .. }) = self.others.as_deref_mut() {
+            shortest.retain(|id| id.role != role);
+            [oldest, fill].into_iter().for_each(|queue| queue.retain(|id| id.role != role));
         }
     }
 
     /// Frees the queues that are empty.
     pub(super) fn shrink(&mut self) {
-        self.rings().for_each(Ring::shrink);
-        self.others.take_if(|rings| rings.iter().all(Ring::is_empty));
+        self.small.shrink();
+        self.others.take_if(|others| {
+            others.shortest.shrink();
+            others.oldest.shrink();
+            others.fill.shrink();
+            others.shortest.len() + others.oldest.len() + others.fill.len() == 0
+        });
     }
 }
 

@@ -74,17 +74,21 @@ impl<S: Store, D: Default> Calls<S, D> {
     pub(crate) fn pack(
         &mut self,
         writer: &mut Writer<'_>,
+        with_fragments: bool,
         log: &mut Ring<SentFrame, S>,
         settings: &Settings,
         source: &impl Source<D>,
     ) -> Packed {
         let mut packer = Packer { writer, log, settings, source, packed: Packed::default() };
-        if !self.outbox.holds_fragments() {
+        if !(with_fragments && self.outbox.holds_fragments()) {
             self.pack_small(&mut packer);
-        } else if !self.pack_lone_fragment(&mut packer) {
+        } else if let leads_with_oldest = self.outbox.take_turn()
+            && (leads_with_oldest || !self.pack_lone_fragment(&mut packer))
+        {
             let Packer { writer, log, .. } = packer;
             // By value, so that the writer of the usual datagram can stay in registers.
-            let (filled, packed) = self.pack_mixed(core::mem::take(writer), log, settings, source);
+            let (filled, packed) =
+                self.pack_mixed(core::mem::take(writer), leads_with_oldest, log, settings, source);
             *writer = filled;
             return packed;
         }
@@ -95,18 +99,18 @@ impl<S: Store, D: Default> Calls<S, D> {
     fn pack_mixed<'w>(
         &mut self,
         mut writer: Writer<'w>,
+        leads_with_oldest: bool,
         log: &mut Ring<SentFrame, S>,
         settings: &Settings,
         source: &impl Source<D>,
     ) -> (Writer<'w>, Packed) {
         let packed = Packed::default();
         let mut packer = Packer { writer: &mut writer, log, settings, source, packed };
-        for queue in self.outbox.next_order() {
-            match queue {
-                Queue::Small => self.pack_small(&mut packer),
-                _ => self.pack_fragments(queue, &mut packer),
-            }
+        if leads_with_oldest {
+            self.pack_fragments(Queue::Oldest, &mut packer);
         }
+        self.pack_small(&mut packer);
+        self.pack_fragments(Queue::Shortest, &mut packer);
         let packed = packer.packed;
         (writer, packed)
     }
@@ -165,21 +169,17 @@ impl<S: Store, D: Default> Calls<S, D> {
         }
     }
 
-    /// Where only one queue is in use there is no order to choose, and mostly the next fragment of
-    /// its first message fills the datagram. Says whether that was so.
+    /// Where no whole message waits, the next fragment of the shortest mostly fills the datagram.
+    /// Says whether that was so.
     #[inline(always)]
     fn pack_lone_fragment(&mut self, packer: &mut Packer<'_, '_, S, impl Source<D>>) -> bool {
-        let queue = match (self.outbox.holds(Queue::Medium), self.outbox.holds(Queue::Large)) {
-            _ if self.outbox.holds(Queue::Small) => return false,
-            (true, true) => return false,
-            (true, false) => Queue::Medium,
-            (false, _) => Queue::Large,
-        };
-        let Some(id) = self.outbox.front(queue) else { return false };
+        let front = self.outbox.front(Queue::Shortest).filter(|_| !self.outbox.holds_small());
+        let Some(id) = front else { return false };
         let slot = &mut self.sides.slots_mut(id.role)[id.index];
         let Some(transfer) = slot.outgoing() else { return false };
         let Some(range) = transfer.take_consecutive(packer.fragment_room()) else { return false };
         let serial = transfer.serial();
+        self.outbox.note_fragment(id, range.end - range.start);
         add_fragment(packer, id, slot, (serial, range), &mut self.numbers);
         true
     }
@@ -191,14 +191,14 @@ impl<S: Store, D: Default> Calls<S, D> {
             if room < BLOCK {
                 return;
             }
-            // The entry may be left from an earlier message of another size.
             let len = slot.len();
-            if let Some(transfer) = slot.outgoing().filter(|_| Queue::for_fragments(len) == queue) {
+            if let Some(transfer) = slot.outgoing() {
                 match transfer.take_next(room, len) {
                     Next::TooLittleRoom => return,
                     Next::Finished => {}
                     Next::Fragment(range) => {
                         let (serial, has_more) = (transfer.serial(), !transfer.is_all_sent());
+                        self.outbox.note_fragment(id, range.end - range.start);
                         add_fragment(packer, id, slot, (serial, range), &mut self.numbers);
                         if has_more {
                             continue;
@@ -206,7 +206,18 @@ impl<S: Store, D: Default> Calls<S, D> {
                     }
                 }
             }
-            self.outbox.pop(queue, slot);
+            self.outbox.dequeue_fragments(id, slot);
+            self.drop_finished_oldest();
+        }
+    }
+
+    /// Brings a message that has something to send to the front of the queue by age.
+    fn drop_finished_oldest(&mut self) {
+        while let Some(id) = self.outbox.front(Queue::Oldest)
+            && let slot = &mut self.sides.slots_mut(id.role)[id.index]
+            && !slot.is_queued(Queue::Shortest.bit())
+        {
+            self.outbox.pop(Queue::Oldest, slot);
         }
     }
 }

@@ -153,6 +153,11 @@ impl<S: Store, D> Slot<S, D> {
         self.len
     }
 
+    /// The length of the message that the slot is to send in one frame, or else zero.
+    pub(super) fn whole_len(&self) -> u32 {
+        if self.state == State::SendingWhole { self.len } else { 0 }
+    }
+
     #[inline(always)]
     pub(super) fn label(&self) -> Label {
         self.label
@@ -275,6 +280,11 @@ impl<S: Store, D> Slot<S, D> {
         let is_new = self.queued & bit == 0;
         self.queued |= bit;
         is_new
+    }
+
+    #[inline(always)]
+    pub(super) fn is_queued(&self, bit: u8) -> bool {
+        self.queued & bit != 0
     }
 
     #[inline(always)]

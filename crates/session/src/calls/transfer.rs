@@ -126,6 +126,11 @@ impl<S: Store> Transfer<S> {
         range
     }
 
+    /// About how many bytes are left to send.
+    pub(super) fn bytes_left(&self) -> u32 {
+        self.coverage.missing_blocks() * BLOCK
+    }
+
     /// Whether nothing is left to send, unless a fragment is lost.
     #[inline(always)]
     pub(super) fn is_all_sent(&self) -> bool {

@@ -25,6 +25,10 @@ impl Controller for Unlimited {
     fn rate(&self) -> Option<Rate> {
         None
     }
+
+    fn takes_grants(&self) -> bool {
+        false
+    }
 }
 
 /// One of Rondo's own controllers, chosen at run time. The default is [`Timely`].
@@ -92,5 +96,13 @@ impl Controller for Builtin {
             Self::Timely(timely) => timely.rate(),
             Self::Unlimited => Unlimited.rate(),
         }
+    }
+
+    fn takes_grants(&self) -> bool {
+        matches!(self, Self::Timely(_))
+    }
+
+    fn sees_queue(&self) -> bool {
+        matches!(self, Self::Timely(timely) if timely.sees_queue())
     }
 }

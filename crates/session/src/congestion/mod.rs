@@ -30,6 +30,18 @@ pub trait Controller: Clone {
 
     /// The rate to pace at, or `None` to bypass the pacer while the path is uncongested.
     fn rate(&self) -> Option<Rate>;
+
+    /// Whether the sessions let their receivers schedule them, and schedule their own peers. If
+    /// not, credit only keeps a receiver's queue from overflowing. It must not change.
+    fn takes_grants(&self) -> bool {
+        true
+    }
+
+    /// Whether a queue now stands on the path. A receiver that does not know its link's speed
+    /// takes this to mean that the link may be full.
+    fn sees_queue(&self) -> bool {
+        false
+    }
 }
 
 /// What is known of a path when a session starts.
@@ -46,12 +58,15 @@ pub struct Path {
     pub link_rate: Option<Rate>,
     /// Random bits, for a controller that must not move in step with its neighbours.
     pub seed: u64,
+    /// Whether the receiver schedules its own link, so that the controller has only the links
+    /// before that to manage.
+    pub is_scheduled: bool,
 }
 
 impl Path {
     /// A path whose link speed is unknown.
     pub fn new(now: Instant, rtt: Nanos, packet_bytes: u32) -> Self {
-        Self { now, rtt, packet_bytes, link_rate: None, seed: 0 }
+        Self { now, rtt, packet_bytes, link_rate: None, seed: 0, is_scheduled: false }
     }
 }
 
@@ -89,6 +104,8 @@ pub struct Feedback {
     pub acked_bytes: u32,
     /// Bytes newly declared lost.
     pub lost_bytes: u32,
+    /// About how many of the bytes acknowledged lately arrived with an ECN mark. Each counts once.
+    pub marked_bytes: u32,
     /// Bytes still in flight.
     pub in_flight_bytes: u32,
     /// Whether the controller held the sender back while these packets were in flight. If not, the

@@ -24,9 +24,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     ) {
         let Some(largest) = self.sent.extend(ack.largest) else { return };
         let largest_before = self.sent.largest_acked();
-        if largest >= largest_before {
-            self.sent.set_credit(ack.credit);
-        }
+        self.sent.set_credit(largest, ack.credit);
         if self.loss.check_spurious(ack, largest, &self.rtt, arrival.now) {
             self.cold.rare.false_losses += 1;
         }
@@ -56,6 +54,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if feedback.acked_bytes == 0 {
             return;
         }
+        feedback.marked_bytes = u32::from(self.marks.take_unread()) * self.packet_bytes();
         self.sent.note_acked(largest);
         self.rtt.reset_back_off();
         self.liveness.heard(arrival.now);
@@ -108,6 +107,8 @@ impl<S: Store, C: Controller> Connection<S, C> {
         }
         self.sent.trim();
         self.has_lost = true;
+        self.asking.forget();
+        self.granting.repeat(self.received.largest());
         self.cold.rare.retransmits += u64::from(is_requeued);
         if self.is_open() && self.tidy.needs_new_ping(number, calls.next_number()) {
             self.liveness.request_probe();

@@ -5,13 +5,14 @@
 
 mod ack;
 mod cold;
+mod grants;
 mod receive;
 mod tidy;
 mod timeout;
 mod transmit;
 
 use carousel_wheel::Rate;
-use packet_codec::wire::{Flags, Header, Parameters, Token};
+use packet_codec::wire::{Features, Flags, Header, Parameters, Token};
 use rtt_clock::{Instant, Nanos};
 
 use self::cold::Cold;
@@ -22,8 +23,8 @@ pub use self::transmit::{Allow, Transmit};
 use crate::calls::Calls;
 use crate::congestion::{Controller, Path};
 use crate::handshake::{Admitted, CloseReason, Lifecycle, Phase};
-use crate::recovery::{Liveness, LossDetector, Received, RoundTrip, SentLog};
-use crate::sending::{FillAcks, FillBackOff, Throttle};
+use crate::recovery::{Liveness, LossDetector, Marks, Received, RoundTrip, SentLog};
+use crate::sending::{Asking, FillAcks, FillBackOff, Granting, Throttle};
 use crate::settings::{Settings, WIRE_OVERHEAD};
 use crate::stats::{Counters, Gauges};
 use crate::storage::Store;
@@ -43,6 +44,11 @@ pub(crate) struct Connection<S: Store, C> {
     tidy: Tidy,
     controller: C,
     throttle: Throttle<S>,
+    asking: Asking,
+    granting: Granting,
+    marks: Marks,
+    /// Whether the peer reports ECN marks.
+    uses_ecn: bool,
     fill_acks: FillAcks<S>,
     traffic: Traffic,
     /// Whether a packet has ever been lost. Until then, an acknowledgement has no news for `cold`.
@@ -70,6 +76,10 @@ impl<S: Store, C: Controller> Connection<S, C> {
             tidy: Tidy::default(),
             controller,
             throttle: Throttle::new(settings.max_rate),
+            asking: Asking::default(),
+            granting: Granting::default(),
+            marks: Marks::default(),
+            uses_ecn: false,
             fill_acks: FillAcks::default(),
             traffic: Traffic::default(),
             has_lost: false,
@@ -110,7 +120,8 @@ impl<S: Store, C: Controller> Connection<S, C> {
     ) {
         let max_datagram = self.lifecycle.max_datagram();
         calls.agree(peer, max_datagram);
-        self.sent.set_credit(peer.credit);
+        self.sent.start(peer.credit, settings.shares(Features::GRANTS, peer.features));
+        self.uses_ecn = settings.shares(Features::ECN, peer.features);
         self.rtt.start(rtt);
         self.liveness.agree(Nanos::from_millis(peer.idle_timeout_millis.into()));
         self.cold.fill_credit = peer.fill_credit;
@@ -118,6 +129,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
         let mut path = Path::new(now, rtt, max_datagram as u32 + WIRE_OVERHEAD);
         (path.link_rate, path.seed) = (settings.link_rate, self.receive_token().reversed().0);
+        path.is_scheduled = self.sent.is_scheduled();
         self.controller.on_start(&path);
     }
 

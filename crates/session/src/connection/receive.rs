@@ -60,6 +60,9 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if self.rtt.back_offs() == 0 {
             self.liveness.heard(arrival.now);
         }
+        if arrival.is_marked && self.uses_ecn {
+            self.marks.count();
+        }
         self.traffic.datagrams_received += 1;
         Ok(())
     }
@@ -99,6 +102,11 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if self.fill_acks.is_reading_fill() {
             self.fill_acks.record(*fragment);
         }
+    }
+
+    /// The peer's count of ECN marks. The `ACK` that follows it takes the news to the controller.
+    pub(crate) fn handle_marks(&mut self, count: u32) {
+        self.marks.handle_report(count);
     }
 
     pub(crate) fn handle_close(&mut self, calls: &mut Calls<S, impl Default>, code: CloseCode) {

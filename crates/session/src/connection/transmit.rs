@@ -41,6 +41,10 @@ enum Kind {
     Close,
     Signals,
     Data,
+    /// A `DEMAND`, from a session that has no grant.
+    Ask,
+    /// The same, after a few short messages.
+    AskWithData,
     Fill,
     FillAcks,
 }
@@ -55,7 +59,7 @@ impl Transmit {
     /// Whether it carries messages, and so counts against a rate limit.
     #[inline]
     pub fn carries_data(self) -> bool {
-        matches!(self.kind, Kind::Data | Kind::Fill)
+        matches!(self.kind, Kind::Data | Kind::AskWithData | Kind::Fill)
     }
 }
 
@@ -86,12 +90,20 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if !self.carries_messages() {
             return self.poll_handshake();
         }
-        if self.resume(calls, allow, now)
-            && self.throttle.may_send(now, &self.sent, &self.controller)
-        {
-            return normal(Kind::Data);
+        if self.resume(calls, allow, now) {
+            if self.throttle.may_send(now, &self.sent, true, &self.controller) {
+                return normal(Kind::Data);
+            }
+            if self.sent.granted() == 0 && self.asking.must_ask(calls, &self.sent) {
+                return normal(self.kind_of_ask(calls, now));
+            }
+        } else if self.asking.must_withdraw(&self.sent) && !calls.has_data() {
+            return normal(Kind::Ask);
         }
-        if self.received.owed() >= AckOwed::Gap || self.liveness.is_probe_due() {
+        if self.received.owed() >= AckOwed::Gap
+            || self.liveness.is_probe_due()
+            || self.granting.has_news()
+        {
             return normal(Kind::Signals);
         }
         if allow < Allow::Fill {
@@ -102,6 +114,13 @@ impl<S: Store, C: Controller> Connection<S, C> {
         }
         let (_, fill) = self.next_fill(calls, settings, now)?;
         Some(Transmit { kind: Kind::Fill, level: fill.level.get() })
+    }
+
+    #[inline(never)]
+    fn kind_of_ask(&mut self, calls: &Calls<S, impl Default>, now: Instant) -> Kind {
+        let with_data = self.may_go_ungranted(calls)
+            && self.throttle.may_send(now, &self.sent, false, &self.controller);
+        if with_data { Kind::AskWithData } else { Kind::Ask }
     }
 
     #[inline(always)]
@@ -154,7 +173,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         source: &impl Source<D>,
     ) -> usize {
         let len = if transmit.kind == Kind::Data {
-            self.write_normal(calls, true, buffer, occasion, source)
+            self.write_normal(calls, Kind::Data, buffer, occasion, source)
         } else {
             self.write_other(calls, transmit, buffer, occasion, source)
         };
@@ -178,7 +197,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
             Kind::Fill => self.write_fill(calls, buffer, occasion, source),
             Kind::FillAcks => self.write_fill_acks(buffer, transmit.level, occasion.grant),
             Kind::Connect | Kind::Close => self.write_handshake(transmit.kind, buffer, occasion),
-            Kind::Signals | Kind::Data => self.write_normal(calls, false, buffer, occasion, source),
+            kind => self.write_normal(calls, kind, buffer, occasion, source),
         }
     }
 
@@ -186,28 +205,43 @@ impl<S: Store, C: Controller> Connection<S, C> {
     fn write_normal<D: Default>(
         &mut self,
         calls: &mut Calls<S, D>,
-        with_data: bool,
+        kind: Kind,
         buffer: &mut [u8],
         Occasion { settings, now, grant }: Occasion<'_>,
         source: &impl Source<D>,
     ) -> usize {
         let mut writer = self.lifecycle.writer(buffer);
         self.lifecycle.write_confirm(&mut writer);
-        let (owed, is_probe) = (self.received.owed(), self.liveness.take_probe());
-        if owed > AckOwed::Nothing || (is_probe && self.received.has_any()) {
-            self.received.write_ack(&mut writer, now, grant.credit);
+        let (owed, mut is_probe) = (self.received.owed(), self.liveness.take_probe());
+        let has_grant = self.granting.has_news();
+        if has_grant {
+            is_probe |= self.granting.needs_ping(owed > AckOwed::Nothing, self.received.largest());
+        }
+        if owed > AckOwed::Nothing || has_grant || (is_probe && self.received.has_any()) {
+            self.write_ack(&mut writer, grant.credit, now);
         }
         let mut has_ping = is_probe && writer.push(&self.ping(calls, settings, now));
+
+        let with_data = matches!(kind, Kind::Data | Kind::AskWithData);
+        let mut has_demand = false;
+        if matches!(kind, Kind::Ask | Kind::AskWithData)
+            || (with_data && self.is_scheduled() && self.asking.may_be_due(calls, &self.sent))
+        {
+            self.make_room_in_log(calls, settings, now);
+            // By value, so that the writer of the usual datagram can stay in registers.
+            (writer, has_demand) = self.write_demand(calls, writer, with_data, settings);
+        }
 
         let frames_start = self.sent.frames().tail();
         let mut packed = Packed::default();
         if with_data {
-            packed = calls.pack(&mut writer, self.sent.frames(), settings, source);
+            packed =
+                calls.pack(&mut writer, kind == Kind::Data, self.sent.frames(), settings, source);
         }
         let frames_end = self.sent.frames().tail();
         let frame_count = (frames_end - frames_start) as u16;
-        if frame_count == 0 && !has_ping {
-            if owed == AckOwed::Nothing {
+        if frame_count == 0 && !(has_ping || has_demand) {
+            if owed == AckOwed::Nothing && !has_grant {
                 return 0;
             }
             // Replies sent without `ACK_NOW` rely on the peer's probe timer for repair. A bare ACK
@@ -228,7 +262,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         // Past half the window or the credit, an ACK is needed soon anyway.
         let ack_eliciting = !(owed == AckOwed::Elicited
             && packed.has_only_whole_replies()
-            && !(has_ping || has_more)
+            && !(has_ping || has_demand || has_more)
             && self.sent.bytes_in_flight() < self.controller.window() / 2
             && self.sent.data_packets_in_flight() < self.sent.credit() / 2);
         let flags = if ack_eliciting { Flags::TRACKED | Flags::ACK_NOW } else { Flags::TRACKED };
@@ -261,10 +295,20 @@ impl<S: Store, C: Controller> Connection<S, C> {
         settings: &Settings,
         now: Instant,
     ) -> Frame<'static> {
+        self.make_room_in_log(calls, settings, now);
+        Frame::Ping { settled: self.tidy.ping(self.sent.next_number()) }
+    }
+
+    #[inline(always)]
+    fn make_room_in_log(
+        &mut self,
+        calls: &mut Calls<S, impl Default>,
+        settings: &Settings,
+        now: Instant,
+    ) {
         if self.sent.is_full() {
             self.lose_oldest(calls, settings, now);
         }
-        Frame::Ping { settled: self.tidy.ping(self.sent.next_number()) }
     }
 
     #[cold]

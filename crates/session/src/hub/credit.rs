@@ -61,6 +61,12 @@ impl Credits {
         self.grant
     }
 
+    /// How many peers are busy.
+    #[inline(always)]
+    pub(super) fn busy(&self) -> u32 {
+        self.busy.max(self.busy_before)
+    }
+
     /// Counts a datagram of a session.
     #[inline(always)]
     pub(super) fn note(&mut self, activity: &mut Activity, now: Instant) {

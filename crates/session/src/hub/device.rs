@@ -49,6 +49,13 @@ pub trait Device {
     /// The longest UDP payload on a route. It must not change.
     fn max_datagram(&self, route: &Self::Route) -> usize;
 
+    /// Says whether the route's datagrams of normal priority are to be ECN-capable from now on.
+    /// At first they are not. A device that cannot set the bits ignores this.
+    #[inline(always)]
+    fn set_ecn(&mut self, route: &mut Self::Route, is_capable: bool) {
+        let _ = (route, is_capable);
+    }
+
     /// Queues one datagram at an RC3 `level`, where 0 is normal priority. `write` gets
     /// [`max_datagram`](Self::max_datagram) bytes and says how many it filled. Zero sends nothing.
     ///

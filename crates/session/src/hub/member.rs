@@ -124,8 +124,6 @@ pub(super) struct SessionQueue<H: Host, const N: u8>(QueueOf<H, SessionId>);
 
 /// The sessions that may have something to send, or an alarm to move.
 pub(super) type Ready<H> = SessionQueue<H, 0>;
-/// The sessions whose turn a full device or the hub's rate limit has put off.
-pub(super) type Waiting<H> = SessionQueue<H, 1>;
 /// The sessions with RC3 fill, which goes once nothing else can.
 pub(super) type Filling<H> = SessionQueue<H, 2>;
 /// The sessions with [`Orders`].

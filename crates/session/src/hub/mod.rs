@@ -34,6 +34,14 @@ mod record;
 
 mod slab;
 
+mod ranked;
+
+mod link;
+
+mod inbound;
+
+mod outbound;
+
 mod member;
 
 mod table;

@@ -40,6 +40,9 @@ pub struct HubSettings {
     /// Whether fill waits in a queue of its own, where it cannot displace normal traffic, so that
     /// each peer may use all of it. Default: no.
     pub fill_is_isolated: bool,
+    /// Whether sessions with peers that agree send ECN-capable packets, and react to marks.
+    /// Default: yes.
+    pub ecn: bool,
 }
 
 /// A setting that is out of range.
@@ -74,6 +77,7 @@ impl HubSettings {
             receive_datagrams: 64,
             fill_datagrams: 0,
             fill_is_isolated: false,
+            ecn: true,
         }
     }
 

@@ -3,6 +3,7 @@
 mod black_hole;
 mod liveness;
 mod loss;
+mod marks;
 mod received;
 mod round_trip;
 mod sent;
@@ -10,6 +11,7 @@ mod sent;
 pub(crate) use black_hole::BlackHoleWatch;
 pub(crate) use liveness::{Awaiting, Liveness};
 pub(crate) use loss::LossDetector;
+pub(crate) use marks::Marks;
 pub use received::Arrival;
 pub(crate) use received::{AckOwed, Received};
 pub(crate) use round_trip::RoundTrip;

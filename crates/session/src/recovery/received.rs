@@ -23,19 +23,21 @@ pub struct Arrival {
     pub at: Instant,
     /// How much earlier than `at` it may in fact have come.
     pub doubt: Nanos,
+    /// Whether a switch has marked it with ECN's "congestion experienced".
+    pub is_marked: bool,
 }
 
 impl Arrival {
     /// A datagram picked up `now`, which the NIC or the kernel stamped `at`.
     #[inline]
     pub fn stamped(now: Instant, at: Instant) -> Self {
-        Self { now, at: at.min(now), doubt: Nanos::ZERO }
+        Self { now, at: at.min(now), doubt: Nanos::ZERO, is_marked: false }
     }
 
     /// A datagram picked up `now`, from a queue that was last seen empty at `empty_at`.
     #[inline]
     pub fn between(empty_at: Instant, now: Instant) -> Self {
-        Self { now, at: now, doubt: now - empty_at }
+        Self { now, at: now, doubt: now - empty_at, is_marked: false }
     }
 }
 
@@ -183,6 +185,11 @@ impl<S: Store> Received<S> {
     #[inline]
     pub(crate) fn is_backlogged(&self) -> bool {
         self.owed >= AckOwed::Gap && self.largest - self.lowest[0] >= 16 * WORDS as u64
+    }
+
+    #[inline(always)]
+    pub(crate) fn largest(&self) -> u64 {
+        self.largest
     }
 
     pub(crate) fn has_any(&self) -> bool {

@@ -53,6 +53,12 @@ impl RoundTrip {
         }
     }
 
+    /// The lower of the handshake's round trip and the last one, which leaves out most queueing.
+    #[inline(always)]
+    pub(crate) fn unloaded(&self) -> Nanos {
+        self.network.min(Nanos::from_nanos(self.handshake.unwrap_or(0).into()))
+    }
+
     #[inline(always)]
     pub(crate) fn network(&self) -> Nanos {
         self.network

@@ -47,8 +47,12 @@ pub(crate) struct SentLog<S: Store> {
     ack_eliciting_in_flight: u32,
     /// Those of them that are more than a ping.
     ack_eliciting_data_in_flight: u32,
-    /// How many packets of data the peer allows in flight.
-    credit: u32,
+    /// How many packets the peer last allowed.
+    credit: u16,
+    /// A peer that schedules gives the highest number that a packet of data may have. Any other
+    /// gives how many may be in flight. The one that it does not give is at its maximum.
+    last_granted: u64,
+    most_in_flight: u32,
     largest_acked: u64,
 }
 
@@ -62,6 +66,8 @@ impl<S: Store> Default for SentLog<S> {
             ack_eliciting_in_flight: 0,
             ack_eliciting_data_in_flight: 0,
             credit: 1,
+            last_granted: u64::MAX,
+            most_in_flight: 1,
             largest_acked: 0,
         }
     }
@@ -132,19 +138,46 @@ impl<S: Store> SentLog<S> {
 
     #[inline(always)]
     pub(crate) fn credit(&self) -> u32 {
-        self.credit
+        self.credit.into()
+    }
+
+    /// Takes the credit of the peer's hello. Nothing has been sent.
+    pub(crate) fn start(&mut self, credit: u16, is_scheduled: bool) {
+        if is_scheduled {
+            (self.last_granted, self.most_in_flight) = (0, u32::MAX);
+        }
+        self.set_credit(0, credit);
     }
 
     #[inline(always)]
-    pub(crate) fn set_credit(&mut self, credit: u16) {
-        self.credit = u32::from(credit).max(1);
+    pub(crate) fn is_scheduled(&self) -> bool {
+        self.most_in_flight == u32::MAX
     }
 
-    /// Whether the peer's credit allows another packet of data, and the log can take that and
-    /// still the pings that may follow.
+    /// Takes the credit of an acknowledgement whose newest packet is `largest`.
+    #[inline(always)]
+    pub(crate) fn set_credit(&mut self, largest: u64, credit: u16) {
+        if self.is_scheduled() {
+            // Only the first takes credit back: that of the hello, which was given blind.
+            let before = if self.largest_acked == 0 { 0 } else { self.last_granted };
+            (self.last_granted, self.credit) = (before.max(largest + u64::from(credit)), credit);
+        } else if largest >= self.largest_acked {
+            self.credit = credit.max(1);
+            self.most_in_flight = self.credit.into();
+        }
+    }
+
+    /// How many more packets a peer that schedules has granted. For any other, it is vast.
+    #[inline(always)]
+    pub(crate) fn granted(&self) -> u64 {
+        self.last_granted.saturating_sub(self.next_number() - 1)
+    }
+
+    /// Whether another packet of data may be in flight, and the log can take that and still the
+    /// pings that may follow. It may yet need a [grant](Self::granted).
     #[inline(always)]
     pub(crate) fn has_room(&self) -> bool {
-        self.data_packets_in_flight < self.credit
+        self.data_packets_in_flight < self.most_in_flight
             && self.packets.len() < S::ENTRIES / 2
             && !self.frames.is_full()
     }
@@ -208,5 +241,6 @@ impl<S: Store> SentLog<S> {
         assert!(self.packets.is_empty());
         self.packets = Ring::starting_at(self.next_number() + count);
         self.largest_acked = self.next_number() - 1;
+        self.last_granted = self.last_granted.saturating_add(count);
     }
 }

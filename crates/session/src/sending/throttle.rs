@@ -95,6 +95,7 @@ impl<S: Store> Throttle<S> {
         &mut self,
         now: Instant,
         sent: &SentLog<S>,
+        needs_grant: bool,
         controller: &impl Controller,
     ) -> bool {
         if sent.bytes_in_flight() >= controller.window().max(1) {
@@ -102,7 +103,7 @@ impl<S: Store> Throttle<S> {
             self.pacer.rest();
             return false;
         }
-        if !sent.has_room() {
+        if !sent.has_room() || (needs_grant && sent.granted() == 0) {
             self.pacer.rest();
             return false;
         }

@@ -70,7 +70,14 @@ impl<S: Store> Session<S> {
                 connection.handle_close(calls, code);
                 Ok(Verdict::Goodbye)
             }
-            Frame::Confirm(_) | Frame::Unknown(_) => Ok(Verdict::Nothing),
+            // A lone session offers no extension, so it skips their frames as it does unknown ones.
+            Frame::Confirm(_)
+            | Frame::Unknown(_)
+            | Frame::Demand(_)
+            | Frame::Marks(_)
+            | Frame::Hold(_)
+            | Frame::Resume(_)
+            | Frame::Favour(_) => Ok(Verdict::Nothing),
             _ => Err(Rejection::Invalid),
         };
         verdict.unwrap_or_else(|rejection| match rejection {

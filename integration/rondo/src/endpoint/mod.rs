@@ -201,6 +201,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         arrival.now = picked_up.max(self.hub.now());
         // The lag delayed the packet that this one answers, and will delay the answer to this one.
         arrival.doubt = arrival.doubt + self.send_lag;
+        arrival.is_marked = received.is_marked;
         let mut datagram = Datagram::new(received.payload, &received.from, arrival.now);
         (datagram.to, datagram.arrival) = (received.to.as_ref(), arrival);
         datagram.is_lone = self.batch.is_lone();

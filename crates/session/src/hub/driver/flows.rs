@@ -14,6 +14,7 @@ use crate::connection::Connection;
 use crate::hub::credit::Activity;
 use crate::hub::host::{Host, MapOf, StoreOf};
 use crate::hub::ids::SessionId;
+use crate::hub::ranked::Key;
 use crate::hub::slab::Slab;
 use crate::hub::storage::Map;
 use crate::hub::timers::Alarm;
@@ -25,6 +26,9 @@ pub(super) struct Flow<H: Host, C, R> {
     pub(super) alarm: Alarm,
     pub(super) activity: Activity,
     pub(super) origin: Origin,
+    /// Its peer's claim on the hub's link, and its own place among the sessions that wait to send.
+    pub(super) claim: Option<Key>,
+    pub(super) place: Option<Key>,
 }
 
 /// Which side began a session.
@@ -71,7 +75,10 @@ impl<H: Host, C, R> Flows<H, C, R> {
     ) {
         self.tokens.insert(connection.receive_token(), id);
         let (alarm, activity) = (Alarm::OFF, Activity::default());
-        self.slab.insert(id.index, Some(Flow { connection, route, alarm, activity, origin }));
+        self.slab.insert(
+            id.index,
+            Some(Flow { connection, route, alarm, activity, origin, claim: None, place: None }),
+        );
     }
 
     pub(super) fn remove(&mut self, id: SessionId) {

@@ -1,5 +1,6 @@
 //! The hub itself, which moves datagrams and time between its host and its sessions.
 
+mod ending;
 mod flows;
 mod orders;
 mod reader;
@@ -12,6 +13,7 @@ mod usage;
 use core::net::SocketAddr;
 use core::ops::{Deref, DerefMut};
 
+use packet_codec::wire::Features;
 use rtt_clock::{Instant, Nanos};
 
 use self::flows::Flows;
@@ -22,6 +24,7 @@ use super::cookies::Cookies;
 use super::credit::Credits;
 use super::host::Host;
 use super::ids::SessionId;
+use super::inbound::Inbound;
 use super::sessions::Sessions;
 use super::settings::{HubSettings, HubSettingsError};
 use crate::congestion::{Builtin, Controller};
@@ -48,6 +51,7 @@ pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
     pattern: C,
     cookies: Cookies<H>,
     credits: Credits,
+    inbound: Inbound<H>,
     turns: Turns<H>,
     /// How long this host stood still, if it did so since the last timeout. Else zero.
     pause: Nanos,
@@ -86,8 +90,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         controller: C,
     ) -> Result<Self, HubSettingsError> {
         settings.validate::<H>()?;
+        let offer = |feature, is_on| if is_on { feature } else { Features::NONE };
+        let extensions = offer(Features::GRANTS, controller.takes_grants())
+            .with(offer(Features::ECN, settings.ecn));
         Ok(Self {
-            sessions: Sessions::new(host, settings, now),
+            sessions: Sessions::new(host, settings, extensions, now),
+            inbound: Inbound::new(settings),
             flows: Flows::new(),
             pattern: controller,
             cookies: Cookies::new(key),

@@ -1,6 +1,6 @@
 //! Taking each frame of a session's datagram to its one handler.
 
-use packet_codec::wire::{Ack, CallRef, Direction, Frame, Frames, Header, Whole};
+use packet_codec::wire::{Ack, CallRef, Direction, Flags, Frame, Frames, Header, Whole};
 
 use super::flows::Flow;
 use super::strangers::send_reset;
@@ -10,6 +10,7 @@ use crate::hub::device::Device;
 use crate::hub::error::Dropped;
 use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
+use crate::hub::inbound::Inbound;
 use crate::hub::record::Record;
 use crate::hub::sessions::{Handler, Sessions};
 use crate::recovery::Arrival;
@@ -20,6 +21,7 @@ pub(super) struct Reader<'a, H: Host, C, R> {
     pub(super) id: SessionId,
     pub(super) flow: &'a mut Flow<H, C, R>,
     pub(super) sessions: &'a mut Sessions<H>,
+    pub(super) inbound: &'a mut Inbound<H>,
 }
 
 impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
@@ -73,7 +75,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
     /// A copy for a function that is not inlined, so that this one can stay in registers.
     #[inline(always)]
     fn again(&mut self) -> Reader<'_, H, C, R> {
-        Reader { id: self.id, flow: self.flow, sessions: self.sessions }
+        Reader { id: self.id, flow: self.flow, sessions: self.sessions, inbound: self.inbound }
     }
 
     /// An error ends the datagram. One that is put in `outcome` only keeps it from being
@@ -138,7 +140,14 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
                 let local = self.flow.origin.local();
                 send_reset(member.peer, local, &header, sessions.settings.shard, device);
             }
-            Some(Ok(Frame::Confirm(_) | Frame::Unknown(_))) => {}
+            Some(Ok(Frame::Demand(demand)))
+                if connection.is_scheduled() && header.flags.contains(Flags::TRACKED) =>
+            {
+                self.inbound.handle_demand((id, &mut self.flow.claim), &demand, header.number);
+            }
+            Some(Ok(Frame::Favour(packets))) => member.calls.favour_oldest(packets),
+            Some(Ok(Frame::Marks(count))) => connection.handle_marks(count),
+            Some(Ok(Frame::Confirm(_) | Frame::Unknown(_) | Frame::Demand(_))) => {}
             _ => result = Err(Rejection::Invalid),
         }
         (frames, result)

@@ -3,7 +3,7 @@
 use packet_codec::wire::{self, Flags, Frame, Frames, Header, ParseError, Token};
 
 use super::Hub;
-use super::flows::{Flows, Origin};
+use super::flows::{Flow, Flows, Origin};
 use super::reader::Reader;
 use super::strangers::Stranger;
 use crate::congestion::Controller;
@@ -86,7 +86,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
         handler.prefetch(frames.clone());
 
-        let (mut reader, mut frames, mut late_ack) = (Reader { id, flow, sessions }, frames, None);
+        let (mut reader, mut frames, mut late_ack) =
+            (Reader { id, flow, sessions, inbound: &mut self.inbound }, frames, None);
         if let Some((ack, rest)) = frames.split_ack() {
             // A lone call is answered first, so that the ACK is read while the answer travels.
             if datagram.is_lone && datagram.payload.len() <= LONE_DATAGRAM && !rest.is_empty() {
@@ -97,11 +98,16 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             frames = rest;
         }
         let outcome = reader.handle_frames((&header, frames), arrival, device, handler);
-        let should_transmit = reader.flow.connection.should_acknowledge();
+        let Flow { connection, claim, .. } = reader.flow;
+        let should_transmit = connection.should_acknowledge();
+        if reader.inbound.is_active() {
+            let (packet, busy) = ((&header, datagram.payload.len()), self.credits.busy());
+            reader.inbound.note_arrival((connection, claim), packet, busy, arrival.now);
+        }
         if let Some((ack, _)) = late_ack.and_then(|frames| frames.split_ack()) {
             self.answer_at_once(id, device);
             let (flow, sessions) = (&mut self.flows[id], &mut self.sessions);
-            Reader { id, flow, sessions }.handle_ack(&ack, *arrival);
+            Reader { id, flow, sessions, inbound: &mut self.inbound }.handle_ack(&ack, *arrival);
         }
         outcome.map(|messages| Handled { messages, should_transmit })
     }

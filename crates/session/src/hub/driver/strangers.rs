@@ -100,7 +100,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
         let (sessions, from, mut outcome) = (&self.sessions, stranger.from, Ok(()));
         let (gate, settings, now) = (self.cookies.gate(), &sessions.settings, sessions.now);
-        let grant = self.credits.offer(now);
+        let mut grant = self.credits.offer(now);
+        if settings.shares(Features::GRANTS, connect.parameters.features) {
+            grant.credit = self.inbound.first_credit(grant.credit, now);
+        }
         send_once(device, from, stranger.to, |buffer| {
             let len =
                 gate.write_challenge(buffer, from, &stranger.header, connect, settings, grant, now);

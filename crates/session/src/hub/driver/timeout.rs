@@ -3,6 +3,7 @@
 use rtt_clock::{Instant, Nanos};
 
 use super::Hub;
+use super::flows::Flow;
 use crate::congestion::Controller;
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
@@ -51,7 +52,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if !self.sessions.ready.is_empty() || self.pause > Nanos::ZERO {
             return now;
         }
-        self.sessions.timers.next().min(self.turns.deadline(now)).max(now)
+        self.sessions
+            .timers
+            .next()
+            .min(self.turns.deadline(now))
+            .min(self.inbound.deadline())
+            .max(now)
     }
 
     /// Reopens the idle sessions that a pause has outlasted, so that their next calls succeed.
@@ -70,7 +76,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     /// Opens a session anew under the same handle. The peer must hold none of its calls.
     fn shake_hands_again(&mut self, id: SessionId) {
-        let (sessions, connection) = (&mut self.sessions, &mut self.flows[id].connection);
+        let (sessions, Flow { connection, claim, .. }) = (&mut self.sessions, &mut self.flows[id]);
+        self.inbound.remove(claim);
         // No request is open, so there is no event for a handler.
         sessions.forget_served(id, &mut ());
         sessions.host().log(sessions.table[id].peer, Notice::Reconnecting);

@@ -1,5 +1,4 @@
-//! Giving each session that has something to send its turn at the device, and removing those that
-//! have said their last.
+//! Giving each session that has something to send its turn at the device.
 
 use rtt_clock::{Instant, Nanos};
 
@@ -9,16 +8,15 @@ use super::strangers::find_route;
 use crate::congestion::Controller;
 use crate::connection::{Allow, Connection, Occasion};
 use crate::handshake::CloseReason;
-use crate::hub::cookies::Spent;
 use crate::hub::device::{Blocked, Device};
-use crate::hub::error::Cause;
-use crate::hub::host::{Host, Notice};
+use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
-use crate::hub::member::{Ended, Filling, Waiting};
+use crate::hub::member::{Ended, Filling};
+use crate::hub::outbound::{Gate, Waiting};
 use crate::hub::record::InRecord;
-use crate::hub::sessions::{Event, Handler};
+use crate::hub::sessions::Handler;
 use crate::hub::settings::HubSettings;
-use crate::sending::{FillBackOff, RateLimit};
+use crate::sending::FillBackOff;
 
 /// A session's turn, in datagrams: as many full ones as a GSO batch holds.
 const TURN: usize = 44;
@@ -36,16 +34,16 @@ enum Stop {
     Done,
     /// It has used the turn up.
     More,
-    /// The device or the hub's rate limit takes no more.
+    /// The device or the gate takes no more.
     Blocked,
 }
 
 /// The sessions that are owed another turn, and what all turns share.
 pub(super) struct Turns<H: Host> {
-    waiting: Waiting<H>,
-    filling: Filling<H>,
-    ended: Ended<H>,
-    rate_limit: Option<RateLimit>,
+    pub(super) waiting: Waiting<H>,
+    pub(super) filling: Filling<H>,
+    pub(super) ended: Ended<H>,
+    gate: Gate,
     /// With RC3 on: what any session has learnt of its harm.
     back_off: Option<FillBackOff>,
     /// How many more datagrams the current round may send, or the last one could have.
@@ -57,10 +55,10 @@ pub(super) struct Turns<H: Host> {
 impl<H: Host> Turns<H> {
     pub(super) fn new(settings: &HubSettings) -> Self {
         Self {
-            waiting: Waiting::default(),
+            waiting: Waiting::new(),
             filling: Filling::default(),
             ended: Ended::default(),
-            rate_limit: settings.max_rate.map(RateLimit::new),
+            gate: Gate::new(settings),
             back_off: settings.session.rc3.map(|_| FillBackOff::default()),
             left: ROUND,
             device_was_full: false,
@@ -77,7 +75,12 @@ impl<H: Host> Turns<H> {
         if self.is_idle() {
             return Instant::MAX;
         }
-        match self.rate_limit.as_mut().and_then(|limit| limit.wait(now)) {
+        let held_until = if self.waiting.is_empty() {
+            self.gate.wait_for_limit(now)
+        } else {
+            self.gate.wait(now)
+        };
+        match held_until {
             Some(released) => released,
             None if self.device_was_full && self.left > 0 => Instant::MAX,
             None => now,
@@ -94,7 +97,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> bool {
-        if self.sessions.ready.is_empty() & self.turns.is_idle() {
+        if self.sessions.ready.is_empty() & self.turns.is_idle() & !self.inbound.is_contended() {
             device.flush();
             return false;
         }
@@ -108,6 +111,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     #[inline(never)]
     fn send_round(&mut self, device: &mut impl Device<Route = R>) -> bool {
         self.follow_orders();
+        if self.inbound.is_contended() {
+            self.grant();
+        }
         let mut left_at_flush = None;
         self.turns.left = ROUND;
         // A flush may make the room that a full device lacked, and then nothing would wake the
@@ -126,43 +132,83 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         self.turns.left < ROUND
     }
 
+    /// Grants the hub's link to the peers whose turn has come. Their sessions then tell them.
+    #[inline(never)]
+    fn grant(&mut self) {
+        while let Some((id, reason)) = self.inbound.next(self.sessions.now) {
+            let Flow { connection, claim, .. } = &mut self.flows[id];
+            self.inbound.grant((connection, claim), reason, self.sessions.now);
+            self.sessions.ready.join(id, &mut self.sessions.table[id].queued);
+        }
+    }
+
     #[inline(always)]
     fn take_turns(&mut self, device: &mut impl Device<Route = R>) {
-        if !self.turns.waiting.is_empty() {
-            self.take_waiting_turns(device);
-        }
         while self.turns.left > 0
             && let Some(id) = self.sessions.ready.front()
         {
-            let allow = if self.turns.waiting.is_empty() { Allow::Data } else { Allow::Signals };
-            let stop = self.take_turn(id, allow, device);
-            let member = &mut self.sessions.table[id];
-            if stop == Stop::More {
-                self.sessions.ready.rotate();
-                continue;
+            if self.turns.waiting.is_empty() {
+                let stop = self.take_turn(id, (Allow::Data, TURN), device);
+                self.sessions.ready.pop(&mut self.sessions.table[id].queued);
+                if stop != Stop::Done {
+                    self.put_off(id);
+                }
+            } else {
+                self.take_contended_turn(id, device);
             }
-            self.sessions.ready.pop(&mut member.queued);
-            if stop == Stop::Blocked || (allow == Allow::Signals && member.calls.has_data()) {
-                self.turns.waiting.join(id, &mut member.queued);
-            }
+        }
+        if !self.turns.waiting.is_empty() {
+            self.take_waiting_turns(device);
         }
         if !self.turns.filling.is_empty() && self.turns.waiting.is_empty() {
             self.take_fill_turns(device);
         }
-        if self.turns.rate_limit.is_some() && self.sessions.ready.is_empty() && self.turns.is_idle()
-        {
-            self.turns.rate_limit.iter_mut().for_each(RateLimit::rest);
+        if self.turns.gate.exists() && self.sessions.ready.is_empty() && self.turns.is_idle() {
+            self.turns.gate.rest();
         }
     }
 
-    /// Those that were put off go first, in order, which shares a rate limit evenly.
+    #[inline(never)]
+    fn put_off(&mut self, id: SessionId) {
+        if let Some(flow) = self.flows.get_mut(id) {
+            self.turns.waiting.join(id, &mut flow.place, self.sessions.table[id].calls.rank());
+        }
+    }
+
+    /// The turn of a ready session while others wait. Its data goes only if it outranks theirs, and
+    /// else waits with them.
+    #[inline(never)]
+    fn take_contended_turn(&mut self, id: SessionId, device: &mut impl Device<Route = R>) {
+        let (calls, before) = (&self.sessions.table[id].calls, self.turns.left);
+        let goes_first = self.turns.waiting.yields_to(|| calls.rank());
+        let stop = self.take_turn(
+            id,
+            (if goes_first { Allow::Data } else { Allow::Signals }, TURN),
+            device,
+        );
+        let member = &mut self.sessions.table[id];
+        self.sessions.ready.pop(&mut member.queued);
+        if goes_first {
+            self.turns.waiting.note_turn(None, before - self.turns.left);
+        }
+        if stop != Stop::Done || (!goes_first && member.calls.has_data()) {
+            self.put_off(id);
+        }
+    }
+
     #[inline(never)]
     fn take_waiting_turns(&mut self, device: &mut impl Device<Route = R>) {
-        while let (before @ 1.., Some(id)) = (self.turns.left, self.turns.waiting.front()) {
-            match self.take_turn(id, Allow::Data, device) {
-                Stop::Done => self.turns.waiting.pop(&mut self.sessions.table[id].queued),
-                Stop::Blocked if self.turns.left == before => break,
-                Stop::More | Stop::Blocked => self.turns.waiting.rotate(),
+        while let (before @ 1.., Some((id, owed))) = (self.turns.left, self.turns.waiting.next()) {
+            let stop = self.take_turn(id, (Allow::Data, owed.unwrap_or(TURN).min(TURN)), device);
+            let (sent, place) = (before - self.turns.left, &mut self.flows[id].place);
+            match owed {
+                _ if stop == Stop::Blocked && sent == 0 => break,
+                Some(_) => self.turns.waiting.note_oldest_turn(sent),
+                None => self.turns.waiting.note_turn(*place, sent),
+            }
+            match stop {
+                Stop::Done => self.turns.waiting.leave(place),
+                Stop::More | Stop::Blocked => self.put_off(id),
             }
         }
     }
@@ -175,7 +221,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             && blocked < self.turns.filling.len().min(PRIORITIES)
             && let Some(id) = self.turns.filling.front()
         {
-            match self.take_turn(id, Allow::Fill, device) {
+            match self.take_turn(id, (Allow::Fill, TURN), device) {
                 Stop::Done => self.turns.filling.pop(&mut self.sessions.table[id].queued),
                 stop => {
                     blocked += usize::from(stop == Stop::Blocked);
@@ -190,7 +236,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     fn take_turn(
         &mut self,
         id: SessionId,
-        allow: Allow,
+        (allow, most): (Allow, usize),
         device: &mut impl Device<Route = R>,
     ) -> Stop {
         let Some(Flow { connection, route, alarm, .. }) = self.flows.get_mut(id) else {
@@ -199,14 +245,19 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let (sessions, turns) = (&mut self.sessions, &mut self.turns);
         let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
         let calls = &mut member.calls;
-        let occasion = Occasion { settings, now, grant: self.credits.grant() };
+        let grant = self.inbound.credit_for(connection, self.credits.grant(), now);
+        let occasion = Occasion { settings, now, grant };
+        device.set_ecn(route, connection.wants_marks(calls));
         if let Some(back_off) = &mut turns.back_off {
             connection.share_back_off(back_off);
         }
-        let (last, mut retry_at) = (turns.left.saturating_sub(TURN), Instant::MAX);
+        let (last, mut retry_at) = (turns.left.saturating_sub(most), Instant::MAX);
         let stop = loop {
-            let is_limited =
-                turns.rate_limit.as_mut().is_some_and(|limit| limit.wait(now).is_some());
+            let is_limited = turns.gate.exists()
+                && match allow {
+                    Allow::Fill => turns.gate.wait_for_limit(now).is_some(),
+                    _ => turns.gate.wait(now).is_some(),
+                };
             let allowed = if is_limited { Allow::Signals } else { allow };
             let Some(transmit) = connection.poll_transmit(calls, allowed, settings, now) else {
                 let has_more = || calls.has_data() || allow == Allow::Fill;
@@ -233,9 +284,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             }
             if transmit.carries_data() {
                 sessions.active_at = now;
-                if let Some(limit) = &mut turns.rate_limit {
-                    limit.book(now, len);
-                }
+            }
+            if turns.gate.exists() {
+                turns.gate.book(len, (transmit.carries_data(), transmit.level()), now);
             }
         };
 
@@ -273,7 +324,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                     Connection::connect(controller, settings, nonce, self.sessions.now);
                 self.flows.insert(id, connection, route, Origin::Connecting);
                 self.follow_orders_of(id);
-                self.take_turn(id, allow, device)
+                self.take_turn(id, (allow, TURN), device)
             }
             Err(why) => {
                 member.calls.stop();
@@ -287,9 +338,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// ready, and its turn sees to the rest.
     #[inline(always)]
     pub(super) fn answer_at_once(&mut self, id: SessionId, device: &mut impl Device<Route = R>) {
-        if self.turns.rate_limit.is_some()
-            || !self.turns.waiting.is_empty()
+        if !self.turns.waiting.is_empty()
             || !self.sessions.table[id].calls.has_data()
+            || (self.turns.gate.exists() && self.turns.gate.wait(self.sessions.now).is_some())
         {
             return;
         }
@@ -297,49 +348,21 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if let Some(now) = device.now() {
             self.handle_time(now);
         }
-        let (sessions, grant) = (&mut self.sessions, self.credits.grant());
+        let sessions = &mut self.sessions;
         let (calls, settings, now) =
             (&mut sessions.table[id].calls, &sessions.settings, sessions.now);
         let Flow { connection, route, .. } = &mut self.flows[id];
         if let Some(transmit) = connection.poll_transmit(calls, Allow::Data, settings, now)
             && transmit.carries_data()
         {
-            let occasion = Occasion { settings, now, grant };
+            let grant = self.inbound.credit_for(connection, self.credits.grant(), now);
+            let (occasion, mut len) = (Occasion { settings, now, grant }, 0);
             let _ = device.send(route, 0, |buffer| {
-                connection.write(calls, transmit, buffer, occasion, &InRecord)
+                len = connection.write(calls, transmit, buffer, occasion, &InRecord);
+                len
             });
             device.flush();
-        }
-    }
-
-    /// Fails the calls of each session that is over, frees the session, and tells the handler.
-    #[cold]
-    fn remove_ended(&mut self, handler: &mut impl Handler<H>) {
-        while let Some((id, reason)) = self.turns.ended.pop() {
-            let (sessions, turns) = (&mut self.sessions, &mut self.turns);
-            let queued = &mut sessions.table[id].queued;
-            sessions.ready.bar(id, queued);
-            sessions.ordered.bar(id, queued);
-            turns.waiting.bar(id, queued);
-            turns.filling.bar(id, queued);
-            sessions.fail_all(id, Cause::SessionEnded(reason), handler);
-            sessions.forget_served(id, handler);
-
-            if let Some(flow) = self.flows.get_mut(id) {
-                sessions.timers.stop(&mut flow.alarm);
-                self.credits.forget(flow.activity);
-                self.retired += flow.connection.counters();
-                if let Origin::Accepted { issued, .. } = flow.origin {
-                    let cookie = flow.connection.receive_token();
-                    self.cookies.spend(cookie, issued, Spent::Ended, sessions.now);
-                }
-                self.flows.remove(id);
-            }
-            self.retired += sessions.table[id].calls.counters();
-            let peer = sessions.table[id].peer;
-            sessions.table.remove(id);
-            sessions.host().log(peer, Notice::Ended(reason));
-            handler.on_event(sessions, Event::Closed(id, reason));
+            self.turns.gate.book(len, (true, 0), now);
         }
     }
 }

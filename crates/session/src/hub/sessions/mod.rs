@@ -11,6 +11,7 @@ mod serving;
 use core::net::SocketAddr;
 
 use carousel_wheel::Rate;
+use packet_codec::wire::Features;
 use rtt_clock::Instant;
 
 pub use self::handler::{Event, Handler, Request};
@@ -54,14 +55,14 @@ pub struct Sessions<H: Host> {
 }
 
 impl<H: Host> Sessions<H> {
-    pub(super) fn new(host: H, settings: &HubSettings, now: Instant) -> Self {
+    pub(super) fn new(host: H, settings: &HubSettings, extensions: Features, now: Instant) -> Self {
         Self {
             table: SessionTable::new(),
             budgets: Budgets::new(settings),
             ready: Ready::default(),
             timers: Timers::new(),
             ordered: Ordered::default(),
-            settings: Settings { kept_reply_len: INLINE as u16, ..settings.session },
+            settings: Settings { kept_reply_len: INLINE as u16, extensions, ..settings.session },
             now,
             active_at: Instant::ZERO,
             overloaded: 0,
