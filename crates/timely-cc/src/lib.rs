@@ -34,7 +34,6 @@
 extern crate alloc;
 #[cfg(feature = "proptest")]
 extern crate std;
-
 mod config;
 mod controller;
 #[cfg(feature = "model")]

@@ -149,37 +149,39 @@ pub fn settings() -> impl Strategy<Value = Settings> {
     let start = (config(), packets(), 1..10_u8);
     let stretch = (delay(), delay(), delay());
     let pacer = (1..30_u8, 0..100_u16, 0..100_u16, spread(1.0, 16.0));
-    let loss = (spread(1e-4, 1.0), spread(1e-2, 1e4), delay(), packets());
+    let scheduled = (spread(1.0, 16.0), 0.0..=16.0);
+    let signals = (spread(1e-3, 1.0), spread(1e-2, 1e3), spread(1e-4, 1.0));
     let idle = (delay(), 1..=31_u8);
-    let drawn =
-        (start, stretch, pacer, loss, idle).prop_map(|(start, stretch, pacer, loss, idle)| {
-            Settings {
-                timely: start.0,
-                initial_window_packets: start.1,
-                overload_factor: start.2,
-                stretch_beyond_rtt: stretch.0,
-                stretch_beyond_packet_time: stretch.1,
-                stretch_beyond_host_delay: stretch.2,
-                bypass_after_rounds: pacer.0,
-                bypass_min_packets: pacer.1,
-                headroom_min_packets: pacer.2,
-                pacing_headroom: pacer.3,
-                loss_tolerance: loss.0,
-                loss_gain: loss.1,
-                loss_delay: loss.2,
-                loss_memory_packets: loss.3,
-                idle_half_life: idle.0,
-                idle_restart_half_lives: idle.1,
-            }
-        });
+    let groups = (start, stretch, pacer, scheduled, signals, idle);
+    let drawn = groups.prop_map(|(start, stretch, pacer, scheduled, signals, idle)| Settings {
+        timely: start.0,
+        initial_window_packets: start.1,
+        overload_factor: start.2,
+        stretch_beyond_rtt: stretch.0,
+        stretch_beyond_packet_time: stretch.1,
+        stretch_beyond_host_delay: stretch.2,
+        bypass_after_rounds: pacer.0,
+        bypass_min_packets: pacer.1,
+        headroom_min_packets: pacer.2,
+        pacing_headroom: pacer.3,
+        scheduled_stretch: scheduled.0,
+        noise_margin: scheduled.1,
+        mark_gain: signals.0,
+        loss_weight: signals.1,
+        loss_tolerance: signals.2,
+        idle_half_life: idle.0,
+        idle_restart_half_lives: idle.1,
+    });
     prop_oneof![1 => Just(Settings::RONDO), 3 => drawn]
 }
 
-/// Paths that start at [`Time::ZERO`], with any [`rtt`], and with or without a link [`rate`].
+/// Paths that start at [`Time::ZERO`], with any [`rtt`], with or without a link [`rate`], and with
+/// either kind of receiver.
 pub fn path() -> impl Strategy<Value = Path> {
-    (rtt(), 64..=9000_u32, option::of(rate()), any::<u64>()).prop_map(
-        |(rtt, packet_bytes, link_rate, seed)| Path {
+    (rtt(), 64..=9000_u32, option::of(rate()), any::<(u64, bool)>()).prop_map(
+        |(rtt, packet_bytes, link_rate, (seed, is_scheduled))| Path {
             link_rate,
+            is_scheduled,
             seed,
             ..Path::new(Time::ZERO, rtt.into(), packet_bytes)
         },
@@ -209,7 +211,7 @@ impl Event {
 /// Up to `max_len` events, in order of time from [`Time::ZERO`].
 ///
 /// The RTT stays at a base, or at a queue above it, for some tens of events at a time, so that a
-/// controller passes through all its phases. Among them are spikes, losses, feedback with no sample,
+/// controller passes through all its phases. Among them are spikes, losses, marks, feedback with no sample,
 /// and idleness. The events do not react to the controller; [`model`](crate::model) does.
 pub fn events(max_len: usize) -> impl Strategy<Value = Vec<Event>> {
     let bytes = || spread(1e1, 1e7).prop_map(|bytes| bytes as u32);
@@ -217,10 +219,11 @@ pub fn events(max_len: usize) -> impl Strategy<Value = Vec<Event>> {
     let new_queue = option::weighted(0.05, option::of(delay()));
     let delays = (new_queue, option::weighted(0.02, rtt()), rare(delay()), rare(delay()));
     let flags = (prop::bool::weighted(0.95), prop::bool::weighted(0.9), prop::bool::weighted(0.8));
-    let draws = vec((delays, bytes(), option::weighted(0.05, bytes()), flags), 0..=max_len);
+    let signals = (option::weighted(0.05, bytes()), option::weighted(0.05, bytes()));
+    let draws = vec((delays, bytes(), signals, flags), 0..=max_len);
     (delay(), draws).prop_map(|(base, draws)| {
         let (mut now, mut queue, mut events) = (Time::ZERO, Duration::ZERO, Vec::new());
-        for (delays, acked_bytes, lost_bytes, flags) in draws {
+        for (delays, acked_bytes, (lost_bytes, marked_bytes), flags) in draws {
             let (new_queue, spike, in_hosts, idle) = delays;
             let (sampled, limited, ends_round) = flags;
             if let Some(idle) = idle {
@@ -238,6 +241,7 @@ pub fn events(max_len: usize) -> impl Strategy<Value = Vec<Event>> {
                 rtt: sampled.then_some(RttSample::between(at_least.into(), at_most)),
                 acked_bytes,
                 lost_bytes: lost_bytes.unwrap_or(0),
+                marked_bytes: marked_bytes.unwrap_or(0).min(acked_bytes),
                 limited,
             }));
         }

@@ -68,7 +68,7 @@ impl Controller for Builtin {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_feedback(&mut self, feedback: &Feedback) {
         if let Self::Timely(timely) = self {
             timely.on_feedback(feedback);

@@ -76,10 +76,11 @@ impl Controller for Timely {
             |rate: Rate| timely_cc::Rate::from_bits_per_second(rate.bits_per_second() as f64);
         let mut inner = timely_cc::Path::new(time(path.now), span(path.rtt), path.packet_bytes);
         (inner.link_rate, inner.seed) = (path.link_rate.map(rate), path.seed);
+        inner.is_scheduled = path.is_scheduled;
         self.0.on_start(&inner);
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_feedback(&mut self, feedback: &Feedback) {
         let mut inner = timely_cc::Feedback::new(time(feedback.now), time(feedback.sent_at));
         inner.rtt = feedback
@@ -87,6 +88,7 @@ impl Controller for Timely {
             .map(|rtt| timely_cc::RttSample::between(span(rtt.at_least), span(rtt.at_most)));
         inner.acked_bytes = feedback.acked_bytes;
         inner.lost_bytes = feedback.lost_bytes;
+        inner.marked_bytes = feedback.marked_bytes;
         inner.limited = feedback.limited;
         self.0.on_feedback(&inner);
     }
@@ -105,6 +107,10 @@ impl Controller for Timely {
     fn rate(&self) -> Option<Rate> {
         self.0.pacing_rate().map(|rate| Rate::from_bits_per_second(rate.bits_per_second()))
     }
+
+    fn sees_queue(&self) -> bool {
+        self.0.sees_queue()
+    }
 }
 
 #[inline]
@@ -122,7 +128,7 @@ mod tests {
     use crate::congestion::Builtin;
 
     #[test]
-    fn a_session_spends_at_most_264_bytes_on_its_controller() {
-        assert!(size_of::<Builtin>() <= 264, "{} bytes", size_of::<Builtin>());
+    fn a_session_spends_at_most_344_bytes_on_its_controller() {
+        assert!(size_of::<Builtin>() <= 344, "{} bytes", size_of::<Builtin>());
     }
 }

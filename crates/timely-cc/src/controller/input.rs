@@ -16,13 +16,15 @@ pub struct Path {
     pub link_rate: Option<Rate>,
     /// Random bits, so that flows which lose packets together do not stay in step.
     pub seed: u64,
+    /// Whether the receiver schedules its own link, and so keeps that link's queue short.
+    pub is_scheduled: bool,
 }
 
 impl Path {
     /// A path whose link speed is unknown.
     #[inline]
     pub const fn new(now: Time, rtt: Span, packet_bytes: u32) -> Self {
-        Self { now, rtt, packet_bytes, link_rate: None, seed: 0 }
+        Self { now, rtt, packet_bytes, link_rate: None, seed: 0, is_scheduled: false }
     }
 }
 
@@ -66,6 +68,8 @@ pub struct Feedback {
     pub acked_bytes: u32,
     /// Bytes newly declared lost.
     pub lost_bytes: u32,
+    /// Bytes newly reported to have arrived with an ECN mark.
+    pub marked_bytes: u32,
     /// Whether the window or the pacer held the sender back while these packets were in flight.
     /// If not, the flow is application-limited, and neither its window nor its rate grows.
     pub limited: bool,
@@ -75,6 +79,14 @@ impl Feedback {
     /// Feedback with no bytes and no sample, from a flow that is not `limited`. Set the rest.
     #[inline]
     pub const fn new(now: Time, sent_at: Time) -> Self {
-        Self { now, sent_at, rtt: None, acked_bytes: 0, lost_bytes: 0, limited: false }
+        Self {
+            now,
+            sent_at,
+            rtt: None,
+            acked_bytes: 0,
+            lost_bytes: 0,
+            marked_bytes: 0,
+            limited: false,
+        }
     }
 }

@@ -4,24 +4,29 @@
 
 mod base_rtt;
 mod bounds;
+mod contest;
 mod input;
-mod loss;
+mod noise;
 mod pause;
 mod reading;
+mod rival;
 mod round;
 mod settings;
+mod signals;
 mod update;
 
 use core::num::NonZeroU16;
 
 use base_rtt::BaseRtt;
 use bounds::Bounds;
+use contest::{Contest, Lookout};
 pub use input::{Feedback, Path, RttSample};
-use loss::Loss;
+use noise::Noise;
 use reading::Hosts;
 use round::Round;
 pub use settings::Settings;
 use settings::Tuning;
+use signals::Signals;
 
 use crate::{ConfigError, PacingRate, Params, Rate, Span, State, Time};
 
@@ -30,7 +35,7 @@ const MAX_WINDOW: u32 = 1 << 30;
 /// One byte per nanosecond.
 const BITS_PER_SECOND: f32 = 8e9;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Phase {
     /// The window doubles each round trip until a queue forms.
     SlowStart,
@@ -40,13 +45,15 @@ enum Phase {
     Pause,
     /// It does not refill the queue for so many more rounds, so that other flows see that too.
     Hold(u8),
+    /// Another flow keeps the buffer full, so loss alone sets the rate.
+    Contest(Contest),
 }
 
 /// One flow's congestion controller: acknowledgements in, a window and a pacing rate out.
 ///
 /// It gives [`step`](crate::step) the queueing delay once a round trip. Around that it adds slow
-/// start, the window, a response to sustained loss and to idleness, and short pauses that keep the
-/// base RTT true.
+/// start, the window, a margin for noise, responses to ECN marks, loss, idleness and loss-based
+/// rivals, and short pauses that keep the base RTT true.
 ///
 /// Call [`on_start`](Self::on_start) before the first packet, [`on_feedback`](Self::on_feedback) for
 /// each acknowledgement or loss, and [`on_idle`](Self::on_idle) when sending resumes. Send a packet
@@ -67,18 +74,24 @@ pub struct Controller {
     state: State,
     base: BaseRtt,
     round: Round,
-    loss: Loss,
+    noise: Noise,
+    signals: Signals,
+    lookout: Lookout,
     hosts: Hosts,
     pause: pause::Trigger,
     pacing_rate: Option<PacingRate>,
     window: u32,
     /// RTTs below this show no queue.
     queue_threshold: u32,
+    /// RTTs above this show a queue that is beyond the noise, and as long as Timely keeps one.
+    standing_threshold: u32,
+    last_rtt: u32,
     packet_bytes: u32,
     rounds_without_queue: u8,
     /// The last round's delay was high: at the target in slow start, or an overload after it. One
     /// burst or stall can cause that, so it takes two such rounds in a row to count.
     delay_was_high: bool,
+    is_scheduled: bool,
     phase: Phase,
 }
 
@@ -123,7 +136,11 @@ impl Controller {
             bounds: Bounds::new(&self.params, path.link_rate),
             base: BaseRtt::new(path.now, path.rtt.as_nanos_u32()),
             round: Round::starting(path.now),
-            loss: Loss::new(path.seed),
+            noise: Noise::new(
+                path.link_rate.map(|_| packet_time / path.packet_bytes.max(1) as f32),
+            ),
+            signals: Signals::new(path.seed),
+            is_scheduled: path.is_scheduled,
             hosts: Hosts::new(packet_time),
             packet_bytes: path.packet_bytes.max(1),
             ..Self::unstarted(self.params, self.tuning)
@@ -132,21 +149,30 @@ impl Controller {
     }
 
     /// Takes in packets that were acknowledged or declared lost.
-    #[inline]
+    #[inline(always)]
     pub fn on_feedback(&mut self, feedback: &Feedback) {
         self.round.add(feedback);
         if feedback.limited && self.phase == Phase::SlowStart && !self.delay_was_high {
             self.window = self.window.saturating_add(feedback.acked_bytes).min(MAX_WINDOW);
         }
-        let Some(sample) = feedback.rtt else { return };
+        let Some(sample) = feedback.rtt else {
+            return self.observe_straggler(feedback.now, feedback.sent_at, feedback.acked_bytes);
+        };
         self.base.observe(sample.at_most.as_nanos_u32());
         let rtt = sample.at_least.as_nanos_u32();
+        self.last_rtt = rtt;
         // With no queue, no loss and no wish to go faster, an update would change nothing.
         let uncongested = rtt < self.queue_threshold
             && self.pacing_rate.is_none()
             && !self.round.limited
-            && self.round.lost_bytes == 0;
-        if !uncongested && feedback.sent_at >= self.round.start {
+            && self.round.lost_bytes | self.round.marked_bytes == 0;
+        if uncongested {
+            return;
+        }
+        if self.is_scheduled {
+            self.observe_noise(feedback.sent_at, feedback.acked_bytes, rtt);
+        }
+        if feedback.sent_at >= self.round.start {
             self.end_round(feedback.now, feedback.sent_at, rtt);
         }
     }
@@ -178,6 +204,17 @@ impl Controller {
         (self.phase != Phase::SlowStart).then(|| self.state.rate())
     }
 
+    /// Whether a queue stands on the path now, going by the last sample, marks and losses. One that
+    /// a loss-based flow keeps full does not count, as holding back would not shorten it.
+    pub fn sees_queue(&self) -> bool {
+        self.last_rtt > self.standing_threshold || self.signals.is_pressed()
+    }
+
+    /// The estimate of the most that noise adds to a round trip.
+    pub fn noise(&self) -> Span {
+        Span::from_nanos(self.noise.level() as u64)
+    }
+
     /// The estimate of the path's round trip with no queue.
     pub fn base_rtt(&self) -> Span {
         Span::from_nanos(self.base.nanos().into())
@@ -192,12 +229,17 @@ impl Controller {
             state: State::new(Rate::MAX),
             base: BaseRtt::new(Time::ZERO, u32::MAX),
             round: Round::starting(Time::ZERO),
-            loss: Loss::new(0),
+            noise: Noise::default(),
+            signals: Signals::new(0),
+            is_scheduled: false,
+            lookout: Lookout::default(),
             hosts: Hosts::new(0.0),
             pause: pause::Trigger::default(),
             pacing_rate: bounds.bypass(),
             window: 1,
             queue_threshold: 0,
+            standing_threshold: u32::MAX,
+            last_rtt: 0,
             packet_bytes: 1,
             rounds_without_queue: 0,
             delay_was_high: false,
@@ -221,6 +263,7 @@ impl Controller {
     fn enter_slow_start(&mut self, window: u32) {
         (self.phase, self.delay_was_high) = (Phase::SlowStart, false);
         (self.window, self.pacing_rate) = (window, self.bounds.bypass());
+        self.noise.interrupt();
     }
 
     fn decay(&mut self, idle: Span) {

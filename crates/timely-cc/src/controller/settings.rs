@@ -49,19 +49,25 @@ pub struct Settings {
     /// default is 1.1: enough not to interfere with the window, and still smooth.
     pub pacing_headroom: f64,
 
-    /// The share of bytes lost that is put down to chance, and ignored. From 0 to 1. The default
-    /// is 0.015, so that a link which loses 1% at random stays full.
+    /// With a receiver that schedules its own link, the thresholds stretch at least this much, and
+    /// so does `stretch_beyond_rtt`. From 1 to 16. The default is 3, which puts them above the
+    /// bursts that such a receiver lets through unscheduled, and above noise too slight to measure.
+    pub scheduled_stretch: f64,
+    /// The reference delay is at least this multiple of the noise that the flow has measured. From
+    /// 0, which takes all delay for a queue, to 16. The default is 1.25. It applies only with such a
+    /// receiver, as among many flows those that send the least cannot measure noise.
+    pub noise_margin: f64,
+
+    /// A round in which every packet is marked cuts the rate by at most this share. From 0 to 1. The
+    /// default is 0.12: marks come in spells of two or three rounds, and the cuts of one spell then
+    /// do not quite empty the queue.
+    pub mark_gain: f64,
+    /// A loss that comes with a queue counts as this many marks. From 0 to 1000. The default is 6,
+    /// at which flows that share a shallow buffer lose a few percent.
+    pub loss_weight: f64,
+    /// Up to this share of bytes may be lost with no queue, and be put down to chance. From 0 to 1.
+    /// The default is 0.06.
     pub loss_tolerance: f64,
-    /// Loss beyond the tolerance multiplies the measured queue by 1 + this × the excess share. From
-    /// 0 to 10,000. The default is 50, so that each 1% adds half: flows then settle at a queue that
-    /// fits a shallow buffer, with a loss of a few percent.
-    pub loss_gain: f64,
-    /// It also adds this × the excess share, for a bottleneck that drops without queueing. The
-    /// default is 150 µs: with no queue, random loss of up to 6% stays under the low threshold.
-    pub loss_delay: Duration,
-    /// The share lost is averaged over about this many packets, or over 64 rounds if those hold
-    /// fewer. The default is 128, so that a single loss stays within the tolerance.
-    pub loss_memory_packets: NonZeroU16,
 
     /// The window halves for each such span of idleness, or for each four base RTTs if that is
     /// longer. At most 4 s. The default is 1 ms, in which a datacenter's traffic can change
@@ -85,10 +91,11 @@ impl Settings {
         bypass_min_packets: 4,
         headroom_min_packets: 8,
         pacing_headroom: 1.1,
-        loss_tolerance: 0.015,
-        loss_gain: 50.0,
-        loss_delay: Duration::from_micros(150),
-        loss_memory_packets: NonZeroU16::new(128).unwrap(),
+        scheduled_stretch: 3.0,
+        noise_margin: 1.25,
+        mark_gain: 0.12,
+        loss_weight: 6.0,
+        loss_tolerance: 0.06,
         idle_half_life: Duration::from_millis(1),
         idle_restart_half_lives: 16,
     };
@@ -108,7 +115,10 @@ impl Settings {
             (self.bypass_after_rounds > 0, NotPositive("bypass_after_rounds")),
             within("pacing_headroom", self.pacing_headroom, 1, 16),
             within("loss_tolerance", self.loss_tolerance, 0, 1),
-            within("loss_gain", self.loss_gain, 0, 10_000),
+            within("scheduled_stretch", self.scheduled_stretch, 1, 16),
+            within("noise_margin", self.noise_margin, 0, 16),
+            within("mark_gain", self.mark_gain, 0, 1),
+            within("loss_weight", self.loss_weight, 0, 1000),
             positive("idle_half_life", self.idle_half_life),
             (
                 self.idle_half_life.as_nanos() <= 4_000_000_000,
@@ -139,10 +149,11 @@ pub(super) struct Tuning {
     pub(super) bypass_min_packets: u16,
     pub(super) headroom_min_packets: u16,
     pub(super) pacing_headroom: f32,
+    pub(super) scheduled_stretch: f32,
+    pub(super) noise_margin: f32,
+    pub(super) mark_gain: f32,
+    pub(super) loss_weight: f32,
     pub(super) loss_tolerance: f32,
-    pub(super) loss_gain: f32,
-    pub(super) loss_delay: f32,
-    pub(super) loss_memory_packets: NonZeroU16,
     pub(super) idle_half_life: u32,
     pub(super) idle_restart_half_lives: u8,
 }
@@ -161,10 +172,11 @@ impl Tuning {
             bypass_min_packets: settings.bypass_min_packets,
             headroom_min_packets: settings.headroom_min_packets,
             pacing_headroom: settings.pacing_headroom as f32,
+            scheduled_stretch: settings.scheduled_stretch as f32,
+            noise_margin: settings.noise_margin as f32,
+            mark_gain: settings.mark_gain as f32,
+            loss_weight: settings.loss_weight as f32,
             loss_tolerance: settings.loss_tolerance as f32,
-            loss_gain: settings.loss_gain as f32,
-            loss_delay: nanos(settings.loss_delay),
-            loss_memory_packets: settings.loss_memory_packets,
             idle_half_life: Span::from(settings.idle_half_life).as_nanos_u32(),
             idle_restart_half_lives: settings.idle_restart_half_lives,
         }

@@ -4,60 +4,8 @@ use std::num::NonZeroU16;
 
 use timely_cc::{Controller, Feedback, Params, Path, Rate, RttSample, Settings, Span, Time};
 
+use crate::flow::{Flow, PACKET};
 use crate::{controller, micros};
-
-const PACKET: u32 = 1500;
-
-/// One sender on a synthetic path, advanced a round trip at a time.
-struct Flow {
-    timely: Controller,
-    now: Time,
-    limited: bool,
-    /// Every so many packets, one is lost.
-    lose_every: Option<u64>,
-    packets: u64,
-}
-
-impl Flow {
-    fn new(base_micros: u64) -> Self {
-        Self::with(base_micros, |_| ())
-    }
-
-    fn with(base_micros: u64, change: impl FnOnce(&mut Settings)) -> Self {
-        let mut timely = controller(change);
-        timely.on_start(&Path::new(Time::ZERO, Span::from_micros(base_micros), PACKET));
-        Self { timely, now: Time::ZERO, limited: true, lose_every: None, packets: 0 }
-    }
-
-    /// Reports a window's worth of packets, up to a credit of 1024, with one acknowledgement.
-    fn round(&mut self, sample: RttSample) {
-        let count = u64::from(self.timely.window().div_ceil(PACKET).min(1024));
-        let (before, after) = (self.packets, self.packets + count);
-        let lost = self.lose_every.map_or(0, |every| after / every - before / every);
-        let sent_at = self.now;
-        self.packets = after;
-        self.now = self.now + sample.at_most;
-        let mut feedback = Feedback::new(self.now, sent_at);
-        feedback.rtt = Some(sample);
-        feedback.acked_bytes = (count - lost) as u32 * PACKET;
-        feedback.lost_bytes = lost as u32 * PACKET;
-        feedback.limited = self.limited && count < 1024;
-        self.timely.on_feedback(&feedback);
-    }
-
-    fn rounds(&mut self, count: u32, micros: u64) -> &mut Self {
-        (0..count).for_each(|_| self.round(RttSample::exact(Span::from_micros(micros))));
-        self
-    }
-
-    fn window_packets(&self) -> u32 {
-        self.timely.window() / PACKET
-    }
-
-    fn is_at_full_speed(&self) -> bool {
-        self.window_packets() >= 1024 && self.timely.pacing_rate().is_none()
-    }
-}
 
 #[test]
 fn slow_start_doubles_each_round_trip_unpaced() {
@@ -253,11 +201,9 @@ fn idleness_leaves_the_window_that_the_floor_needs() {
 fn each_setting_takes_effect() {
     /// The limits after each round of a flow that meets a queue, loss, slow hosts and idleness.
     fn history(change: fn(&mut Settings)) -> Vec<(u32, Option<Rate>)> {
-        let mut timely = controller(change);
         let mut path = Path::new(Time::ZERO, Span::from_micros(20), PACKET);
         path.link_rate = Some(Rate::from_gbps(10.0));
-        timely.on_start(&path);
-        let mut flow = Flow { timely, ..Flow::new(20) };
+        let mut flow = Flow::on(&path, controller(change));
         let mut limits = Vec::new();
         for round in 0..700 {
             let (at_least, at_most) = match round {
@@ -266,7 +212,11 @@ fn each_setting_takes_effect() {
                 400..500 => (45, 300),
                 _ => (20, 20),
             };
-            flow.lose_every = (100..200).contains(&round).then_some(20);
+            flow.lose_every = match round {
+                100..200 => Some(20),
+                600..620 => Some(12),
+                _ => None,
+            };
             flow.round(RttSample::between(Span::from_micros(at_least), Span::from_micros(at_most)));
             if round == 699 {
                 flow.timely.on_idle(Span::from_millis(2));
@@ -277,7 +227,7 @@ fn each_setting_takes_effect() {
         limits.push((flow.timely.window(), None));
         limits
     }
-    let changes: [fn(&mut Settings); 15] = [
+    let changes: [fn(&mut Settings); 14] = [
         |s| s.initial_window_packets = NonZeroU16::MIN,
         |s| s.overload_factor = 5,
         |s| s.stretch_beyond_rtt = micros(10),
@@ -288,9 +238,8 @@ fn each_setting_takes_effect() {
         |s| s.headroom_min_packets = 500,
         |s| s.pacing_headroom = 2.0,
         |s| s.loss_tolerance = 0.1,
-        |s| s.loss_gain = 5.0,
-        |s| s.loss_delay = micros(0),
-        |s| s.loss_memory_packets = NonZeroU16::MIN,
+        |s| s.loss_weight = 1.0,
+        |s| s.mark_gain = 0.5,
         |s| s.idle_half_life = micros(3000),
         |s| s.idle_restart_half_lives = 1,
     ];
@@ -309,7 +258,7 @@ fn a_bad_setting_is_refused_by_name() {
     };
     assert_eq!(refusal(|s| s.pacing_headroom = 0.9), "`pacing_headroom` must be from 1 to 16");
     assert_eq!(refusal(|s| s.loss_tolerance = f64::NAN), "`loss_tolerance` must be from 0 to 1");
-    assert_eq!(refusal(|s| s.loss_gain = f64::INFINITY), "`loss_gain` must be from 0 to 10000");
+    assert_eq!(refusal(|s| s.loss_weight = f64::INFINITY), "`loss_weight` must be from 0 to 1000");
     assert_eq!(refusal(|s| s.idle_half_life = micros(0)), "`idle_half_life` must be above zero");
     assert_eq!(refusal(|s| s.idle_half_life *= 4001), "`idle_half_life` must be at most 4 s");
     assert!(refusal(|s| s.idle_restart_half_lives = 32).contains("idle_restart_half_lives"));

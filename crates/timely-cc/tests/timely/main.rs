@@ -3,9 +3,11 @@
 mod bottleneck;
 mod bounds;
 mod controller;
+mod flow;
 mod properties;
 mod rules;
 mod settings;
+mod signals;
 
 use std::time::Duration;
 
