@@ -47,6 +47,9 @@ pub struct Config {
     /// Whether datagrams carry a CRC32C, which catches what the UDP checksum misses. It is on for
     /// a session if either side asks. Default: no.
     pub crc: bool,
+    /// Whether receivers schedule their own links, with peers that agree: shortest message first.
+    /// If not, congestion control alone shares them out. Default: yes.
+    pub grants: bool,
     /// Whether busy sessions send ECN-capable packets, to peers that report marks. Turn it off
     /// only for a network that drops such packets. Default: yes.
     pub ecn: bool,
@@ -90,6 +93,7 @@ impl Default for Config {
             idle_timeout: session.idle_timeout.into(),
             pack: session.pack,
             crc: session.crc,
+            grants: hub.grants,
             ecn: hub.ecn,
             rc3: None,
             max_rate: None,
@@ -148,7 +152,7 @@ impl Config {
         hub.request_budget = self.request_budget.unwrap_or(default_budget);
         hub.reply_budget = self.reply_budget.unwrap_or(default_budget);
         hub.max_rate = self.max_rate;
-        hub.ecn = self.ecn;
+        (hub.grants, hub.ecn) = (self.grants, self.ecn);
         hub.receive_datagrams = limits.receive_datagrams;
         hub.fill_datagrams = limits.fill_datagrams;
         hub.fill_is_isolated = limits.fill_is_isolated;

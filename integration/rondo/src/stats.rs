@@ -118,6 +118,8 @@ impl Drops {
     #[cold]
     pub(crate) fn count(&mut self, dropped: Dropped) {
         let reason = match dropped {
+            // That is flow control, and nothing is wrong with the datagram.
+            Dropped::Held => return,
             Dropped::Crc => DropReason::Crc,
             Dropped::Version => DropReason::Version,
             Dropped::UnknownSession => DropReason::UnknownSession,

@@ -19,9 +19,10 @@ impl Rank {
     pub(crate) const WHOLE: Self = Self(0);
     pub(crate) const LAST: Self = Self(Self::COUNT as u8 - 1);
 
-    /// Two ranks to each doubling of the bytes. Progress counts once half of the message has gone.
+    /// Two ranks to each doubling of the bytes. Progress counts once half of the message has gone,
+    /// or more than any sender has ahead of its turn.
     fn of(len: u32, left: u32) -> Self {
-        let bytes = if left > len / 2 { len } else { left }.max(256);
+        let bytes = if left > len - (len / 2).min(48 << 10) { len } else { left }.max(256);
         let doublings = bytes.ilog2();
         Self((2 * (doublings - 8) + (bytes >> (doublings - 1) & 1) + 1) as u8)
     }
@@ -44,6 +45,12 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// Some of the message has been sent.
+    #[inline(always)]
+    pub(super) fn shorten(&mut self, bytes: u32) {
+        self.left = self.left.saturating_sub(bytes);
+    }
+
     pub(super) fn rank(self) -> Rank {
         Rank::of(self.len, self.left)
     }
@@ -76,11 +83,10 @@ impl<S: Store> Backlog<S> {
         place == 0
     }
 
-    /// Some of the first message has been sent.
+    /// The first message, which must exist. It stays first if it is [shortened](Entry::shorten).
     #[inline(always)]
-    pub(super) fn shorten_front(&mut self, bytes: u32) {
-        let front = self.0.nth_mut(0);
-        front.left = front.left.saturating_sub(bytes);
+    pub(super) fn front_mut(&mut self) -> &mut Entry {
+        self.0.nth_mut(0)
     }
 
     pub(super) fn remove(&mut self, id: SlotId) {

@@ -32,6 +32,8 @@ pub(crate) enum Rejection {
     Ambiguous,
     /// It needs a new slot, and the host has no room for one. Its call will never run.
     NoRoom,
+    /// It is part of a reply that waits for room. Its packet must go unacknowledged.
+    Held,
 }
 
 /// A slot that a new request has taken.

@@ -9,23 +9,30 @@ use crate::storage::{Store, Table};
 /// Bitmaps up to this many words stay allocated between messages.
 const KEPT_WORDS: usize = 64;
 
-/// One bit for each block of a message. `missing_blocks` is always the number of clear bits.
+/// A run looks this many blocks ahead for covered ones, which bounds the work of starting it.
+const LOOKAHEAD_BLOCKS: u32 = 8192;
+
+/// One bit for each block of a message, but for the newest run of consecutive ranges, whose bits
+/// are set only when it ends. `missing_blocks` is always the number of blocks that neither covers.
 pub(super) struct Coverage<S: Store> {
     words: S::Bitmap,
+    /// In bytes. No bit is set from its start up to `clear_to`.
+    run: Range<u32>,
+    clear_to: u32,
     len: u32,
     missing_blocks: u32,
 }
 
 impl<S: Store> Default for Coverage<S> {
     fn default() -> Self {
-        Self { words: Default::default(), len: 0, missing_blocks: 0 }
+        Self { words: Default::default(), run: 0..0, clear_to: 0, len: 0, missing_blocks: 0 }
     }
 }
 
 impl<S: Store> Coverage<S> {
     /// Starts on a message of `len` bytes, at most `S::MAX_MESSAGE`, with nothing covered.
     pub(super) fn reset(&mut self, len: u32) {
-        self.len = len;
+        (self.len, self.run, self.clear_to) = (len, 0..0, 0);
         self.missing_blocks = len.div_ceil(BLOCK);
         self.words.set_len(0);
         self.words.set_len(self.missing_blocks.div_ceil(64) as usize);
@@ -50,6 +57,7 @@ impl<S: Store> Coverage<S> {
     /// Covers a range that keeps to block boundaries, and says whether any of it was new.
     #[inline(never)]
     pub(super) fn insert(&mut self, bytes: Range<u32>) -> bool {
+        self.end_run();
         let mut added = 0;
         self.for_each_word(bytes, |word, mask| {
             // The usual case needs no bit count, which baseline x86-64 does in software.
@@ -64,33 +72,52 @@ impl<S: Store> Coverage<S> {
         added > 0
     }
 
-    /// [`insert`](Self::insert) without a loop, for the middle of a message. It covers `len` bytes
-    /// from `offset` only if none of them is covered yet, they are whole blocks that lie in at most
-    /// three words, and the message stays incomplete. Says whether it did.
+    /// [`insert`](Self::insert) for the middle of a message, where a range mostly follows the last.
+    /// It covers `len` bytes from `offset` only if none of them is covered yet, they are whole
+    /// blocks, and the message stays incomplete. Says whether it did.
     #[inline(always)]
     pub(super) fn append(&mut self, offset: u32, len: u32) -> bool {
-        let (first, count) = (offset / BLOCK, len / BLOCK);
-        let is_inside = len.is_multiple_of(BLOCK) && offset.saturating_add(len) <= self.len;
-        let words = self.words.get_mut(first as usize / 64..).and_then(<[u64]>::first_chunk_mut);
-        let Some([low, middle, high]) = words else { return false };
-        if !is_inside || !(1..=128).contains(&count) || count >= self.missing_blocks {
-            return false;
+        let (end, count) = (offset.saturating_add(len), len / BLOCK);
+        if offset != self.run.end || end > self.clear_to {
+            self.start_run(offset);
         }
-        let (ones, shift) = (u128::MAX >> (128 - count), first % 64);
-        let masks = [
-            (ones << shift) as u64,
-            (ones << shift >> 64) as u64,
-            (ones >> 64 >> (64 - shift)) as u64,
-        ];
-        if (*low & masks[0]) | (*middle & masks[1]) | (*high & masks[2]) != 0 {
-            return false;
+        let is_taken = end <= self.clear_to
+            && len.is_multiple_of(BLOCK)
+            && (1..self.missing_blocks).contains(&count);
+        if is_taken {
+            (self.run.end, self.missing_blocks) = (end, self.missing_blocks - count);
         }
-        (*low, *middle, *high) = (*low | masks[0], *middle | masks[1], *high | masks[2]);
-        self.missing_blocks -= count;
-        true
+        is_taken
+    }
+
+    #[inline(never)]
+    fn start_run(&mut self, offset: u32) {
+        self.end_run();
+        let first = offset / BLOCK;
+        let limit = (self.len / BLOCK).min(first + LOOKAHEAD_BLOCKS);
+        self.clear_to = self.find(first..limit, 0).unwrap_or(limit) * BLOCK;
+        self.run = offset..offset;
+    }
+
+    fn end_run(&mut self) {
+        let run = core::mem::take(&mut self.run);
+        self.clear_to = 0;
+        if run.is_empty() {
+            return;
+        }
+        let (first, last) = (run.start / BLOCK, run.end / BLOCK - 1);
+        let (from_first, to_last) = (u64::MAX << (first % 64), u64::MAX >> (63 - last % 64));
+        match &mut self.words[first as usize / 64..=last as usize / 64] {
+            [head, middle @ .., tail] => {
+                (*head, *tail) = (*head | from_first, *tail | to_last);
+                middle.fill(u64::MAX);
+            }
+            words => words.iter_mut().for_each(|word| *word |= from_first & to_last),
+        }
     }
 
     pub(super) fn remove(&mut self, bytes: Range<u32>) {
+        self.end_run();
         let mut removed = 0;
         self.for_each_word(bytes, |word, mask| {
             removed += (mask & *word).count_ones();
@@ -101,7 +128,8 @@ impl<S: Store> Coverage<S> {
 
     /// The first uncovered range at or after `from`, cut to `most` bytes on a block boundary.
     #[inline]
-    pub(super) fn next_gap(&self, from: u32, most: u32) -> Option<Range<u32>> {
+    pub(super) fn next_gap(&mut self, from: u32, most: u32) -> Option<Range<u32>> {
+        self.end_run();
         let blocks = self.len.div_ceil(BLOCK);
         let first = self.find(from / BLOCK..blocks, u64::MAX)?;
         let start = first * BLOCK;
@@ -113,15 +141,17 @@ impl<S: Store> Coverage<S> {
     /// The first of `blocks` whose bit is set once it is XORed with `flip`.
     #[inline]
     fn find(&self, blocks: Range<u32>, flip: u64) -> Option<u32> {
-        let mut block = blocks.start;
-        while block < blocks.end {
-            let bits = (self.words.get(block as usize / 64)? ^ flip) >> (block % 64);
-            if bits != 0 {
-                return Some(block + bits.trailing_zeros()).filter(|&found| found < blocks.end);
+        let (first, shift) = (blocks.start as usize / 64, blocks.start % 64);
+        let (head, rest) =
+            self.words.get(first..blocks.end.div_ceil(64) as usize)?.split_first()?;
+        let found = match (head ^ flip) >> shift {
+            0 => {
+                let at = rest.iter().position(|&word| word != flip)?;
+                (first + 1 + at) as u32 * 64 + (rest[at] ^ flip).trailing_zeros()
             }
-            block = (block | 63) + 1;
-        }
-        None
+            bits => blocks.start + bits.trailing_zeros(),
+        };
+        (found < blocks.end).then_some(found)
     }
 
     #[inline(always)]
@@ -162,6 +192,16 @@ mod tests {
                 let bytes = start * BLOCK..(end * BLOCK).min(len);
                 if insert && most % 2 == 0 && coverage.append(bytes.start, bytes.len() as u32) {
                     prop_assert!(!flags.contains(&true) && !coverage.is_complete());
+                    flags.fill(true);
+                    // The run goes on for as long as it can, and the next step finds it open.
+                    let mut next = end;
+                    while most % 4 == 0 && coverage.append(next * BLOCK, 3 * BLOCK) {
+                        let flags = &mut model[next as usize..][..3];
+                        prop_assert!(!flags.contains(&true));
+                        flags.fill(true);
+                        next += 3;
+                    }
+                    continue;
                 } else if insert {
                     prop_assert_eq!(coverage.insert(bytes), flags.contains(&false));
                 } else {

@@ -13,6 +13,7 @@ enum Kind {
     Whole,
     Fragment,
     Cancel,
+    Resume,
 }
 
 /// One frame of a packet in flight. It may outlive its call, and then means nothing.
@@ -36,6 +37,10 @@ impl SentFrame {
         Self { kind: Kind::Cancel, ..Self::whole(id, number) }
     }
 
+    pub(super) fn resume(id: SlotId, number: u32) -> Self {
+        Self { kind: Kind::Resume, ..Self::whole(id, number) }
+    }
+
     #[inline(always)]
     pub(super) fn fragment(id: SlotId, serial: u32, range: Range<u32>) -> Self {
         let (offset, len) = (range.start, (range.end - range.start) as u16);
@@ -57,6 +62,7 @@ impl<S: Store, D: Default> Calls<S, D> {
                     transfer.is_delivered()
                 })
             }
+            Kind::Resume => false,
             Kind::Cancel => {
                 if slot.owes_cancel(frame.owner) {
                     slot.forget_peer();
@@ -86,15 +92,20 @@ impl<S: Store, D: Default> Calls<S, D> {
         let queue = match frame.kind {
             Kind::Whole if slot.is_sending_whole(frame.id.role, frame.owner) => Queue::Small,
             Kind::Cancel if slot.owes_cancel(frame.owner) => Queue::Small,
+            Kind::Resume if slot.is_receiving(frame.owner) => {
+                slot.set_owes_resume(true);
+                Queue::Small
+            }
             Kind::Fragment => {
                 let transfer = slot.outgoing().filter(|transfer| transfer.serial() == frame.owner);
                 let Some(transfer) = transfer else { return false };
                 transfer.fragment_lost(frame.offset..frame.offset + u32::from(frame.len));
-                let left = transfer.bytes_left();
-                self.outbox.requeue_fragments(frame.id, slot, left);
+                if let (false, left) = (transfer.is_held(), transfer.bytes_left()) {
+                    self.outbox.requeue_fragments(frame.id, slot, left);
+                }
                 return true;
             }
-            Kind::Whole | Kind::Cancel => return false,
+            Kind::Whole | Kind::Cancel | Kind::Resume => return false,
         };
         self.outbox.push_front(queue, frame.id, slot);
         true

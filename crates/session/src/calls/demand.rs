@@ -51,7 +51,9 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     /// What waits, in packets that carry `payload` bytes. It leaves the window for others to set.
-    pub(crate) fn demand(&mut self, payload: u32, pack: bool) -> Demand {
+    /// A session that `awaits_grants` leaves the oldest message's turns to its peer from now on.
+    pub(crate) fn demand(&mut self, payload: u32, pack: bool, awaits_grants: bool) -> Demand {
+        self.outbox.set_awaits_grants(awaits_grants);
         self.outbox.note_front();
         let count = self.wholes_queued() as u32;
         // No message is split, so a packet holds a whole number of them.
@@ -71,7 +73,10 @@ impl<S: Store, D: Default> Calls<S, D> {
             *place = run;
         }
         let oldest = self.outbox.front(Queue::Oldest);
-        if oldest.is_some() && (wholes.is_some() || oldest != self.outbox.front(Queue::Shortest)) {
+        if !awaits_grants
+            && oldest.is_some()
+            && (wholes.is_some() || oldest != self.outbox.front(Queue::Shortest))
+        {
             // The oldest message takes its turns in between.
             demand.runs[0].packets += demand.runs[0].packets / u32::from(OLDEST_TURN - 1);
         }

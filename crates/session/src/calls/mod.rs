@@ -10,6 +10,7 @@ mod coverage;
 mod delivery;
 mod demand;
 mod fill;
+mod holding;
 mod incoming;
 mod numbers;
 mod outbox;

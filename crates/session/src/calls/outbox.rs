@@ -10,6 +10,8 @@ use crate::storage::Store;
 
 /// One datagram in so many leads with the oldest message, so that none starves.
 pub(crate) const OLDEST_TURN: u8 = 10;
+/// No more datagrams than this are saved up for it.
+const MOST_FAVOURED: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Queue {
@@ -30,6 +32,14 @@ impl Queue {
     }
 }
 
+/// What comes first in a datagram.
+pub(super) enum Lead<'a> {
+    Wholes,
+    /// No whole message waits.
+    Shortest(&'a mut Entry),
+    Oldest,
+}
+
 struct Fragmented<S: Store> {
     shortest: Backlog<S>,
     oldest: Ring<SlotId, S>,
@@ -38,6 +48,8 @@ struct Fragmented<S: Store> {
     turn: u8,
     /// How many more datagrams the peer has granted to the oldest message.
     favoured: u8,
+    /// Whether the peer sets the pace with its grants, and so decides when the oldest has its turn.
+    awaits_grants: bool,
     /// Whether a message has gone to the front since this was last asked.
     has_new_front: bool,
 }
@@ -45,7 +57,15 @@ struct Fragmented<S: Store> {
 impl<S: Store> Default for Fragmented<S> {
     fn default() -> Self {
         let (shortest, oldest, fill) = Default::default();
-        Self { shortest, oldest, fill, turn: 0, favoured: 0, has_new_front: false }
+        Self {
+            shortest,
+            oldest,
+            fill,
+            turn: 0,
+            favoured: 0,
+            awaits_grants: false,
+            has_new_front: false,
+        }
     }
 }
 
@@ -64,6 +84,8 @@ pub(super) struct Outbox<S: Store> {
     /// The sum of all messages' RC3 fill packets in flight.
     fill_in_flight: u32,
     sends_fill: bool,
+    /// Whether the backlog has an entry. Every datagram asks.
+    holds_fragments: bool,
 }
 
 impl<S: Store> Outbox<S> {
@@ -75,6 +97,7 @@ impl<S: Store> Outbox<S> {
             last_serial: 0,
             fill_in_flight: 0,
             sends_fill,
+            holds_fragments: false,
         }
     }
 
@@ -118,6 +141,7 @@ impl<S: Store> Outbox<S> {
         if slot.join_queue(Queue::Shortest.bit()) {
             let others = self.others.get_or_insert_default();
             others.has_new_front |= others.shortest.insert(Entry { id, len: slot.len(), left });
+            self.holds_fragments = true;
         }
         self.push_back(Queue::Oldest, id, slot);
     }
@@ -129,6 +153,7 @@ impl<S: Store> Outbox<S> {
         {
             slot.leave_queue(Queue::Shortest.bit());
             others.shortest.remove(id);
+            self.holds_fragments = others.shortest.len() > 0;
         }
         if self.front(Queue::Oldest) == Some(id) {
             self.pop(Queue::Oldest, slot);
@@ -136,12 +161,11 @@ impl<S: Store> Outbox<S> {
     }
 
     /// Some bytes of a message have been sent.
-    #[inline(always)]
     pub(super) fn note_fragment(&mut self, id: SlotId, bytes: u32) {
         if let Some(Fragmented { shortest, .. }) = self.others.as_deref_mut()
             && shortest.front().is_some_and(|front| front.id == id)
         {
-            shortest.shorten_front(bytes);
+            shortest.front_mut().shorten(bytes);
         }
     }
 
@@ -231,7 +255,7 @@ impl<S: Store> Outbox<S> {
 
     #[inline(always)]
     pub(super) fn holds_fragments(&self) -> bool {
-        self.backlog().is_some_and(|backlog| backlog.len() > 0)
+        self.holds_fragments
     }
 
     #[inline(always)]
@@ -248,20 +272,30 @@ impl<S: Store> Outbox<S> {
     /// The peer has granted so many datagrams to the oldest message.
     pub(super) fn favour_oldest(&mut self, datagrams: u8) {
         if let Some(others) = self.others.as_deref_mut() {
-            others.favoured = others.favoured.saturating_add(datagrams);
+            others.favoured = others.favoured.saturating_add(datagrams).min(MOST_FAVOURED);
         }
     }
 
-    /// Counts a datagram, and says whether it is to lead with the oldest message.
+    /// Says who keeps the oldest message from starving. If both ends did, it would get two tenths.
+    pub(super) fn set_awaits_grants(&mut self, awaits: bool) {
+        self.others.iter_mut().for_each(|others| others.awaits_grants = awaits);
+    }
+
+    /// Counts a datagram, and says what it is to lead with. The backlog must not be empty.
     #[inline(always)]
-    pub(super) fn take_turn(&mut self) -> bool {
-        let Some(others) = self.others.as_deref_mut() else { return false };
-        others.turn += 1;
-        let is_due = others.turn == OLDEST_TURN || others.favoured > 0;
-        if is_due {
-            (others.turn, others.favoured) = (0, others.favoured.saturating_sub(1));
+    pub(super) fn take_turn(&mut self) -> Lead<'_> {
+        let Some(others) = self.others.as_deref_mut() else { return Lead::Wholes };
+        let is_alone = self.small.is_empty();
+        if !is_alone || others.shortest.len() > 1 {
+            others.turn = (others.turn + 1).min(OLDEST_TURN);
+            // Never twice in a row, or a short message could lose each grant that it has asked for.
+            let is_due = others.turn == OLDEST_TURN && !others.awaits_grants;
+            if is_due || (others.favoured > 0 && others.turn > 1) {
+                (others.turn, others.favoured) = (0, others.favoured.saturating_sub(1));
+                return Lead::Oldest;
+            }
         }
-        is_due
+        if is_alone { Lead::Shortest(others.shortest.front_mut()) } else { Lead::Wholes }
     }
 
     /// Drops every entry of one side, whose slots are going away.
@@ -269,6 +303,7 @@ impl<S: Store> Outbox<S> {
         self.small.retain(|id| id.role != role);
         if let Some(Fragmented { shortest, oldest, fill, .. }) = self.others.as_deref_mut() {
             shortest.retain(|id| id.role != role);
+            self.holds_fragments = shortest.len() > 0;
             [oldest, fill].into_iter().for_each(|queue| queue.retain(|id| id.role != role));
         }
     }

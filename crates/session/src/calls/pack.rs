@@ -5,7 +5,7 @@ use core::ops::Range;
 use packet_codec::wire::{BLOCK, CallRef, Fragment, Frame, Whole, Writer};
 
 use super::numbers::CallNumbers;
-use super::outbox::Queue;
+use super::outbox::{Lead, Queue};
 use super::slot::{AtPeer, Role, Slot, SlotId, State};
 use super::table::SlotTable;
 use super::transfer::Next;
@@ -82,17 +82,31 @@ impl<S: Store, D: Default> Calls<S, D> {
         let mut packer = Packer { writer, log, settings, source, packed: Packed::default() };
         if !(with_fragments && self.outbox.holds_fragments()) {
             self.pack_small(&mut packer);
-        } else if let leads_with_oldest = self.outbox.take_turn()
-            && (leads_with_oldest || !self.pack_lone_fragment(&mut packer))
-        {
-            let Packer { writer, log, .. } = packer;
-            // By value, so that the writer of the usual datagram can stay in registers.
-            let (filled, packed) =
-                self.pack_mixed(core::mem::take(writer), leads_with_oldest, log, settings, source);
-            *writer = filled;
-            return packed;
+            return packer.packed;
         }
-        packer.packed
+        let leads_with_oldest = match self.outbox.take_turn() {
+            // The next fragment of the shortest mostly fills the datagram by itself.
+            Lead::Shortest(entry) => {
+                let slot = &mut self.sides.slots_mut(entry.id.role)[entry.id.index];
+                if let Some(transfer) = slot.outgoing()
+                    && let Some(range) = transfer.take_consecutive(packer.fragment_room())
+                {
+                    let serial = transfer.serial();
+                    entry.shorten(range.end - range.start);
+                    add_fragment(&mut packer, entry.id, slot, (serial, range), &mut self.numbers);
+                    return packer.packed;
+                }
+                false
+            }
+            Lead::Wholes => false,
+            Lead::Oldest => true,
+        };
+        let Packer { writer, log, .. } = packer;
+        // By value, so that the writer of the usual datagram can stay in registers.
+        let (filled, packed) =
+            self.pack_mixed(core::mem::take(writer), leads_with_oldest, log, settings, source);
+        *writer = filled;
+        packed
     }
 
     #[inline(never)]
@@ -123,14 +137,8 @@ impl<S: Store, D: Default> Calls<S, D> {
             let slots = self.sides.slots_mut(id.role);
             let slot = &mut slots[id.index];
             if slot.state() != State::SendingWhole {
-                // A request in one frame would have told the callee just as well.
-                if slot.at_peer() == AtPeer::CancelledCall {
-                    let number = slot.number() as u32;
-                    if !packer.writer.push(&Frame::Cancel(CallRef { slot: id.index, number })) {
-                        return;
-                    }
-                    packer.log.push_back(SentFrame::cancel(id, number));
-                    packer.packed.0 |= Packed::FRAGMENTS_OR_CANCELS | Packed::REPORT_ACK;
+                if !add_signal(packer, id, slot) {
+                    return;
                 }
                 self.outbox.pop(Queue::Small, slot);
                 continue;
@@ -169,21 +177,6 @@ impl<S: Store, D: Default> Calls<S, D> {
         }
     }
 
-    /// Where no whole message waits, the next fragment of the shortest mostly fills the datagram.
-    /// Says whether that was so.
-    #[inline(always)]
-    fn pack_lone_fragment(&mut self, packer: &mut Packer<'_, '_, S, impl Source<D>>) -> bool {
-        let front = self.outbox.front(Queue::Shortest).filter(|_| !self.outbox.holds_small());
-        let Some(id) = front else { return false };
-        let slot = &mut self.sides.slots_mut(id.role)[id.index];
-        let Some(transfer) = slot.outgoing() else { return false };
-        let Some(range) = transfer.take_consecutive(packer.fragment_room()) else { return false };
-        let serial = transfer.serial();
-        self.outbox.note_fragment(id, range.end - range.start);
-        add_fragment(packer, id, slot, (serial, range), &mut self.numbers);
-        true
-    }
-
     fn pack_fragments(&mut self, queue: Queue, packer: &mut Packer<'_, '_, S, impl Source<D>>) {
         while let Some(id) = self.outbox.front(queue).filter(|_| packer.may_add()) {
             let (room, slot) =
@@ -192,7 +185,7 @@ impl<S: Store, D: Default> Calls<S, D> {
                 return;
             }
             let len = slot.len();
-            if let Some(transfer) = slot.outgoing() {
+            if let Some(transfer) = slot.outgoing().filter(|transfer| !transfer.is_held()) {
                 match transfer.take_next(room, len) {
                     Next::TooLittleRoom => return,
                     Next::Finished => {}
@@ -212,7 +205,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     /// Brings a message that has something to send to the front of the queue by age.
-    fn drop_finished_oldest(&mut self) {
+    pub(super) fn drop_finished_oldest(&mut self) {
         while let Some(id) = self.outbox.front(Queue::Oldest)
             && let slot = &mut self.sides.slots_mut(id.role)[id.index]
             && !slot.is_queued(Queue::Shortest.bit())
@@ -220,6 +213,31 @@ impl<S: Store, D: Default> Calls<S, D> {
             self.outbox.pop(Queue::Oldest, slot);
         }
     }
+}
+
+/// Writes and logs the `CANCEL` or the `RESUME` that a slot owes, if any. Says whether it is done.
+/// A request in one frame needs neither, as it tells the callee just as well.
+#[inline(always)]
+fn add_signal<S: Store, D>(
+    packer: &mut Packer<'_, '_, S, impl Source<D>>,
+    id: SlotId,
+    slot: &mut Slot<S, D>,
+) -> bool {
+    let call = CallRef { slot: id.index, number: slot.number() as u32 };
+    let (frame, record) = if slot.at_peer() == AtPeer::CancelledCall {
+        (Frame::Cancel(call), SentFrame::cancel(id, call.number))
+    } else if slot.owes_resume() {
+        (Frame::Resume(call), SentFrame::resume(id, call.number))
+    } else {
+        return true;
+    };
+    let fits = packer.writer.push(&frame);
+    if fits {
+        slot.set_owes_resume(false);
+        packer.log.push_back(record);
+        packer.packed.0 |= Packed::FRAGMENTS_OR_CANCELS | Packed::REPORT_ACK;
+    }
+    fits
 }
 
 /// Entries of the small queue, and as many places in the log.

@@ -80,6 +80,8 @@ pub(crate) enum State {
     SendingFragments,
     /// A first fragment came, and the host has yet to admit the message.
     Announced,
+    /// Caller only: a first fragment came, and the reply waits for room.
+    Held,
     /// Fragments are coming in.
     Receiving,
     /// Callee only: the handler has the request.
@@ -114,6 +116,8 @@ pub(crate) struct Slot<S: Store, D> {
     at_peer: AtPeer,
     /// One bit for each of the outbox's queues that has an entry for this slot.
     queued: u8,
+    /// Caller only: the callee is to be told that the reply which is being received may go on.
+    owes_resume: bool,
     /// Caller only: the next slot of the free list.
     next_free: u16,
     data: D,
@@ -130,6 +134,7 @@ impl<S: Store, D: Default> Default for Slot<S, D> {
             state: State::Free,
             at_peer: AtPeer::Nothing,
             queued: 0,
+            owes_resume: false,
             next_free: 0,
             data: D::default(),
             transfer: None,
@@ -253,9 +258,21 @@ impl<S: Store, D> Slot<S, D> {
         (self.state, self.label, self.len) = (State::Announced, fragment.label, fragment.total);
     }
 
+    pub(super) fn hold(&mut self) {
+        self.state = State::Held;
+    }
+
+    pub(super) fn owes_resume(&self) -> bool {
+        self.owes_resume && self.state == State::Receiving
+    }
+
+    pub(super) fn set_owes_resume(&mut self, owes: bool) {
+        self.owes_resume = owes;
+    }
+
     /// Starts to collect the message that was announced.
     pub(super) fn admit(&mut self) {
-        self.state = State::Receiving;
+        (self.state, self.owes_resume) = (State::Receiving, false);
         self.transfer.get_or_insert_default().begin(self.len, 0);
     }
 

@@ -43,6 +43,15 @@ pub(super) struct Transfer<S: Store> {
     fill: Option<Cursor>,
     /// Packets of fill that are neither acknowledged nor overtaken by one that was.
     fill_in_flight: u32,
+    permission: Permission,
+}
+
+/// What the receiver has said of a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Permission {
+    Unsaid,
+    Held,
+    Resumed,
 }
 
 impl<S: Store> Default for Transfer<S> {
@@ -55,6 +64,7 @@ impl<S: Store> Default for Transfer<S> {
             serial: 0,
             fill: None,
             fill_in_flight: 0,
+            permission: Permission::Unsaid,
         }
     }
 }
@@ -64,7 +74,7 @@ impl<S: Store> Transfer<S> {
     pub(super) fn begin(&mut self, len: u32, serial: u32) {
         self.coverage.reset(len);
         (self.cursor, self.frontier, self.fragments_in_flight) = (0, 0, 0);
-        (self.serial, self.fill) = (serial, None);
+        (self.serial, self.fill, self.permission) = (serial, None, Permission::Unsaid);
     }
 
     /// Lets go of the message, and gives how many packets of its fill were still in flight.
@@ -93,7 +103,7 @@ impl<S: Store> Transfer<S> {
     }
 
     /// Whether none of these bytes has arrived, and others are missing too.
-    pub(super) fn is_inner_gap(&self, offset: u32, len: u32) -> bool {
+    pub(super) fn is_inner_gap(&mut self, offset: u32, len: u32) -> bool {
         self.coverage.next_gap(offset, len) == Some(offset..offset + len)
             && len.div_ceil(BLOCK) < self.coverage.missing_blocks()
     }
@@ -124,6 +134,25 @@ impl<S: Store> Transfer<S> {
         self.frontier = self.frontier.max(range.end);
         self.fragments_in_flight += 1;
         range
+    }
+
+    /// Stops sending until [`resume`](Self::resume), unless that has come first. Gives how many
+    /// packets of fill were in flight.
+    pub(super) fn hold(&mut self) -> Option<u32> {
+        (self.permission == Permission::Unsaid).then(|| {
+            self.permission = Permission::Held;
+            self.stop_fill()
+        })
+    }
+
+    /// Gives the [bytes left](Self::bytes_left).
+    pub(super) fn resume(&mut self) -> u32 {
+        self.permission = Permission::Resumed;
+        self.bytes_left()
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.permission == Permission::Held
     }
 
     /// About how many bytes are left to send.

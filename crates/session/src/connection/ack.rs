@@ -83,7 +83,9 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if feedback.acked_bytes > 0 || feedback.lost_bytes > 0 {
             feedback.in_flight_bytes = self.sent.bytes_in_flight();
             self.controller.on_feedback(&feedback);
-            if settings.rc3.is_some() && self.cold.harm.judge(&feedback) {
+            if settings.rc3.is_some()
+                && self.cold.harm.as_mut().is_some_and(|harm| harm.judge(&feedback))
+            {
                 self.cold.rare.fill_back_offs += 1;
             }
         }
@@ -129,9 +131,18 @@ impl<S: Store, C: Controller> Connection<S, C> {
         released: &mut impl FnMut(u16, &mut D),
     ) {
         let payload = self.fill_payload();
-        self.cold.harm.fill_acknowledged(ack.len.div_ceil(payload), arrival.at);
+        if let Some(harm) = &mut self.cold.harm {
+            harm.fill_acknowledged(ack.len.div_ceil(payload), arrival.at);
+        }
         if calls.handle_fill_ack(ack, payload, released) {
             self.cold.fill_credit = ack.credit;
+            if ack.credit == 0
+                && self.is_scheduled()
+                && let Some(harm) = &mut self.cold.harm
+            {
+                harm.rest(arrival.now);
+                self.cold.fill_credit = 1;
+            }
         }
     }
 }

@@ -3,16 +3,24 @@
 use crate::recovery::BlackHoleWatch;
 use crate::sending::HarmWatch;
 use crate::stats::Counters;
+use crate::storage::Store;
 
 /// It lies apart from its connection, so that it takes no room in the cache beside the state that
 /// every packet needs. The parts are independent.
-#[derive(Default)]
-pub(super) struct Cold {
+pub(super) struct Cold<S: Store> {
     pub(super) black_hole: BlackHoleWatch,
-    pub(super) harm: HarmWatch,
+    /// Only with RC3 on.
+    pub(super) harm: Option<S::Boxed<HarmWatch>>,
     /// How many packets of RC3 fill the peer allows in flight.
     pub(super) fill_credit: u16,
     pub(super) rare: RareCounters,
+}
+
+impl<S: Store> Default for Cold<S> {
+    fn default() -> Self {
+        let (black_hole, harm, fill_credit, rare) = Default::default();
+        Self { black_hole, harm, fill_credit, rare }
+    }
 }
 
 /// The [`Counters`] of the same names.

@@ -3,15 +3,19 @@
 use packet_codec::wire::{Ack, BLOCK, Demand, Frame, Writer};
 use rtt_clock::{Instant, Nanos};
 
-use super::Connection;
+use super::{Connection, Occasion};
 use crate::calls::Calls;
 use crate::congestion::Controller;
-use crate::settings::{Settings, WIRE_OVERHEAD};
+use crate::settings::WIRE_OVERHEAD;
 use crate::storage::Store;
 
 /// Whole messages may go without a grant if together they are no longer than this. A packet that
 /// only asked for one would cost the link about as much.
 const UNGRANTED_BYTES: u32 = 256;
+
+/// A sender asks for enough credit to cover this much besides the round trip, such as a wait in the
+/// receiver's own NIC.
+const WINDOW_SLACK: Nanos = Nanos::from_micros(3);
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// Whether the two ends schedule each other.
@@ -58,6 +62,22 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.granting.grant(limit, favoured, self.received.largest());
     }
 
+    /// How many packets the peer last said that it could use in a round trip.
+    #[inline(always)]
+    pub(crate) fn peer_window(&self) -> u16 {
+        self.granting.peer_window()
+    }
+
+    pub(crate) fn handle_demand(&mut self, demand: &Demand, number: u64) {
+        self.granting.handle_demand(demand.window, number);
+    }
+
+    /// Packet `number` may have queued this long for the hub's own link. That queue is for the hub
+    /// to drain, so the `ACK` tells the peer's controller to leave it out.
+    pub(crate) fn note_link_wait(&mut self, number: u64, wait: Nanos) {
+        self.received.add_wait(number, wait);
+    }
+
     /// While the peer waits its turn for grants, it has no standing credit.
     pub(crate) fn set_peer_queued(&mut self, is_queued: bool) {
         self.granting.set_queued(is_queued);
@@ -94,19 +114,26 @@ impl<S: Store, C: Controller> Connection<S, C> {
         calls: &mut Calls<S, impl Default>,
         mut writer: Writer<'w>,
         with_data: bool,
-        settings: &Settings,
+        Occasion { settings, shares_link, .. }: Occasion<'_>,
     ) -> (Writer<'w>, bool) {
         if with_data && writer.room() < Demand::MAX_FRAME_LEN + calls.first_whole_bytes() as usize {
             return (writer, false);
         }
         // Most packets lose a little room to an `ACK`, or to this frame.
         let payload = self.fill_payload() - Ack::OVERHEAD as u32 / BLOCK * BLOCK;
-        let mut demand = calls.demand(payload, settings.pack);
+        let mut demand = calls.demand(payload, settings.pack, self.asking.has_run_dry());
         if with_data {
             skip_a_packet(&mut demand);
         }
         let window = self.controller.window().div_ceil(self.packet_bytes());
-        demand.window = u16::try_from(window).unwrap_or(u16::MAX);
+        // An unpaced sender may be in slow start, and double its window before it says more.
+        let growth = if self.controller.rate().is_none() { window } else { window / 4 };
+        // Credit that comes while other sessions have the link lies unused, and later makes a queue.
+        let rtt = if shares_link { self.rtt.unloaded() } else { self.rtt.smoothed() };
+        let path = self.rtt.bytes_in(rtt + rtt / 8 + WINDOW_SLACK);
+        let path = path.map_or(u64::MAX, |bytes| bytes / u64::from(self.packet_bytes()));
+        let usable = u64::from(window + growth).min(path);
+        demand.window = u16::try_from(usable + 2).unwrap_or(u16::MAX);
         demand.sees_queue = self.controller.sees_queue();
         let demand = self.asking.state(demand, &self.sent);
         let is_written = demand.is_some_and(|demand| writer.push(&Frame::Demand(demand)));

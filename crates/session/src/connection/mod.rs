@@ -53,7 +53,7 @@ pub(crate) struct Connection<S: Store, C> {
     traffic: Traffic,
     /// Whether a packet has ever been lost. Until then, an acknowledgement has no news for `cold`.
     has_lost: bool,
-    cold: S::Boxed<Cold>,
+    cold: S::Boxed<Cold<S>>,
 }
 
 /// The counters that every datagram moves.
@@ -125,7 +125,9 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.rtt.start(rtt);
         self.liveness.agree(Nanos::from_millis(peer.idle_timeout_millis.into()));
         self.cold.fill_credit = peer.fill_credit;
-        self.cold.harm.start(rtt);
+        if settings.rc3.is_some() {
+            self.cold.harm.get_or_insert_default().start(rtt);
+        }
 
         let mut path = Path::new(now, rtt, max_datagram as u32 + WIRE_OVERHEAD);
         (path.link_rate, path.seed) = (settings.link_rate, self.receive_token().reversed().0);
@@ -197,7 +199,9 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     #[inline]
     pub(crate) fn share_back_off(&mut self, shared: &mut FillBackOff) {
-        self.cold.harm.share(shared);
+        if let Some(harm) = &mut self.cold.harm {
+            harm.share(shared);
+        }
     }
 
     pub(crate) fn rtt(&self) -> Nanos {
@@ -215,6 +219,10 @@ impl<S: Store, C: Controller> Connection<S, C> {
     pub(crate) fn gauges(&self) -> Gauges {
         let (bytes, credit) = (self.sent.bytes_in_flight(), self.sent.credit());
         Gauges { bytes_in_flight: bytes.into(), credit: credit.into(), ..Gauges::default() }
+    }
+
+    pub(crate) fn peer_shard(&self) -> u8 {
+        self.lifecycle.peer_shard()
     }
 
     pub(crate) fn phase(&self) -> Phase {

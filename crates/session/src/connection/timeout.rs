@@ -12,6 +12,9 @@ use crate::storage::Store;
 
 /// How often `CLOSE` is repeated before the peer is left to time out.
 const CLOSE_REPEATS: u32 = 4;
+/// A peer that has left so many probes in a row unanswered is not behind, but is ignoring this
+/// session, as it does one whose cookie has expired. Its other sessions then vouch for nothing.
+const HOPELESS_PROBES: u32 = 30;
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// When [`handle_timeout`](Self::handle_timeout) is next needed. Sooner is harmless.
@@ -65,7 +68,44 @@ impl<S: Store, C: Controller> Connection<S, C> {
         }
     }
 
-    fn probe(&mut self, calls: &mut Calls<S, impl Default>, now: Instant) {
+    /// Whether [`handle_timeout`](Self::handle_timeout) would now probe for a late answer. A probe
+    /// that was deferred counts again. A keepalive's first try is rare enough to need no ration.
+    pub(crate) fn wants_probe(
+        &mut self,
+        calls: &Calls<S, impl Default>,
+        settings: &Settings,
+        now: Instant,
+    ) -> bool {
+        self.liveness.defer_probe(false);
+        (self.liveness.is_busy() || self.sent.awaits_ack()) && now >= self.probe_at(calls, settings)
+    }
+
+    /// Turns the probe timer off until the next [`wants_probe`](Self::wants_probe).
+    pub(crate) fn defer_probe(&mut self) {
+        self.liveness.defer_probe(true);
+    }
+
+    /// Whether the session is about to give up on calls for its peer's silence, although that peer
+    /// may only be behind.
+    pub(crate) fn is_giving_up(&self, settings: &Settings, now: Instant) -> bool {
+        self.liveness.is_busy()
+            && self.rtt.back_offs() < HOPELESS_PROBES
+            && self.lifecycle.phase() != Phase::Closing
+            && now >= self.liveness.dead_at(settings)
+    }
+
+    /// Another session heard from the same endpoint `at` a time.
+    pub(crate) fn vouch_for_peer(&mut self, at: Instant) {
+        self.liveness.vouch(at);
+    }
+
+    /// Whether the last datagram counted as a sign of life.
+    pub(crate) fn has_no_probe_out(&self) -> bool {
+        self.is_open() && self.rtt.back_offs() == 0
+    }
+
+    /// The probe timer has fired.
+    pub(crate) fn probe(&mut self, calls: &mut Calls<S, impl Default>, now: Instant) {
         if self.lifecycle.phase() == Phase::Closing && self.rtt.back_offs() >= CLOSE_REPEATS {
             // The reason for which closing began stays.
             return self.end(calls, CloseReason::Closed);
@@ -124,6 +164,9 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     #[inline(always)]
     fn probe_at(&self, calls: &Calls<S, impl Default>, settings: &Settings) -> Instant {
+        if self.liveness.is_probe_deferred() {
+            return Instant::MAX;
+        }
         self.liveness.probe_at(
             self.awaiting(calls),
             self.lifecycle.is_initiator(),

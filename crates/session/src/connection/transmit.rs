@@ -70,6 +70,8 @@ pub(crate) struct Occasion<'a> {
     pub(crate) now: Instant,
     /// The credit to give the peer.
     pub(crate) grant: Grant,
+    /// Whether other sessions have lately been contending for the host's link.
+    pub(crate) shares_link: bool,
 }
 
 impl<S: Store, C: Controller> Connection<S, C> {
@@ -94,8 +96,11 @@ impl<S: Store, C: Controller> Connection<S, C> {
             if self.throttle.may_send(now, &self.sent, true, &self.controller) {
                 return normal(Kind::Data);
             }
-            if self.sent.granted() == 0 && self.asking.must_ask(calls, &self.sent) {
-                return normal(self.kind_of_ask(calls, now));
+            if self.sent.granted() == 0 {
+                self.asking.note_dry();
+                if self.asking.must_ask(calls, &self.sent) {
+                    return normal(self.kind_of_ask(calls, now));
+                }
             }
         } else if self.asking.must_withdraw(&self.sent) && !calls.has_data() {
             return normal(Kind::Ask);
@@ -173,10 +178,41 @@ impl<S: Store, C: Controller> Connection<S, C> {
         source: &impl Source<D>,
     ) -> usize {
         let len = if transmit.kind == Kind::Data {
-            self.write_normal(calls, Kind::Data, buffer, occasion, source)
+            self.write_normal::<true, D>(calls, Kind::Data, buffer, occasion, source)
         } else {
             self.write_other(calls, transmit, buffer, occasion, source)
         };
+        self.count_sent(len)
+    }
+
+    /// Whether more data may go straight after a datagram that has just been written.
+    #[inline(always)]
+    pub(crate) fn may_follow(
+        &mut self,
+        first: Transmit,
+        calls: &Calls<S, impl Default>,
+        now: Instant,
+    ) -> bool {
+        first.kind == Kind::Data
+            && calls.has_data()
+            && self.throttle.may_send(now, &self.sent, true, &self.controller)
+    }
+
+    /// Writes that data, and returns the datagram's length.
+    #[inline(always)]
+    pub(crate) fn write_follower<D: Default>(
+        &mut self,
+        calls: &mut Calls<S, D>,
+        buffer: &mut [u8],
+        occasion: Occasion<'_>,
+        source: &impl Source<D>,
+    ) -> usize {
+        let len = self.write_normal::<false, D>(calls, Kind::Data, buffer, occasion, source);
+        self.count_sent(len)
+    }
+
+    #[inline(always)]
+    fn count_sent(&mut self, len: usize) -> usize {
         if len > 0 {
             self.traffic.datagrams_sent += 1;
             self.traffic.wire_bytes_sent += len as u64 + u64::from(WIRE_OVERHEAD);
@@ -197,23 +233,25 @@ impl<S: Store, C: Controller> Connection<S, C> {
             Kind::Fill => self.write_fill(calls, buffer, occasion, source),
             Kind::FillAcks => self.write_fill_acks(buffer, transmit.level, occasion.grant),
             Kind::Connect | Kind::Close => self.write_handshake(transmit.kind, buffer, occasion),
-            kind => self.write_normal(calls, kind, buffer, occasion, source),
+            kind => self.write_normal::<true, D>(calls, kind, buffer, occasion, source),
         }
     }
 
+    /// Only the `FIRST` of a run of datagrams looks for an `ACK`, a grant or a probe that is due.
     #[inline(always)]
-    fn write_normal<D: Default>(
+    fn write_normal<const FIRST: bool, D: Default>(
         &mut self,
         calls: &mut Calls<S, D>,
         kind: Kind,
         buffer: &mut [u8],
-        Occasion { settings, now, grant }: Occasion<'_>,
+        occasion @ Occasion { settings, now, grant, .. }: Occasion<'_>,
         source: &impl Source<D>,
     ) -> usize {
         let mut writer = self.lifecycle.writer(buffer);
         self.lifecycle.write_confirm(&mut writer);
-        let (owed, mut is_probe) = (self.received.owed(), self.liveness.take_probe());
-        let has_grant = self.granting.has_news();
+        let owed = if FIRST { self.received.owed() } else { AckOwed::Nothing };
+        let mut is_probe = FIRST && self.liveness.take_probe();
+        let has_grant = FIRST && self.granting.has_news();
         if has_grant {
             is_probe |= self.granting.needs_ping(owed > AckOwed::Nothing, self.received.largest());
         }
@@ -229,7 +267,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         {
             self.make_room_in_log(calls, settings, now);
             // By value, so that the writer of the usual datagram can stay in registers.
-            (writer, has_demand) = self.write_demand(calls, writer, with_data, settings);
+            (writer, has_demand) = self.write_demand(calls, writer, with_data, occasion);
         }
 
         let frames_start = self.sent.frames().tail();
@@ -313,7 +351,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     #[cold]
     fn write_handshake(&mut self, kind: Kind, buffer: &mut [u8], occasion: Occasion<'_>) -> usize {
-        let Occasion { settings, now, grant } = occasion;
+        let Occasion { settings, now, grant, .. } = occasion;
         self.liveness.take_probe();
         self.liveness.elicited(now);
         match kind {
@@ -331,6 +369,13 @@ impl<S: Store, C: Controller> Connection<S, C> {
         writer.finish(&self.header(Flags::NONE))
     }
 
+    /// Asks the callee to stop sending a reply. No log keeps this: each fragment draws another.
+    pub(crate) fn write_hold(&self, call: CallRef, buffer: &mut [u8]) -> usize {
+        let mut writer = self.lifecycle.writer(buffer);
+        writer.push(&Frame::Hold(call));
+        writer.finish(&self.header(Flags::NONE))
+    }
+
     /// The packet of fill that may go next, and its message.
     fn next_fill(
         &mut self,
@@ -338,7 +383,8 @@ impl<S: Store, C: Controller> Connection<S, C> {
         settings: &Settings,
         now: Instant,
     ) -> Option<(SlotId, Fill)> {
-        let levels = settings.rc3.filter(|_| !self.cold.harm.is_backing_off(now))?;
+        let levels = settings.rc3?;
+        self.cold.harm.as_ref().filter(|harm| harm.allows_fill(now))?;
         let next = calls.peek_fill(&levels, self.fill_payload(), self.cold.fill_credit.into())?;
         self.throttle.is_within_limit(now).then_some(next)
     }

@@ -94,6 +94,11 @@ impl<S: Store> Lifecycle<S> {
         self.initiator
     }
 
+    /// The endpoint behind the peer's address, or `ANY_SHARD` until it has answered.
+    pub(crate) fn peer_shard(&self) -> u8 {
+        self.peer_shard
+    }
+
     /// Whether every datagram must have a CRC.
     #[inline(always)]
     pub(crate) fn has_crc(&self) -> bool {

@@ -111,6 +111,9 @@ impl Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Dropped {
+    /// It had part of a reply that waits for room in `reply_budget`. The peer sends that again.
+    #[error("the reply waits for room")]
+    Held,
     /// It cannot be parsed, or breaks the protocol.
     #[error("the datagram is malformed")]
     Malformed,

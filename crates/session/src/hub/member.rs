@@ -124,6 +124,10 @@ pub(super) struct SessionQueue<H: Host, const N: u8>(QueueOf<H, SessionId>);
 
 /// The sessions that may have something to send, or an alarm to move.
 pub(super) type Ready<H> = SessionQueue<H, 0>;
+/// The sessions with a reply that waits for room.
+pub(super) type Holding<H> = SessionQueue<H, 1>;
+/// The sessions that wait for their ration of probes.
+pub(super) type Probing<H> = SessionQueue<H, 4>;
 /// The sessions with RC3 fill, which goes once nothing else can.
 pub(super) type Filling<H> = SessionQueue<H, 2>;
 /// The sessions with [`Orders`].

@@ -26,6 +26,8 @@ mod budget;
 
 mod credit;
 
+mod crowd;
+
 mod cookies;
 
 mod timers;

@@ -13,7 +13,7 @@ use crate::sending::RateLimit;
 use crate::settings::WIRE_OVERHEAD;
 
 /// How much data may wait in the NIC of a host that comes back on time.
-const NIC_BACKLOG: Nanos = Nanos::from_micros(6);
+const NIC_BACKLOG: Nanos = Nanos::from_micros(4);
 /// A host that comes back later than this has stalled, and no backlog would have covered that.
 const MOST_LATENESS: Nanos = Nanos::from_micros(250);
 
@@ -22,6 +22,8 @@ pub(super) struct Gate {
     rate_limit: Option<RateLimit>,
     /// `None` if the link's speed is unknown.
     nic: Option<Nic>,
+    /// Whether either is there.
+    exists: bool,
 }
 
 struct Nic {
@@ -58,13 +60,14 @@ impl Gate {
             let most = NIC_BACKLOG.max(link.time_of(3 << 10));
             Nic { link, most, least_most: most, opens_at: Instant::MAX }
         });
-        Self { rate_limit: settings.max_rate.map(RateLimit::new), nic }
+        let exists = settings.max_rate.is_some() || nic.is_some();
+        Self { rate_limit: settings.max_rate.map(RateLimit::new), nic, exists }
     }
 
     /// Whether it can ever hold data back.
     #[inline(always)]
     pub(super) fn exists(&self) -> bool {
-        self.rate_limit.is_some() | self.nic.is_some()
+        self.exists
     }
 
     /// When data at normal priority may next go, if not `now`.
@@ -113,6 +116,10 @@ impl<H: Host> Waiting<H> {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         !self.sessions.has_queued()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.sessions.len()
     }
 
     /// Whether a session of this rank would go next.

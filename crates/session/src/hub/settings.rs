@@ -43,6 +43,9 @@ pub struct HubSettings {
     /// Whether sessions with peers that agree send ECN-capable packets, and react to marks.
     /// Default: yes.
     pub ecn: bool,
+    /// Whether the hub and the peers that agree schedule each other. If not, credit only keeps
+    /// the receive queues from overflowing. Default: yes.
+    pub grants: bool,
 }
 
 /// A setting that is out of range.
@@ -78,6 +81,7 @@ impl HubSettings {
             fill_datagrams: 0,
             fill_is_isolated: false,
             ecn: true,
+            grants: true,
         }
     }
 

@@ -40,6 +40,8 @@ pub(crate) struct Liveness {
     is_busy: bool,
     /// A `PING`, a `CONNECT` or a `CLOSE` is to be sent.
     probe_due: bool,
+    /// The probe timer has fired, and is off until the host lets the probe go.
+    is_probe_deferred: bool,
     /// How many pings have been sent for a reply since a message was last sent.
     reply_probes: u8,
 }
@@ -53,6 +55,7 @@ impl Liveness {
             shared_idle_timeout: settings.idle_timeout,
             is_busy: false,
             probe_due: false,
+            is_probe_deferred: false,
             reply_probes: 0,
         }
     }
@@ -95,6 +98,25 @@ impl Liveness {
     #[inline(always)]
     pub(crate) fn take_probe(&mut self) -> bool {
         core::mem::take(&mut self.probe_due)
+    }
+
+    pub(crate) fn defer_probe(&mut self, is_deferred: bool) {
+        self.is_probe_deferred = is_deferred;
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_probe_deferred(&self) -> bool {
+        self.is_probe_deferred
+    }
+
+    /// Whether calls are open, or the session is opening or closing.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.is_busy
+    }
+
+    /// The peer is known to have been alive `at` a time, by other means.
+    pub(crate) fn vouch(&mut self, at: Instant) {
+        self.silent_since = self.silent_since.max(at);
     }
 
     /// The probe timer has fired.

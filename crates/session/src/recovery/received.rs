@@ -192,6 +192,13 @@ impl<S: Store> Received<S> {
         self.largest
     }
 
+    /// Packet `number` may have waited for so much longer.
+    pub(crate) fn add_wait(&mut self, number: u64, wait: Nanos) {
+        if number == self.largest {
+            self.largest_waited = self.largest_waited + wait;
+        }
+    }
+
     pub(crate) fn has_any(&self) -> bool {
         self.largest > 0
     }

@@ -53,6 +53,11 @@ impl RoundTrip {
         }
     }
 
+    /// How many bytes the local link carries in `span`, if its speed is known.
+    pub(crate) fn bytes_in(&self, span: Nanos) -> Option<u64> {
+        span.as_nanos().saturating_mul(1 << 16).checked_div(self.byte_time)
+    }
+
     /// The lower of the handshake's round trip and the last one, which leaves out most queueing.
     #[inline(always)]
     pub(crate) fn unloaded(&self) -> Nanos {
@@ -102,7 +107,8 @@ impl RoundTrip {
         if packet.ack_eliciting {
             // One stall of either host must not lengthen the probe timeout for long.
             let cap = self.smoothed() * 4 + Nanos::from_micros(200);
-            self.estimator.update(elapsed.min(cap));
+            // The timer must also outlast the wait in this host's own receive queue.
+            self.estimator.update((arrival.now - packet.sent_at).min(cap));
         }
         if held > LONGEST_USEFUL_HOLD || held >= elapsed || elapsed > peer_timeout {
             return None;

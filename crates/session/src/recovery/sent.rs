@@ -8,6 +8,10 @@ use crate::calls::SentFrame;
 use crate::ring::Ring;
 use crate::storage::Store;
 
+/// Only a credit below this can go wholly to pings, as a session gives its peer up long before it
+/// has so many out.
+const SMALL_CREDIT: u16 = 64;
+
 /// A tracked packet.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SentPacket {
@@ -157,14 +161,35 @@ impl<S: Store> SentLog<S> {
     /// Takes the credit of an acknowledgement whose newest packet is `largest`.
     #[inline(always)]
     pub(crate) fn set_credit(&mut self, largest: u64, credit: u16) {
+        if largest < self.largest_acked {
+            return;
+        }
         if self.is_scheduled() {
-            // Only the first takes credit back: that of the hello, which was given blind.
-            let before = if self.largest_acked == 0 { 0 } else { self.last_granted };
-            (self.last_granted, self.credit) = (before.max(largest + u64::from(credit)), credit);
-        } else if largest >= self.largest_acked {
+            // Two that report the same packet may have changed places, and only grants tell them apart.
+            let before = if largest == self.largest_acked { self.last_granted } else { 0 };
+            let mut last = largest + u64::from(credit);
+            if (1..SMALL_CREDIT).contains(&credit) {
+                last += self.signals_after(largest);
+            }
+            (self.last_granted, self.credit) = (before.max(last), credit);
+        } else {
             self.credit = credit.max(1);
             self.most_in_flight = self.credit.into();
         }
+    }
+
+    /// How many packets without data have been sent after this one. They take none of the credit,
+    /// or on a slow path the pings that cross each `ACK` would use a small credit up for ever.
+    #[inline(never)]
+    fn signals_after(&mut self, number: u64) -> u64 {
+        if self.ack_eliciting_in_flight == self.ack_eliciting_data_in_flight {
+            return 0;
+        }
+        let later = (number + 1).max(self.oldest_number())..self.next_number();
+        later
+            .take(SMALL_CREDIT.into())
+            .filter(|&later| self.packets.at(later).frame_count == 0)
+            .count() as u64
     }
 
     /// How many more packets a peer that schedules has granted. For any other, it is vast.

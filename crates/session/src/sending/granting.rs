@@ -1,6 +1,7 @@
 //! The credit that a session gives its peer.
 
-/// The highest packet number with which the peer may send data. It never falls.
+/// The peer may send data in the packets up to `limit`, which never falls. While it does not wait
+/// its turn it also has standing credit, which each `ACK` states anew.
 #[derive(Debug, Default)]
 pub(crate) struct Granting {
     limit: u64,
@@ -12,6 +13,10 @@ pub(crate) struct Granting {
     /// Until it sends another, nothing shows that it has heard.
     woken_at: Option<u16>,
     has_pinged: bool,
+    /// How many packets the peer last said that it could use in a round trip.
+    peer_window: u16,
+    /// The standing credit of the last `ACK`.
+    standing: u16,
     /// Whether the peer waits its turn, and so has no standing credit.
     is_queued: bool,
 }
@@ -51,6 +56,19 @@ impl Granting {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn peer_window(&self) -> u16 {
+        self.peer_window
+    }
+
+    /// Packet `number` has brought a demand. The peer keeps the standing credit that it is about
+    /// to use, or it would stall for a round trip until its first grant.
+    pub(crate) fn handle_demand(&mut self, window: u16, number: u64) {
+        self.peer_window = window;
+        self.limit =
+            self.limit.max(number + u64::from(core::mem::take(&mut self.standing).min(window)));
+    }
+
     pub(crate) fn set_queued(&mut self, is_queued: bool) {
         self.is_queued = is_queued;
     }
@@ -58,9 +76,14 @@ impl Granting {
     /// The `credit` of an `ACK` whose newest packet is `largest`.
     #[inline(always)]
     pub(crate) fn credit(&mut self, largest: u64, standing: u16) -> u16 {
-        let standing = if self.is_queued { 0 } else { standing };
-        (self.limit, self.has_news) = (self.limit.max(largest + u64::from(standing)), false);
-        u16::try_from(self.limit - largest).unwrap_or(u16::MAX)
+        (self.standing, self.has_news) = (standing, false);
+        if self.limit <= largest && !self.is_queued {
+            return standing;
+        }
+        if self.is_queued {
+            self.standing = 0;
+        }
+        u16::try_from(self.limit.saturating_sub(largest)).unwrap_or(u16::MAX).max(self.standing)
     }
 
     #[inline(always)]

@@ -18,6 +18,8 @@ const HARMFUL_LOSS: u32 = 6_000;
 const SHORTEST_PAUSE: Nanos = Nanos::from_millis(100);
 const LONGEST_PAUSE: Nanos = Nanos::from_secs(10);
 const GROWTH: u64 = 4;
+/// A peer whose link was full is tried again, with one packet, after this long.
+const REST: Nanos = Nanos::from_millis(10);
 
 /// How long RC3 fill is suspended for having harmed normal traffic.
 ///
@@ -45,6 +47,8 @@ impl FillBackOff {
 pub(crate) struct HarmWatch {
     base_rtt: Nanos,
     back_off: FillBackOff,
+    /// This session alone sends no fill until then, as its peer has no room for any.
+    rests_until: Instant,
     /// When each of the last groups had been acknowledged, the oldest first.
     groups: [Instant; 3],
     ungrouped: u32,
@@ -56,6 +60,7 @@ impl Default for HarmWatch {
         Self {
             base_rtt: Nanos::MAX,
             back_off: FillBackOff::default(),
+            rests_until: Instant::ZERO,
             groups: [Instant::ZERO; 3],
             ungrouped: 0,
             excess_loss: 0,
@@ -78,6 +83,16 @@ impl HarmWatch {
     #[inline]
     pub(crate) fn is_backing_off(&self, now: Instant) -> bool {
         now < self.back_off.until
+    }
+
+    /// The peer's link is full.
+    pub(crate) fn rest(&mut self, now: Instant) {
+        self.rests_until = now + REST;
+    }
+
+    #[inline]
+    pub(crate) fn allows_fill(&self, now: Instant) -> bool {
+        !self.is_backing_off(now) && now >= self.rests_until
     }
 
     fn noise(&self) -> Nanos {

@@ -190,7 +190,7 @@ impl<S: Store> Session<S> {
         controller: &impl Controller,
         payloads: &impl Payloads,
     ) -> usize {
-        let occasion = Occasion { settings: &self.settings, now, grant };
+        let occasion = Occasion { settings: &self.settings, now, grant, shares_link: false };
         self.connection.controller_mut().read(controller);
         self.connection.write(&mut self.calls, transmit, buffer, occasion, &BySlot(payloads))
     }

@@ -7,10 +7,12 @@ mod net;
 
 mod budgets;
 mod calls;
+mod crowds;
 mod device;
 mod imports;
 mod lone_session;
 mod properties;
+mod scheduling;
 mod sessions;
 mod wraps;
 

@@ -1,4 +1,4 @@
-//! A few hubs, and a network between them that loses, duplicates and reorders.
+//! A few hubs, and a network between them that queues, marks, loses, duplicates and reorders.
 
 use std::boxed::Box;
 use std::collections::BTreeMap;
@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 use std::vec::Vec;
 
+use carousel_wheel::Rate;
 use packet_codec::wire::{self, Frame};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
@@ -18,10 +19,13 @@ use crate::hub::{
     Bounded, CallId, Datagram, Dropped, Event, Host, Hub, HubSettings, Message, SendTo, SessionId,
     Usage,
 };
+use crate::settings::WIRE_OVERHEAD;
 
 pub(super) const CLIENT: usize = 0;
 pub(super) const SERVER: usize = 1;
 const ONE_WAY: Nanos = Nanos::from_micros(5);
+/// A byte in a nanosecond.
+pub(super) const LINK_RATE: Rate = Rate::from_bits_per_second(8_000_000_000);
 /// Whatever takes longer than this has hung.
 const PATIENCE: Nanos = secs(200);
 
@@ -68,12 +72,20 @@ pub(super) struct Node<H: Host> {
     settings: HubSettings,
     /// It does nothing before this time, and its datagrams wait.
     resumes_at: Instant,
+    /// When the link to it will have carried all that is queued for it.
+    link_free_at: Instant,
+    /// The longest that a packet has waited for that link.
+    pub(super) longest_queue: Nanos,
 }
 
 pub(super) struct Net<H: TestHost = Heap> {
     pub(super) now: Instant,
     pub(super) nodes: Vec<Node<H>>,
     pub(super) faults: Faults,
+    /// The time of a byte on the link to each node.
+    pub(super) byte_time: Nanos,
+    /// Every packet for which it holds arrives with an ECN mark.
+    pub(super) marks: fn(&Packet) -> bool,
     /// Drops the packets for which it holds.
     pub(super) filter: Box<dyn FnMut(&Packet) -> bool>,
     /// Every packet that was sent, whatever became of it.
@@ -96,6 +108,8 @@ impl<H: TestHost> Net<H> {
             now: Instant::ZERO,
             nodes: Vec::new(),
             faults: Faults::default(),
+            byte_time: Nanos::ZERO,
+            marks: |_| false,
             filter: Box::new(|_| false),
             log: Vec::new(),
             in_flight: BTreeMap::new(),
@@ -121,7 +135,16 @@ impl<H: TestHost> Net<H> {
 
     fn boot(&mut self, settings: HubSettings) -> Node<H> {
         let hub = Box::new(Hub::new(H::HOST, &settings, self.rng.random(), self.now).unwrap());
-        Node { hub, app: App::default(), drops: Vec::new(), settings, resumes_at: self.now }
+        let (app, drops, longest_queue) = Default::default();
+        Node {
+            hub,
+            app,
+            drops,
+            settings,
+            resumes_at: self.now,
+            link_free_at: self.now,
+            longest_queue,
+        }
     }
 
     /// Replaces a node without a goodbye, and gives what its app had seen.
@@ -154,11 +177,21 @@ impl<H: TestHost> Net<H> {
         if (self.filter)(&packet) || self.rng.random_bool(self.faults.loss) {
             return;
         }
+        let on_link = self.cross_link(&packet);
         for _ in 0..1 + u8::from(self.rng.random_bool(self.faults.duplication)) {
             let is_late = self.rng.random_bool(self.faults.reordering);
             let extra = if is_late { 1 << self.rng.random_range(10..25) } else { 0 };
-            self.inject(packet.clone(), ONE_WAY + Nanos::from_nanos(extra));
+            self.inject(packet.clone(), ONE_WAY + on_link + Nanos::from_nanos(extra));
         }
+    }
+
+    /// Queues a packet for the link to its receiver, and gives the time until it has crossed.
+    fn cross_link(&mut self, packet: &Packet) -> Nanos {
+        let Some(node) = self.nodes.get_mut(packet.to) else { return Nanos::ZERO };
+        node.longest_queue = node.longest_queue.max(node.link_free_at - self.now);
+        let bytes = packet.bytes.len() as u64 + u64::from(WIRE_OVERHEAD);
+        node.link_free_at = node.link_free_at.max(self.now) + self.byte_time * bytes;
+        node.link_free_at - self.now
     }
 
     /// One pass of a node's loop, with the packet that has come for it, if any.
@@ -171,7 +204,8 @@ impl<H: TestHost> Net<H> {
         });
         if let Some(packet) = packet {
             let from = address(packet.from);
-            let datagram = Datagram { is_lone, ..Datagram::new(&packet.bytes, &from, now) };
+            let mut datagram = Datagram { is_lone, ..Datagram::new(&packet.bytes, &from, now) };
+            datagram.arrival.is_marked = (self.marks)(&packet);
             drops.extend(hub.handle_datagram(&datagram, &mut device, app).err());
         }
         hub.handle_timeout(now, app);

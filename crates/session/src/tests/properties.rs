@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use rtt_clock::Nanos;
 
 use super::app::{App, ECHO, HOLD, Outcome, Reaction, Tag};
-use super::net::{Faults, Net, Small, TestHost, address};
+use super::net::{Faults, LINK_RATE, Net, Small, TestHost, address};
 use super::secs;
 use crate::Heap;
 use crate::hub::{CallId, HubSettings, SessionId};
@@ -94,6 +94,9 @@ struct Plan {
     crc: bool,
     rc3: bool,
     slots: u16,
+    /// Which nodes give grants, and which know the speed of their links.
+    grants: [bool; NODES],
+    knows_link: [bool; NODES],
     steps: Vec<(usize, Step)>,
 }
 
@@ -101,14 +104,17 @@ fn plan(step: impl Strategy<Value = Step>, most_loss: f64) -> impl Strategy<Valu
     let faults = (0.0..most_loss, 0.0..0.3, 0.0..0.3)
         .prop_map(|(loss, duplication, reordering)| Faults { loss, duplication, reordering });
     let steps = prop::collection::vec((0..NODES, step), 1..120);
-    (any::<u64>(), faults, any::<[bool; 3]>(), 1..=4u16, steps).prop_map(
-        |(seed, faults, [pack, crc, rc3], slots, steps)| Plan {
+    let scheduling = (prop::array::uniform(prop::bool::weighted(0.8)), any::<[bool; NODES]>());
+    (any::<u64>(), faults, any::<[bool; 3]>(), 1..=4u16, scheduling, steps).prop_map(
+        |(seed, faults, [pack, crc, rc3], slots, (grants, knows_link), steps)| Plan {
             seed,
             faults,
             pack,
             crc,
             rc3,
             slots,
+            grants,
+            knows_link,
             steps,
         },
     )
@@ -129,12 +135,13 @@ struct Run<H: TestHost> {
 impl<H: TestHost> Run<H> {
     /// Takes the steps, heals the network, and runs until every call has completed.
     fn of(plan: &Plan, peer_timeout: Nanos) -> Self {
-        let net = Net::new(NODES, plan.seed, |_, settings: &mut HubSettings| {
+        let net = Net::new(NODES, plan.seed, |node, settings: &mut HubSettings| {
             let session = &mut settings.session;
             (session.pack, session.crc, session.slots) = (plan.pack, plan.crc, plan.slots);
             (session.peer_timeout, session.idle_timeout) = (peer_timeout, peer_timeout * 4);
             session.rc3 = plan.rc3.then_some(rc3_fill::Levels::PUBLISHED);
-            settings.fill_datagrams = 64;
+            session.link_rate = plan.knows_link[node].then_some(LINK_RATE);
+            (settings.fill_datagrams, settings.grants) = (64, plan.grants[node]);
         });
         let (sessions, last_call, started, former) = Default::default();
         let mut run = Self { net, sessions, last_call, started, former };

@@ -85,6 +85,7 @@ impl Plan {
             topology.buffer_bytes = dice.scale(20_000, 12_000_000) as u64;
         }
         topology.queueing = dice.pick(&[Queueing::Priority, Queueing::Priority, Queueing::Fifo]);
+        topology.ecn_bytes = dice.maybe(0.3, |dice| dice.scale(0, 100_000) as u64);
         let huge = dice.chance(0.02);
         let longest_message =
             if huge { LONGEST_MESSAGE } else { dice.pick(&[100, 3000, 20_000, 200_000]) };
@@ -124,6 +125,7 @@ impl Plan {
         let offset = dice.pick(&[0, 0, (1 << 32) - 100_000, 1 << 50, (1 << 63) - 100_000]);
         host.clock_offset = Nanos::from_nanos(offset);
         host.timestamps = dice.chance(0.5);
+        host.knows_link_rate = dice.chance(0.6);
         host
     }
 
@@ -145,6 +147,7 @@ impl Plan {
             config.idle_timeout = config.peer_timeout + dice.micros(50_000, 60_000_000).into();
         }
         config.pack = dice.chance(0.8);
+        (config.grants, config.ecn) = (dice.chance(0.85), dice.chance(0.85));
         // One side's asking must be enough.
         config.crc = (self.corrupts && index > 0) || dice.chance(0.2);
         let levels = [Levels::PUBLISHED, Levels::SINGLE, Levels::new(&[2, 5, 9]).unwrap()];
@@ -162,7 +165,7 @@ impl Plan {
         faults.reordering = dice.percent(50);
         faults.reordering_delay = dice.micros(1, 2000);
         faults.straggling_delay = dice.micros(1000, 40_000_000);
-        faults.wipes_dscp = dice.chance(0.1);
+        (faults.wipes_dscp, faults.wipes_ecn) = (dice.chance(0.1), dice.chance(0.1));
         let most = if self.mild { 2 } else { 10 };
         faults.straggling = dice.percent(most);
         faults.corruption = if self.corrupts { dice.percent(most) } else { 0.0 };

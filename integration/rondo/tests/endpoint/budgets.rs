@@ -206,9 +206,25 @@ fn a_client_that_takes_no_replies_cannot_fill_the_reply_budget() {
 }
 
 #[test]
-fn a_reply_that_finds_no_room_fails_its_call_alone() {
+fn replies_beyond_the_budget_wait_their_turn() {
+    let tight = config(|c| (c.max_message, c.reply_budget) = (4 * MIB, Some(16 * MIB)));
+    let mut sim = Sim::pair(tight, Config::default());
+    let mut servers = vec![SERVER];
+    servers.extend((1..24).map(|_| sim.add(Config::default())));
+    let lines: Vec<_> = servers.into_iter().map(|server| sim.open(CLIENT, server)).collect();
+    let calls: Vec<_> =
+        lines.iter().map(|&line| sim.start(line, SIZED, ask_for(4 * MIB))).collect();
+    let expected = pattern(4 * MIB, 0);
+    for call in calls {
+        assert!(sim.finish(call).unwrap() == expected);
+    }
+    sim.assert_nothing_held();
+}
+
+#[test]
+fn without_grants_a_reply_that_finds_no_room_fails_its_call_alone() {
     let mut sim = Sim::pair(
-        config(|c| (c.max_message, c.reply_budget) = (MIB, Some(2 * MIB))),
+        config(|c| (c.max_message, c.reply_budget, c.grants) = (MIB, Some(2 * MIB), false)),
         Config::default(),
     );
     let other = sim.add(Config::default());

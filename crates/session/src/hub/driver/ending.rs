@@ -17,6 +17,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             let queued = &mut sessions.table[id].queued;
             sessions.ready.bar(id, queued);
             sessions.ordered.bar(id, queued);
+            sessions.holding.bar(id, queued);
+            self.probing.bar(id, queued);
             turns.filling.bar(id, queued);
             sessions.fail_all(id, Cause::SessionEnded(reason), handler);
             sessions.forget_served(id, handler);

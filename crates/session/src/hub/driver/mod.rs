@@ -22,9 +22,11 @@ use self::turns::Turns;
 pub use self::usage::{SessionUsage, Usage};
 use super::cookies::Cookies;
 use super::credit::Credits;
+use super::crowd::Crowd;
 use super::host::Host;
 use super::ids::SessionId;
 use super::inbound::Inbound;
+use super::member::Probing;
 use super::sessions::Sessions;
 use super::settings::{HubSettings, HubSettingsError};
 use crate::congestion::{Builtin, Controller};
@@ -52,6 +54,8 @@ pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
     cookies: Cookies<H>,
     credits: Credits,
     inbound: Inbound<H>,
+    crowd: Crowd,
+    probing: Probing<H>,
     turns: Turns<H>,
     /// How long this host stood still, if it did so since the last timeout. Else zero.
     pause: Nanos,
@@ -91,14 +95,16 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     ) -> Result<Self, HubSettingsError> {
         settings.validate::<H>()?;
         let offer = |feature, is_on| if is_on { feature } else { Features::NONE };
-        let extensions = offer(Features::GRANTS, controller.takes_grants())
+        let extensions = offer(Features::GRANTS, settings.grants && controller.takes_grants())
             .with(offer(Features::ECN, settings.ecn));
         Ok(Self {
             sessions: Sessions::new(host, settings, extensions, now),
-            inbound: Inbound::new(settings),
+            inbound: Inbound::new(settings, extensions.contains(Features::GRANTS)),
             flows: Flows::new(),
             pattern: controller,
             cookies: Cookies::new(key),
+            crowd: Crowd::default(),
+            probing: Probing::default(),
             credits: Credits::new(settings),
             turns: Turns::new(settings),
             pause: Nanos::ZERO,

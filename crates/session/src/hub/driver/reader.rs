@@ -49,7 +49,12 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
                 }
             } else if let Some((fragment, rest)) = frames.split_fragment() {
                 (frames, messages) = (rest, messages + 1);
-                let result = self.sessions.handle_fragment(id, &fragment, handler);
+                let result = self.sessions.handle_fragment(
+                    id,
+                    &fragment,
+                    || self.flow.connection.is_scheduled(),
+                    handler,
+                );
                 if matches!(result, Ok(()) | Err(Rejection::Duplicate)) {
                     self.flow.connection.handle_fragment(&fragment);
                 }
@@ -92,6 +97,11 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Rejection::Invalid => return Err(Dropped::Malformed),
             Rejection::Duplicate => {}
             Rejection::Ambiguous => *outcome = Err(Dropped::Replayed),
+            Rejection::Held => {
+                *outcome = Err(Dropped::Held);
+                let Flow { connection, route, .. } = self.flow;
+                let _ = device.send(route, 0, |buffer| connection.write_hold(call, buffer));
+            }
             Rejection::NoRoom => {
                 *outcome = Err(Dropped::NoSlot);
                 let Flow { connection, route, .. } = self.flow;
@@ -143,8 +153,11 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Some(Ok(Frame::Demand(demand)))
                 if connection.is_scheduled() && header.flags.contains(Flags::TRACKED) =>
             {
+                connection.handle_demand(&demand, header.number);
                 self.inbound.handle_demand((id, &mut self.flow.claim), &demand, header.number);
             }
+            Some(Ok(Frame::Hold(call))) => member.calls.handle_hold(call),
+            Some(Ok(Frame::Resume(call))) => member.calls.handle_resume(call),
             Some(Ok(Frame::Favour(packets))) => member.calls.favour_oldest(packets),
             Some(Ok(Frame::Marks(count))) => connection.handle_marks(count),
             Some(Ok(Frame::Confirm(_) | Frame::Unknown(_) | Frame::Demand(_))) => {}
@@ -164,11 +177,15 @@ fn handle_wholes<H: Host>(
     messages: &mut usize,
     handler: &mut impl Handler<H>,
 ) -> Result<(), (Rejection, CallRef)> {
-    while let Some((whole, rest)) = frames.split_whole() {
-        (*frames, *messages) = (rest, *messages + 1);
-        handle_whole(sessions, id, &whole, handler)?;
+    let (mut unread, mut count, mut result) = (frames.clone(), 0, Ok(()));
+    while result.is_ok()
+        && let Some((whole, rest)) = unread.split_whole()
+    {
+        (unread, count) = (rest, count + 1);
+        result = handle_whole(sessions, id, &whole, handler);
     }
-    Ok(())
+    (*frames, *messages) = (unread, count);
+    result
 }
 
 #[inline(always)]

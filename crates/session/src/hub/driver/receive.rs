@@ -8,6 +8,7 @@ use super::reader::Reader;
 use super::strangers::Stranger;
 use crate::congestion::Controller;
 use crate::connection::Discard;
+use crate::hub::crowd::PeerHash;
 use crate::hub::device::{Datagram, Device};
 use crate::hub::error::Dropped;
 use crate::hub::host::{Host, Notice};
@@ -74,7 +75,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return Err(Dropped::WrongAddress);
         }
         flow.connection.handle_header(&mut member.calls, &header, arrival).map_err(dropped)?;
-        self.credits.note(&mut flow.activity, arrival.now);
+        let is_early = self.credits.note(&mut flow.activity, arrival.now);
         sessions.ready.join(id, &mut member.queued);
         if matches!(flow.origin, Origin::Connecting) && flow.connection.is_open() {
             flow.origin = Origin::Connected;
@@ -91,23 +92,33 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if let Some((ack, rest)) = frames.split_ack() {
             // A lone call is answered first, so that the ACK is read while the answer travels.
             if datagram.is_lone && datagram.payload.len() <= LONE_DATAGRAM && !rest.is_empty() {
-                late_ack = Some(frames.clone());
+                late_ack = Some(ack);
             } else {
                 reader.handle_ack(&ack, *arrival);
             }
             frames = rest;
         }
         let outcome = reader.handle_frames((&header, frames), arrival, device, handler);
-        let Flow { connection, claim, .. } = reader.flow;
-        let should_transmit = connection.should_acknowledge();
-        if reader.inbound.is_active() {
-            let (packet, busy) = ((&header, datagram.payload.len()), self.credits.busy());
-            reader.inbound.note_arrival((connection, claim), packet, busy, arrival.now);
+        let Flow { connection, claim, activity, .. } = reader.flow;
+        if is_early {
+            if matches!(outcome, Ok(1..)) {
+                self.credits.note_messages(activity);
+            }
+            if activity.is_first() && connection.has_no_probe_out() {
+                let peer = PeerHash::of(reader.sessions.table[id].peer, connection.peer_shard());
+                self.crowd.note_heard(peer, arrival.now);
+            }
         }
-        if let Some((ack, _)) = late_ack.and_then(|frames| frames.split_ack()) {
+        let should_transmit = connection.should_acknowledge();
+        if reader.inbound.must_note(connection, header.number, self.credits.busy()) {
+            let (packet, busy) = ((header, datagram.payload.len()), self.credits.busy());
+            reader.inbound.note_arrival((connection, claim), packet, busy, *arrival);
+        }
+        if let Some(ack) = late_ack {
             self.answer_at_once(id, device);
             let (flow, sessions) = (&mut self.flows[id], &mut self.sessions);
             Reader { id, flow, sessions, inbound: &mut self.inbound }.handle_ack(&ack, *arrival);
+            self.skip_empty_turn(id);
         }
         outcome.map(|messages| Handled { messages, should_transmit })
     }

@@ -100,9 +100,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
         let (sessions, from, mut outcome) = (&self.sessions, stranger.from, Ok(()));
         let (gate, settings, now) = (self.cookies.gate(), &sessions.settings, sessions.now);
-        let mut grant = self.credits.offer(now);
-        if settings.shares(Features::GRANTS, connect.parameters.features) {
-            grant.credit = self.inbound.first_credit(grant.credit, now);
+        let is_scheduled = settings.shares(Features::GRANTS, connect.parameters.features);
+        let mut grant = self.credits.offer(is_scheduled, now);
+        if is_scheduled {
+            grant = self.inbound.first_credit(grant, now);
         }
         send_once(device, from, stranger.to, |buffer| {
             let len =
@@ -146,6 +147,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let (calls, controller) = (&mut sessions.table[id].calls, self.pattern.clone());
         let path = (&admitted, max_datagram);
         let connection = Connection::accept(calls, controller, &sessions.settings, path, now);
+        self.credits.note_accepted();
         self.flows.insert(id, connection, route, Origin::Accepted { local, issued });
         sessions.host().log(peer, Notice::Accepted);
         handler.on_event(sessions, Event::Accepted(id));

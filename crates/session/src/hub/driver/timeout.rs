@@ -5,6 +5,8 @@ use rtt_clock::{Instant, Nanos};
 use super::Hub;
 use super::flows::Flow;
 use crate::congestion::Controller;
+use crate::connection::Connection;
+use crate::hub::crowd::PeerHash;
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
 use crate::hub::sessions::Handler;
@@ -36,6 +38,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if now >= self.sessions.timers.next() {
             self.fire_timers(handler);
         }
+        if !self.probing.is_empty() {
+            self.release_probes();
+        }
         if self.pause > Nanos::ZERO {
             // Replies that came during the pause have been read since, and may have left more
             // sessions idle.
@@ -49,12 +54,17 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// are needed at once, and `Instant::MAX` if nothing will ever be due.
     pub fn poll_deadline(&mut self) -> Instant {
         let now = self.sessions.now;
-        if !self.sessions.ready.is_empty() || self.pause > Nanos::ZERO {
+        if !self.sessions.ready.is_empty()
+            || self.pause > Nanos::ZERO
+            || self.sessions.may_resume_replies()
+        {
             return now;
         }
+        let probes = if self.probing.is_empty() { Instant::MAX } else { self.crowd.refills_at() };
         self.sessions
             .timers
             .next()
+            .min(probes)
             .min(self.turns.deadline(now))
             .min(self.inbound.deadline())
             .max(now)
@@ -114,9 +124,43 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     fn wake(&mut self, id: SessionId) {
         self.follow_orders();
         let (sessions, flow) = (&mut self.sessions, &mut self.flows[id]);
-        let member = &mut sessions.table[id];
-        flow.alarm = Alarm::OFF;
-        flow.connection.handle_timeout(&mut member.calls, &sessions.settings, sessions.now);
+        let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
+        let Flow { connection, alarm, .. } = flow;
+        *alarm = Alarm::OFF;
+        let peer =
+            |connection: &Connection<_, _>| PeerHash::of(member.peer, connection.peer_shard());
+        if connection.is_giving_up(settings, now)
+            && let Some(at) = self.crowd.heard_at(peer(connection))
+        {
+            connection.vouch_for_peer(at);
+        }
+        if connection.wants_probe(&member.calls, settings, now)
+            && !self.crowd.take_own(peer(connection), now)
+        {
+            connection.defer_probe();
+            self.probing.join(id, &mut member.queued);
+        }
+        connection.handle_timeout(&mut member.calls, settings, now);
         sessions.ready.join(id, &mut member.queued);
+    }
+
+    /// Lets the sessions that wait to probe do so in order, as far as the ration goes. Those that
+    /// have had their answer meanwhile take none of it.
+    #[inline(never)]
+    fn release_probes(&mut self) {
+        self.follow_orders();
+        let sessions = &mut self.sessions;
+        while let Some(id) = self.probing.front() {
+            let (member, connection) = (&mut sessions.table[id], &mut self.flows[id].connection);
+            let (settings, now) = (&sessions.settings, sessions.now);
+            if connection.wants_probe(&member.calls, settings, now) {
+                if !self.crowd.take_shared(self.credits.received(), now) {
+                    return connection.defer_probe();
+                }
+                connection.probe(&mut member.calls, now);
+            }
+            self.probing.pop(&mut member.queued);
+            sessions.ready.join(id, &mut member.queued);
+        }
     }
 }

@@ -24,6 +24,8 @@ const TURN: usize = 44;
 const ROUND: usize = 4 * TURN;
 /// How soon to try again a route whose next hop is being resolved.
 const RESOLVE_RETRY: Nanos = Nanos::from_micros(200);
+/// How long sessions count as contending for the link, once two have waited for it together.
+const SHARED_FOR: Nanos = Nanos::from_micros(200);
 /// Normal priority and RC3's four levels. A device's queue for each may be full by itself.
 const PRIORITIES: usize = 5;
 
@@ -44,6 +46,8 @@ pub(super) struct Turns<H: Host> {
     pub(super) filling: Filling<H>,
     pub(super) ended: Ended<H>,
     gate: Gate,
+    /// Until then, sessions count as contending for the link.
+    shared_until: Instant,
     /// With RC3 on: what any session has learnt of its harm.
     back_off: Option<FillBackOff>,
     /// How many more datagrams the current round may send, or the last one could have.
@@ -60,6 +64,7 @@ impl<H: Host> Turns<H> {
             ended: Ended::default(),
             gate: Gate::new(settings),
             back_off: settings.session.rc3.map(|_| FillBackOff::default()),
+            shared_until: Instant::ZERO,
             left: ROUND,
             device_was_full: false,
         }
@@ -97,6 +102,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> bool {
+        if self.sessions.may_resume_replies() {
+            self.sessions.resume_replies(handler);
+        }
         if self.sessions.ready.is_empty() & self.turns.is_idle() & !self.inbound.is_contended() {
             device.flush();
             return false;
@@ -172,6 +180,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     fn put_off(&mut self, id: SessionId) {
         if let Some(flow) = self.flows.get_mut(id) {
             self.turns.waiting.join(id, &mut flow.place, self.sessions.table[id].calls.rank());
+            if self.turns.waiting.len() > 1 {
+                self.turns.shared_until = self.sessions.now + SHARED_FOR;
+            }
         }
     }
 
@@ -239,20 +250,17 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         (allow, most): (Allow, usize),
         device: &mut impl Device<Route = R>,
     ) -> Stop {
-        let Some(Flow { connection, route, alarm, .. }) = self.flows.get_mut(id) else {
+        let Some(Flow { connection, route, alarm, activity, .. }) = self.flows.get_mut(id) else {
             return self.take_first_turn(id, allow, device);
         };
         let (sessions, turns) = (&mut self.sessions, &mut self.turns);
         let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
         let calls = &mut member.calls;
-        let grant = self.inbound.credit_for(connection, self.credits.grant(), now);
-        let occasion = Occasion { settings, now, grant };
-        device.set_ecn(route, connection.wants_marks(calls));
         if let Some(back_off) = &mut turns.back_off {
             connection.share_back_off(back_off);
         }
         let (last, mut retry_at) = (turns.left.saturating_sub(most), Instant::MAX);
-        let stop = loop {
+        let stop = 'turn: loop {
             let is_limited = turns.gate.exists()
                 && match allow {
                     Allow::Fill => turns.gate.wait_for_limit(now).is_some(),
@@ -266,27 +274,44 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             if turns.left == last {
                 break Stop::More;
             }
+            let grant = self.inbound.credit_for(connection, (&self.credits, activity), now);
+            let occasion = Occasion { settings, now, grant, shares_link: now < turns.shared_until };
+            device.set_ecn(route, connection.wants_marks(calls));
             let mut len = 0;
-            let sent = device.send(route, transmit.level(), |buffer| {
+            let mut sent = device.send(route, transmit.level(), |buffer| {
                 len = connection.write(calls, transmit, buffer, occasion, &InRecord);
                 len
             });
-            match sent {
-                Ok(()) => turns.left -= 1,
-                Err(Blocked::Resolving) => {
-                    retry_at = now + RESOLVE_RETRY;
-                    break Stop::Done;
-                }
-                Err(Blocked::Full) => {
-                    turns.device_was_full = true;
-                    break Stop::Blocked;
-                }
-            }
-            if transmit.carries_data() {
+            if transmit.carries_data() && sent.is_ok() {
                 sessions.active_at = now;
             }
-            if turns.gate.exists() {
-                turns.gate.book(len, (transmit.carries_data(), transmit.level()), now);
+            // The first datagram has taken every signal along. So those that follow it need only
+            // the check on data, and a shorter way of being written.
+            loop {
+                match sent {
+                    Ok(()) => turns.left -= 1,
+                    Err(Blocked::Resolving) => {
+                        retry_at = now + RESOLVE_RETRY;
+                        break 'turn Stop::Done;
+                    }
+                    Err(Blocked::Full) => {
+                        turns.device_was_full = true;
+                        break 'turn Stop::Blocked;
+                    }
+                }
+                if turns.gate.exists() {
+                    turns.gate.book(len, (transmit.carries_data(), transmit.level()), now);
+                    if turns.gate.wait(now).is_some() {
+                        break;
+                    }
+                }
+                if turns.left == last || !connection.may_follow(transmit, calls, now) {
+                    break;
+                }
+                sent = device.send(route, 0, |buffer| {
+                    len = connection.write_follower(calls, buffer, occasion, &InRecord);
+                    len
+                });
             }
         };
 
@@ -334,6 +359,25 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
     }
 
+    /// Sets the alarm of a session that has been [answered at once](Self::answer_at_once), if that
+    /// is all that its turn would do. A lone call then needs no round.
+    #[inline(always)]
+    pub(super) fn skip_empty_turn(&mut self, id: SessionId) {
+        self.follow_orders();
+        let (sessions, Flow { connection, alarm, .. }) = (&mut self.sessions, &mut self.flows[id]);
+        let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
+        let calls = &mut member.calls;
+        if sessions.ready.front() == Some(id)
+            && self.turns.back_off.is_none()
+            && connection.is_open()
+            && !(calls.has_data() || connection.has_fill(calls))
+            && connection.poll_transmit(calls, Allow::Signals, settings, now).is_none()
+        {
+            sessions.timers.wake_by(alarm, id, connection.poll_deadline(calls, settings, now), now);
+            sessions.ready.pop(&mut member.queued);
+        }
+    }
+
     /// Sends one datagram of a session's data now, if nothing stands in its way. The session stays
     /// ready, and its turn sees to the rest.
     #[inline(always)]
@@ -351,18 +395,20 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let sessions = &mut self.sessions;
         let (calls, settings, now) =
             (&mut sessions.table[id].calls, &sessions.settings, sessions.now);
-        let Flow { connection, route, .. } = &mut self.flows[id];
+        let Flow { connection, route, activity, .. } = &mut self.flows[id];
         if let Some(transmit) = connection.poll_transmit(calls, Allow::Data, settings, now)
             && transmit.carries_data()
         {
-            let grant = self.inbound.credit_for(connection, self.credits.grant(), now);
-            let (occasion, mut len) = (Occasion { settings, now, grant }, 0);
+            let grant = self.inbound.credit_for(connection, (&self.credits, activity), now);
+            let (occasion, mut len) = (Occasion { settings, now, grant, shares_link: false }, 0);
             let _ = device.send(route, 0, |buffer| {
                 len = connection.write(calls, transmit, buffer, occasion, &InRecord);
                 len
             });
             device.flush();
-            self.turns.gate.book(len, (true, 0), now);
+            if self.turns.gate.exists() {
+                self.turns.gate.book(len, (true, 0), now);
+            }
         }
     }
 }

@@ -22,8 +22,8 @@ pub(super) struct Claim {
     /// The link has been booked for the packets after `paid_from`, up to `paid_to`.
     paid_from: u64,
     paid_to: u64,
-    /// How many more packets it may have before the others of its rank.
-    turn_left: u32,
+    /// The rank at which it has its turn, and how many more packets it may have before the others.
+    turn: Wanted,
 }
 
 impl Claim {
@@ -34,7 +34,7 @@ impl Claim {
             stated_at: 0,
             paid_from: 0,
             paid_to: 0,
-            turn_left: 0,
+            turn: Wanted { rank: Rank::LAST, packets: 0 },
         }
     }
 
@@ -61,23 +61,32 @@ impl Claim {
         None
     }
 
-    /// How many more packets it can use now. Twice its window leaves room for slow start. More
-    /// would lie unused while the link idles, and then come on top of the others' packets.
+    /// How many more packets it can use now. More would lie unused while the link idles, and then
+    /// come on top of the others' packets.
     pub(super) fn room(&self, granted: u64, largest: u64) -> u32 {
-        let most = 2 * u64::from(self.demand.window) + 2;
-        (most.min(u16::MAX.into())).saturating_sub(granted - largest) as u32
+        u64::from(self.demand.window.max(1)).saturating_sub(granted - largest) as u32
     }
 
-    /// Whether it is in the midst of a turn.
-    pub(super) fn has_turn(&self) -> bool {
-        self.turn_left > 0
+    /// Whether it is in the midst of a turn for what it wants.
+    pub(super) fn has_turn(&self, wanted: Wanted) -> bool {
+        self.turn.packets > 0 && (wanted.rank == self.turn.rank || self.is_finishing(wanted))
     }
 
-    /// Counts packets against its turn, which lasts for one message.
-    pub(super) fn take_turn(&mut self, wanted: Wanted, packets: u32) {
-        let left =
-            if self.has_turn() { self.turn_left.min(wanted.packets) } else { wanted.packets };
-        self.turn_left = left.saturating_sub(packets);
+    /// Whether it wants the rest of its turn's message, which has gained rank as it shrank.
+    fn is_finishing(&self, wanted: Wanted) -> bool {
+        wanted.packets.abs_diff(self.turn.packets) <= self.turn.packets / 4 + 1
+    }
+
+    /// Counts packets against its turn, which lasts for one message. Says whether that is over.
+    pub(super) fn take_turn(&mut self, wanted: Wanted, packets: u32) -> bool {
+        let has_turn = self.has_turn(wanted);
+        let left = if has_turn { self.turn.packets.min(wanted.packets) } else { wanted.packets }
+            - packets.min(if has_turn { self.turn.packets } else { u32::MAX });
+        // A shorter message may come in between, and does not cost the longer one its place.
+        if has_turn || self.turn.packets == 0 || wanted.rank > self.turn.rank {
+            self.turn = Wanted { rank: wanted.rank, packets: left };
+        }
+        left == 0
     }
 
     /// Notes a grant that raises the limit from `granted` to `limit`. Gives how many packets the

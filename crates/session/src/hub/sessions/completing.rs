@@ -4,11 +4,10 @@ use packet_codec::wire::{Label, Status, Whole};
 
 use super::{Handler, Sessions};
 use crate::calls::{Rejection, Role, SlotId};
-use crate::hub::budget::Pool;
 use crate::hub::error::{Cause, Failure};
 use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
-use crate::hub::message::{Buffer, Message};
+use crate::hub::message::Message;
 use crate::hub::record::{Record, Watcher};
 
 impl<H: Host> Sessions<H> {
@@ -143,31 +142,5 @@ impl<H: Host> Sessions<H> {
                 self.fail(id, slot, Cause::NoSlot, handler);
             }
         }
-    }
-
-    /// Finds room for a reply that has been announced, or fails its call. Says which.
-    pub(super) fn admit_reply(
-        &mut self,
-        (id, slot): (SessionId, u16),
-        len: u32,
-        handler: &mut impl Handler<H>,
-    ) -> bool {
-        let (member, limit) = (&mut self.table[id], self.settings.max_message);
-        let calls = &mut member.calls;
-        // A reply shows that the request need not be kept. Its buffer goes first, so that the two
-        // never take memory together.
-        calls.data_mut(SlotId::caller(slot)).release(&mut self.budgets, &mut member.share);
-        if len <= limit
-            && self.budgets.has_room(Pool::RepliesIn, &member.share, len as usize)
-            && let Some(buffer) = H::Buffer::with_len(len as usize)
-            && calls.admit(SlotId::caller(slot))
-        {
-            let record = calls.data_mut(SlotId::caller(slot));
-            record.expect(buffer, Pool::RepliesIn, &mut self.budgets, &mut member.share);
-            return true;
-        }
-        let cause = if len > limit { Cause::ReplyTooLarge(limit) } else { Cause::ReplyBudget };
-        self.fail(id, slot, cause, handler);
-        false
     }
 }

@@ -9,17 +9,19 @@ use crate::hub::ids::SessionId;
 use crate::hub::message::Message;
 
 impl<H: Host> Sessions<H> {
+    /// `can_wait` says whether the peer would hold a reply back until there is room for it.
     #[inline(always)]
     pub(in crate::hub) fn handle_fragment(
         &mut self,
         id: SessionId,
         fragment: &Fragment<'_>,
+        can_wait: impl FnOnce() -> bool,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
         if self.table[id].calls.is_receiving(fragment) {
             self.store(id, fragment, handler)
         } else {
-            self.handle_first_fragment(id, *fragment, handler)
+            self.handle_first_fragment(id, *fragment, can_wait(), handler)
         }
     }
 
@@ -29,14 +31,18 @@ impl<H: Host> Sessions<H> {
         &mut self,
         id: SessionId,
         fragment: Fragment<'_>,
+        can_wait: bool,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
         let (member, slot) = (&mut self.table[id], fragment.call.slot);
+        if member.calls.is_holding(&fragment) {
+            return Err(Rejection::Held);
+        }
         let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
         let refusal = member.calls.announce(&fragment, may_grow)?;
         let is_admitted = match fragment.direction {
             Direction::Request => self.admit_request((id, slot), fragment.total, refusal, handler),
-            Direction::Reply => self.admit_reply((id, slot), fragment.total, handler),
+            Direction::Reply => self.admit_reply((id, slot), fragment.total, can_wait, handler)?,
         };
         if is_admitted { self.store(id, &fragment, handler) } else { Ok(()) }
     }

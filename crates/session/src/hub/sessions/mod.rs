@@ -5,6 +5,7 @@ mod completing;
 mod fragments;
 mod handler;
 mod reconnect;
+mod replies;
 mod requests;
 mod serving;
 
@@ -20,7 +21,7 @@ use super::budget::Budgets;
 use super::error::ConnectError;
 use super::host::Host;
 use super::ids::SessionId;
-use super::member::{Member, Ordered, Ready};
+use super::member::{Holding, Member, Ordered, Ready};
 use super::record::INLINE;
 use super::settings::HubSettings;
 use super::storage::Tables;
@@ -39,6 +40,9 @@ pub struct Sessions<H: Host> {
     pub(super) budgets: Budgets<<H::Storage as Tables>::Ledger>,
     pub(super) ready: Ready<H>,
     pub(super) ordered: Ordered<H>,
+    pub(super) holding: Holding<H>,
+    /// The bytes of replies that were arriving when those that wait were last tried.
+    replies_at_last_try: usize,
     pub(super) timers: Timers<H>,
     pub(super) settings: Settings,
     pub(super) now: Instant,
@@ -60,6 +64,8 @@ impl<H: Host> Sessions<H> {
             table: SessionTable::new(),
             budgets: Budgets::new(settings),
             ready: Ready::default(),
+            holding: Holding::default(),
+            replies_at_last_try: 0,
             timers: Timers::new(),
             ordered: Ordered::default(),
             settings: Settings { kept_reply_len: INLINE as u16, extensions, ..settings.session },
