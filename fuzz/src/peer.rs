@@ -6,8 +6,8 @@
 use std::collections::HashSet;
 
 use packet_codec::wire::{
-    self, Ack, BLOCK, CallRef, CloseCode, Direction, Features, FillAck, Flags, Fragment, Frame,
-    Header, Hello, Label, Parameters, Refusal, Status, Token, Whole, Writer,
+    self, Ack, BLOCK, CallRef, CloseCode, Demand, Direction, Features, FillAck, Flags, Fragment, Frame,
+    Header, Hello, Label, Parameters, Refusal, Run, Status, Token, Whole, Writer,
 };
 
 use crate::{Input, text};
@@ -44,8 +44,9 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(input: &mut Input<'_>) -> Self {
+        let extensions = Features::GRANTS.with(Features::ECN);
         let parameters = Parameters {
-            features: if input.rarely() { Features::CRC } else { Features::NONE },
+            features: input.pick(&[extensions, extensions, Features::NONE, Features::CRC]),
             max_message: input.or_any(1 << 20),
             idle_timeout_millis: input.or_any(60_000),
             slots: input.or_any(8),
@@ -162,7 +163,7 @@ impl Peer {
     }
 
     fn frame<'a>(&mut self, input: &mut Input<'a>) -> Frame<'a> {
-        match input.below(16) {
+        match input.below(20) {
             0..=4 => {
                 let (call, code) = self.own_call(input);
                 let label = Label { status: Status::OK, code };
@@ -201,6 +202,15 @@ impl Peer {
                 let settled = input.or_any(near);
                 self.has_jumped |= settled != near;
                 Frame::Ping { settled }
+            }
+            15 | 16 => Frame::Demand(demand(input)),
+            17 => {
+                let call = self.stretch(input).call;
+                input.pick(&[Frame::Hold(call), Frame::Resume(call)])
+            }
+            18 => {
+                let (count, packets) = (input.or_any(self.heard as u32), input.any());
+                input.pick(&[Frame::Marks(count), Frame::Favour(packets)])
             }
             _ => self.rare_frame(input),
         }
@@ -271,4 +281,15 @@ fn single(header: &Header, frame: &Frame<'_>) -> Vec<u8> {
     let mut buffer = [0; 128];
     let len = Writer::single(&mut buffer, header, frame);
     buffer[..len].to_vec()
+}
+
+fn demand(input: &mut Input<'_>) -> Demand {
+    let mut demand = Demand::default();
+    (demand.window, demand.oldest) = (input.or_any(8), input.or_any(0));
+    demand.sees_queue = input.rarely();
+    for run in &mut demand.runs[..usize::from(input.below(4))] {
+        let (messages, packets) = (input.or_any(1), input.or_any(20));
+        *run = Run { rank: input.or_any(9), messages, packets };
+    }
+    demand
 }

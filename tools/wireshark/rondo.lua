@@ -2,6 +2,8 @@
 
 local VERSION, HEADER_LEN, CRC_LEN, BLOCK = 1, 20, 4, 16
 local FLAG_LEVEL, FLAG_CRC = 0x07, 0x20
+-- The size of a word of an ACK's bitmap, and of a run in a DEMAND.
+local REPEATED_LEN = 8
 -- Frames of this kind and up have a length prefix, so unknown ones can be skipped.
 local FIRST_PREFIXED = 0x10
 
@@ -11,6 +13,7 @@ local KINDS = {
   [0x00] = "Padding", [0x01] = "Ack", [0x02] = "Request", [0x03] = "Reply",
   [0x04] = "Request fragment", [0x05] = "Reply fragment", [0x06] = "Fill ack",
   [0x10] = "Ping", [0x11] = "Cancel", [0x12] = "Close", [0x13] = "Confirm",
+  [0x14] = "Demand", [0x15] = "Marks", [0x16] = "Hold", [0x17] = "Resume", [0x18] = "Favour",
   [0x20] = "Connect", [0x21] = "Challenge", [0x22] = "Refuse", [0x23] = "Reset",
 }
 local STATUSES = {
@@ -71,6 +74,14 @@ integer("fill_ack.length", 4, "Length")
 integer("fill_ack.credit", 2, "Fill credit (packets)")
 
 integer("ping.settled", 8, "Calls settled below")
+integer("demand.sees_queue", 1, "Sees a queue", base.DEC, { [0] = "No", [1] = "Yes" }, 0x01)
+integer("demand.window", 2, "Window (packets)")
+integer("demand.oldest", 2, "Oldest message")
+integer("demand.rank", 1, "Rank")
+integer("demand.messages", 2, "Messages of that rank")
+integer("demand.packets", 4, "Packets for each")
+integer("marks.count", 4, "Packets marked so far")
+integer("favour.packets", 1, "Packets for the oldest message")
 integer("close.code", 1, "Code", base.DEC, CLOSE_CODES)
 integer("close.detail", 4, "Detail")
 integer("refuse.code", 1, "Reason", base.DEC, REFUSALS)
@@ -138,12 +149,15 @@ local hello = prefixed(1, {
   "hello.slots", "hello.max_datagram", "hello.credit", "hello.fill_credit",
 })
 local unknown = prefixed(1, {})
+local about_call = prefixed(1, { "call", "slot", 2 }, function(value) return string.format("call=%u", value.call) end)
+local demand = prefixed("demand.sees_queue", { "demand.window", "demand.oldest" })
+demand.repeated = { "demand.rank", 1, "demand.messages", "demand.packets" }
 
 local LAYOUTS = {
   [0x01] = {
     "kind", "ack.words", "ack.credit", "ack.largest", "ack.held", "ack.waited", "ack.run",
     length = function(value) return value["ack.words"] * 8 end,
-    repeated = "ack.bitmap",
+    repeated = { "ack.bitmap" },
     summary = function(value) return string.format("%u", value["ack.largest"]) end,
   },
   [0x02] = whole(1, "method"),
@@ -155,9 +169,14 @@ local LAYOUTS = {
     summary = call_summary,
   },
   [0x10] = prefixed(1, { "ping.settled" }),
-  [0x11] = prefixed(1, { "call", "slot", 2 }, function(value) return string.format("call=%u", value.call) end),
+  [0x11] = about_call,
   [0x12] = prefixed("close.code", { "close.detail" }, function(value) return CLOSE_CODES[value["close.code"]] end),
   [0x13] = hello,
+  [0x14] = demand,
+  [0x15] = prefixed(1, { "marks.count" }),
+  [0x16] = about_call,
+  [0x17] = about_call,
+  [0x18] = prefixed("favour.packets", {}),
   [0x20] = hello,
   [0x21] = hello,
   [0x22] = prefixed("refuse.code", { "refuse.detail" }, function(value) return REFUSALS[value["refuse.code"]] end),
@@ -192,7 +211,9 @@ local function read_frame(tvb, start, limit)
   local last = at + (layout.length and layout.length(frame.value) or 0)
   if last > limit or (layout.is_valid and not layout.is_valid(frame.value)) then return nil end
   if layout.body then at = read_integers(tvb, at, last, layout.body, frame) end
-  while layout.repeated and at < last do at = read_integers(tvb, at, last, { layout.repeated }, frame) end
+  while layout.repeated and at and at + REPEATED_LEN <= last do
+    at = read_integers(tvb, at, last, layout.repeated, frame)
+  end
   if not at then return nil end
   if at < last then table.insert(frame.parts, { "data", tvb(at, last - at) }) end
   local summary = layout.summary and layout.summary(frame.value)

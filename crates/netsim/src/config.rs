@@ -121,6 +121,9 @@ pub struct HostConfig {
     pub clock_offset: Nanos,
     /// Whether received datagrams carry their time of arrival. Default: yes.
     pub timestamps: bool,
+    /// Whether its transport tells the speed of its link, as a NIC does and a socket does not.
+    /// Default: yes.
+    pub knows_link_rate: bool,
 }
 
 impl Default for HostConfig {
@@ -137,6 +140,7 @@ impl Default for HostConfig {
             packet_cost: Nanos::ZERO,
             clock_offset: Nanos::ZERO,
             timestamps: true,
+            knows_link_rate: true,
         }
     }
 }

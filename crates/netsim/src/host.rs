@@ -120,7 +120,8 @@ impl Host {
         limits.fill_datagrams = machine.config.fill_ring;
         limits.fill_is_isolated = true;
         limits.spinning_passes_time = false;
-        limits.link_bits_per_second = Some(link.rate.bits_per_second());
+        limits.link_bits_per_second =
+            machine.config.knows_link_rate.then(|| link.rate.bits_per_second());
         let max_datagram = machine.config.mtu - ip_overhead(machine.addr);
         let (rx, tx) = (HostRx(handle.clone()), HostTx { handle, max_datagram });
         Self { rx, tx, limits, secrets: world.fork_rng(), waker }

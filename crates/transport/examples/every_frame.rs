@@ -4,8 +4,8 @@
 //! checked against it.
 
 use packet_codec::wire::{
-    Ack, CallRef, CloseCode, Direction, Features, FillAck, Flags, Fragment, Frame, Header, Hello,
-    Label, Parameters, Refusal, Status, Token, VERSION, Whole, Writer,
+    Ack, CallRef, CloseCode, Demand, Direction, Features, FillAck, Flags, Fragment, Frame, Header,
+    Hello, Label, Parameters, Refusal, Run, Status, Token, VERSION, Whole, Writer,
 };
 use rondo_transport::memory::MemoryTransport;
 use rondo_transport::{Capture, DscpMap, Pcap, Transmit, Transport, steering};
@@ -55,6 +55,10 @@ fn datagrams() -> Vec<Vec<u8>> {
     let bitmap = [0xf0_u64, 1 << 63].map(u64::to_le_bytes);
     let fill_ack =
         FillAck { direction: Direction::Reply, call, offset: 4096, len: 32, credit: 400 };
+    let mut demand = Demand::default();
+    (demand.window, demand.oldest, demand.sees_queue) = (40, 5, true);
+    demand.runs[0] = Run { rank: 9, messages: 2, packets: 3 };
+    demand.runs[1] = Run { rank: 30, messages: 1, packets: 70_000 };
     let request = whole(Direction::Request, method, b"hello");
 
     let one = |flags, frame| datagram(flags, &[frame], false);
@@ -79,6 +83,10 @@ fn datagrams() -> Vec<Vec<u8>> {
         one(Flags::NONE, Frame::Close(CloseCode::Mtu(1472))),
         control(Frame::Refuse(Refusal::SessionLimit(20_000))),
         control(Frame::Reset),
+        one(Flags::TRACKED, Frame::Demand(demand)),
+        datagram(Flags::NONE, &[Frame::Marks(90_000), Frame::Favour(2), Frame::Ack(ack)], false),
+        one(Flags::NONE, Frame::Hold(call)),
+        one(Flags::TRACKED, Frame::Resume(call)),
         datagram(Flags::CRC, &[Frame::Ack(ack), Frame::Unknown(0x77), request, request], true),
         spoilt(control(Frame::Reset), 4, 0),
         spoilt(one(Flags::NONE, request), 0, VERSION + 1),

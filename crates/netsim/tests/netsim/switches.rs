@@ -1,6 +1,6 @@
 //! Timing, buffers, priorities and measurements.
 
-use rondo_netsim::{LinkId, Queueing};
+use rondo_netsim::{HostId, LinkId, Queueing};
 
 use super::*;
 
@@ -72,4 +72,33 @@ fn a_round_trip_counts_queues_but_not_the_time_that_a_host_held_the_packet() {
     let round_trips = net.take_round_trips();
     let micros = |quantile| round_trips.quantile(quantile).unwrap().as_nanos() / 1000;
     assert_eq!((round_trips.count(), micros(0.0), micros(0.5), micros(1.0)), (11, 24, 29, 34));
+}
+
+#[test]
+fn a_switch_marks_the_capable_packets_that_find_a_long_queue() {
+    let marks = |is_capable, wiped: Option<fn(HostId) -> LinkId>| {
+        let mut topology = Topology::star(link());
+        topology.ecn_bytes = Some(2 * WIRE_BYTES);
+        let mut net = Network::new(topology, 1);
+        let mut a = net.add_host();
+        let slow = Link::new(Rate::from_bits_per_second(1_000_000), us(5));
+        let mut b = host_with(&mut net, |host| host.link = Some(slow));
+        for link in wiped.into_iter().flat_map(|link| [a.id(), b.id()].map(link)) {
+            net.update_link(link, |link| link.faults.wipes_ecn = true);
+        }
+        let tx = a.split().1;
+        let mut route = tx.route(b.local_addr(), None).unwrap();
+        tx.set_ecn(&mut route, is_capable);
+        (0..6).for_each(|_| tx.send(&mut route, NORMAL, |_| PAYLOAD).unwrap());
+        tx.flush();
+        net.advance(Nanos::from_secs(1));
+        let mut marks = Vec::new();
+        while !b.split().0.receive(|datagram| marks.push(datagram.is_marked)) {}
+        marks
+    };
+    // The first is on the wire, and so in no queue.
+    assert_eq!(marks(true, None), [false, false, false, false, true, true]);
+    assert_eq!(marks(false, None), [false; 6]);
+    assert_eq!(marks(true, Some(LinkId::FromHost)), [false; 6]);
+    assert_eq!(marks(true, Some(LinkId::ToHost)), [false; 6]);
 }

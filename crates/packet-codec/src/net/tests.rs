@@ -69,6 +69,29 @@ fn datagrams_come_back_as_written() {
 }
 
 #[test]
+fn the_ecn_field_is_written_beside_the_dscp_and_only_both_bits_are_a_mark() {
+    for (link, from, to) in paths() {
+        let mut template = UdpTemplate::new(link, from, to).unwrap();
+        let ip = template.header_len() - if from.is_ipv4() { 28 } else { 48 };
+        let shift = if from.is_ipv4() { 0 } else { 4 };
+        for (is_capable, field) in [(true, 0b10), (false, 0b00)] {
+            let mut frame = [0; 100];
+            template.set_ecn(is_capable);
+            template.write(&mut frame, b"ecn", 63).unwrap();
+            let Ok((_, Content::Udp(udp))) = parse(&frame) else { panic!("{from}") };
+            assert!(udp.dscp == 63 && udp.checksum_is_right());
+            assert_eq!(
+                (frame[ip + 1] >> shift & 0b11, is_congestion_marked(&frame)),
+                (field, false)
+            );
+            frame[ip + 1] |= 0b01 << shift;
+            assert_eq!(is_congestion_marked(&frame), is_capable);
+        }
+    }
+    assert!(!is_congestion_marked(&[0xff; 15]));
+}
+
+#[test]
 fn no_payload_gives_a_zero_checksum_and_a_zero_checksum_is_wrong() {
     let (link, from, to) = paths().next().unwrap();
     let template = UdpTemplate::new(link, from, to).unwrap();

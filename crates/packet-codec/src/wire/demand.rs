@@ -17,7 +17,7 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Demand {
-    /// The sender's congestion window, in packets.
+    /// How many packets the sender could use in the next round trip.
     pub window: u16,
     /// It changes when the sender's oldest message does.
     pub oldest: u16,

@@ -41,6 +41,9 @@ fn every_kind(bytes: &[u8]) -> Vec<Frame<'_>> {
     let (direction, call) = (Direction::Reply, CallRef { slot: 9, number: 10 });
     let label = Label { status: Status::APPLICATION, code: 11 };
     let total = 32 + bytes.len() as u32;
+    let mut demand = Demand::default();
+    (demand.window, demand.oldest, demand.sees_queue) = (23, 24, true);
+    demand.runs[0] = Run { rank: 25, messages: 26, packets: 27 };
     vec![
         whole(Direction::Request, 12, bytes),
         Frame::Fragment(Fragment { direction, call, label, total, offset: 32, bytes }),
@@ -61,6 +64,11 @@ fn every_kind(bytes: &[u8]) -> Vec<Frame<'_>> {
         Frame::Challenge(hello),
         Frame::Refuse(Refusal::SessionLimit(22)),
         Frame::Reset,
+        Frame::Demand(demand),
+        Frame::Marks(28),
+        Frame::Hold(call),
+        Frame::Resume(call),
+        Frame::Favour(29),
     ]
 }
 
@@ -100,7 +108,12 @@ fn version_1_is_laid_out_as_specified() {
          12 02 04 00 15 00 00 00
          13 00 24 00 {hello}  20 00 24 00 {hello}  21 00 24 00 {hello}
          22 02 04 00 16 00 00 00
-         23 00 00 00"
+         23 00 00 00
+         14 01 0c 00 17 00 18 00 19 00 1a 00 1b 00 00 00
+         15 00 04 00 1c 00 00 00
+         16 00 08 00 0a 00 00 00 09 00 00 00
+         17 00 08 00 0a 00 00 00 09 00 00 00
+         18 1d 00 00"
     );
     assert_eq!(write(&header(Flags::NONE, 0, 0), &every_kind(b"x"))[Header::LEN..], hex(&expected));
 }
@@ -172,7 +185,7 @@ proptest! {
     }
 
     #[test]
-    fn a_cut_datagram_yields_only_frames_that_were_written(cut in 0usize..300) {
+    fn a_cut_datagram_yields_only_frames_that_were_written(cut in 0usize..360) {
         let frames = every_kind(b"some bytes");
         let datagram = write(&header(Flags::NONE, 1, 2), &frames);
         match parse(&datagram[..cut.min(datagram.len())]) {

@@ -224,6 +224,42 @@ fn pcap_carries_jumbo_frames_and_gives_timestamps() {
 }
 
 #[test]
+fn ecn_is_sent_on_request_and_marks_are_seen() {
+    veth("ecn", "10.31.0.2/24", 1500);
+    let mut transport = open(&af_packet("ecn", "", "10.31.0.1:7000"));
+    let (socket, address) = socket("10.31.0.2");
+    converse(&mut transport, "10.31.0.2", 1472);
+    // The kernel takes only a datagram whose first byte says whether it is ECN-capable. It marks
+    // those of its own that start with 3.
+    run("nft 'table ip ecn_test { chain input { type filter hook input priority 0; \
+         ip ecn ect0 @th,64,8 2 accept; ip ecn not-ect @th,64,8 0 accept; ip saddr 10.31.0.1 drop; }; \
+         chain output { type filter hook output priority 0; \
+         ip daddr 10.31.0.1 @th,64,8 3 ip ecn set ce; }; }'");
+    let mut route = transport.split().1.route(address, None).unwrap();
+    for (is_capable, level, field) in [(true, 0, 2), (true, 1, 0), (false, 0, 0)] {
+        let tx = transport.split().1;
+        tx.set_ecn(&mut route, is_capable);
+        let write = |buffer: &mut [u8]| {
+            buffer[0] = field;
+            1
+        };
+        tx.send(&mut route, Priority::from_level(level), write).unwrap();
+        until("it passes the filter", || {
+            poll(&mut transport).is_empty() && socket.recv(&mut [0]).is_ok()
+        });
+    }
+    for field in [3, 0] {
+        socket.send_to(&[field], transport.local_addr()).unwrap();
+        let mut is_marked = None;
+        until("it arrives", || {
+            transport.split().0.receive(|datagram| is_marked = Some(datagram.is_marked));
+            is_marked.is_some()
+        });
+        assert_eq!(is_marked, Some(field == 3));
+    }
+}
+
+#[test]
 fn each_priority_carries_its_dscp() {
     veth("dscp", "10.10.0.2/24", 1500);
     let config = af_packet("dscp", "", "10.10.0.1:7000");

@@ -10,7 +10,8 @@ use rondo_transport::{DscpMap, Faults, Faulty, Nanos, Priority, Transmit, Transp
 use rondo_transport_udp::probe;
 
 use crate::{
-    V4, V6, bind, bind_with, config, has_ipv6, one, payloads, plain, queue, receive, send, waiting,
+    V4, V6, bind, bind_with, config, has_ipv6, loopbacks, one, payloads, plain, queue, receive,
+    send, waiting,
 };
 
 /// The TOS byte of the next datagram, as the kernel saw it in the IP header.
@@ -23,6 +24,52 @@ fn next_tos(socket: &UdpSocket) -> u8 {
         Some(ControlMessageOwned::Ipv4Tos(tos)) => tos,
         Some(ControlMessageOwned::Ipv6TClass(class)) => class as u8,
         other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_route_is_ecn_capable_on_request_and_its_fill_never_is() {
+    for local in loopbacks() {
+        let dscp = DscpMap::new(46, [8, 3, 2, 0]).unwrap();
+        // A wrapper must pass the request on, also for the datagrams that it holds back.
+        let mut faults = Faults::default();
+        faults.delay = Nanos::from_micros(1);
+        let mut sender = Faulty::new(bind_with(local, |c| c.dscp = dscp), faults).unwrap();
+        let peer = plain(local);
+        let to = peer.local_addr().unwrap();
+        match to {
+            SocketAddr::V4(_) => setsockopt(&peer, sockopt::IpRecvTos, &true).unwrap(),
+            SocketAddr::V6(_) => setsockopt(&peer, sockopt::Ipv6RecvTClass, &true).unwrap(),
+        }
+        let mut route = sender.split().1.route(to, None).unwrap();
+        for (is_capable, level, tos) in
+            [(true, 0, 46 << 2 | 2), (true, 1, 8 << 2), (false, 0, 46 << 2)]
+        {
+            let tx = sender.split().1;
+            tx.set_ecn(&mut route, is_capable);
+            tx.send(&mut route, Priority::from_level(level), |_| 1).unwrap();
+            tx.flush();
+            sender.wait(Nanos::from_millis(1));
+            sender.split().1.flush();
+            assert_eq!(next_tos(&peer), tos, "{local}");
+        }
+    }
+}
+
+#[test]
+fn only_congestion_experienced_is_reported_as_a_mark() {
+    let mut cases = vec![(V4, V4)];
+    cases.extend(has_ipv6().then_some([(V6, V6), ("[::]:0", V4)]).into_iter().flatten());
+    for (local, peer) in cases {
+        let (mut receiver, peer) = (bind(local), plain(peer));
+        let to = SocketAddr::new(peer.local_addr().unwrap().ip(), receiver.local_addr().port());
+        for field in [0, 3, 1, 2, 3] {
+            let (socket, class) = (socket2::SockRef::from(&peer), 46 << 2 | field);
+            if to.is_ipv4() { socket.set_tos_v4(class) } else { socket.set_tclass_v6(class) }
+                .unwrap();
+            peer.send_to(&[0; 4], to).unwrap();
+            assert_eq!(one(&mut receiver).is_marked, field == 3, "{field} to {local}");
+        }
     }
 }
 

@@ -70,6 +70,7 @@ struct Arrival {
     from: SocketAddr,
     to: Option<IpAddr>,
     timestamp: Option<Instant>,
+    is_marked: bool,
 }
 
 fn waiting(at: &mut UdpTransport) -> Vec<Arrival> {
@@ -77,7 +78,8 @@ fn waiting(at: &mut UdpTransport) -> Vec<Arrival> {
     at.wait(Nanos::ZERO);
     while !at.split().0.receive(|datagram| {
         let (from, to, timestamp) = (datagram.from, datagram.to, datagram.timestamp);
-        all.push(Arrival { payload: datagram.payload.to_vec(), from, to, timestamp });
+        let (payload, is_marked) = (datagram.payload.to_vec(), datagram.is_marked);
+        all.push(Arrival { payload, from, to, timestamp, is_marked });
     }) {}
     all
 }
