@@ -2,10 +2,12 @@
 """Runs the simulated cases of docs/congestion.md, in both directions, and checks each one's bounds.
 
 usage: benches/congestion-sim.py RONDO [PATTERN] [--search COUNT] [--seed N] [--short] [--show]
+       benches/congestion-sim.py RONDO --curve
 
 PATTERN is a regular expression that picks cases by name. `--search` draws COUNT cases of those
 kinds with other rates, round trips, sizes and counts. `--short` runs a fifth of the time, and
-`--show` prints the scenario of each case that is out of bounds. It exits 1 if any is.
+`--show` prints the scenario of each case that is out of bounds. It exits 1 if any is. `--curve`
+prints the table against jitter instead.
 """
 
 import argparse
@@ -83,14 +85,14 @@ def steady(name, scenario, use, jain=0.0, p99=float("inf"), drops=1.0, against_n
     return name, scenario, check
 
 
-def incast(senders, use, jain=0.0, p99=float("inf"), drops=1.0, size=None, ms=150, **keys):
-    name = f"incast {senders} {size or ''} {describe(keys)}"
-    scenario = network([dict(senders=senders, size=size)], scaled(ms), **keys)
+def incast(senders, use, jain=0.0, p99=float("inf"), drops=1.0, size=None, ms=150, grants=True, **keys):
+    name = f"incast {senders} {size or ''} {describe(keys)} {'' if grants else 'without grants'}"
+    scenario = network([dict(senders=senders, size=size, grants=grants)], scaled(ms), **keys)
     return steady(name, scenario, use, jain, p99, drops)
 
 
 def describe(keys):
-    return " ".join(f"{key}={value}" for key, value in keys.items() if value)
+    return " ".join(f"{key}={value}" for key, value in keys.items() if value not in (None, 0) or value is False)
 
 
 def bounds(keys):
@@ -102,7 +104,8 @@ def jitter(senders, rtt, jitter, size=None, **keys):
     scenario = network([dict(senders=senders, size=size)], scaled(100), rtt=rtt, jitter=jitter, **keys)
     name = f"jitter {senders} {size or ''} rtt={rtt} jitter={jitter} {describe(keys)}"
     if keys.get("receivers"):
-        return steady(name, scenario, *bounds(keys))
+        # One sender's eight calls of 64 KiB cannot fill a long path, whatever the controller.
+        return steady(name, scenario, *bounds(keys), against_none=senders == 1)
     return steady(name, scenario, 0.9, p99=rtt + 3 * jitter + 40, against_none=True)
 
 
@@ -130,9 +133,10 @@ def crowd(senders=5000, gbps=50, rtt=10, **keys):
     return steady(f"crowd {senders} gbps={gbps} {describe(keys)}", scenario, *bounds(keys), **limits)
 
 
-def workload(mix, senders=16, load=80, pattern="incast", slack=1, classes=8, ms=1500):
+def workload(mix, senders=16, load=80, pattern="incast", slack=1, classes=8, ms=None, **fabric):
+    ms = ms or {"rpc-mix": 300, "hadoop": 1500}[mix]
     flow = dict(senders=senders, load=f"{load}%", pattern=pattern, stop=f"{scaled(ms):g}ms")
-    scenario = table("", duration=f"{2 * ms}ms") + table("[network]", queueing="fifo")
+    scenario = table("", duration=f"{2 * ms}ms") + table("[network]", queueing="fifo", **fabric)
     scenario += table("[[flow]]", sizes=str(SCENARIOS / f"{mix}.csv"), **flow)
 
     def check(direction):
@@ -143,7 +147,7 @@ def workload(mix, senders=16, load=80, pattern="incast", slack=1, classes=8, ms=
         figures = f"{worst:.2f} of the bound  p99 " + " ".join(f"{time:.0f}" for time in times)
         return worst <= 1 and not flow["errors"] + flow["unfinished"], figures
 
-    return f"sizes {mix} {senders} {pattern} load={load}", scenario, check
+    return f"sizes {mix} {senders} {pattern} load={load} {describe(fabric)}", scenario, check
 
 
 def bulk(senders, size, **keys):
@@ -158,13 +162,14 @@ def bulk(senders, size, **keys):
 
 
 def documented():
-    for senders in [20, 50, 100]:
-        yield incast(senders, 0.97, 0.98, 60, 0)
-    yield incast(1000, 0.92, 0.95, 250, 0.001, ms=300)
-    yield incast(100, 0.9, drops=0.05, buffer="128KB")
-    yield incast(100, 0.9, jitter=20)
-    for rtt in [5, 60, 300]:
-        yield incast(1, 0.95, rtt=rtt)
+    for grants in [True, False]:
+        for senders in [20, 50, 100]:
+            yield incast(senders, 0.97, 0.98, 60, 0, grants=grants)
+        yield incast(1000, 0.92, 0.95, 250, 0.001, ms=300, grants=grants)
+        yield incast(100, 0.9, drops=0.05, buffer="128KB", grants=grants)
+        yield incast(100, 0.9, jitter=20, grants=grants)
+        for rtt in [5, 60, 300]:
+            yield incast(1, 0.95, rtt=rtt, grants=grants)
     yield incast(5000, 0, size="16KiB", ms=3000, gbps=1, buffer="128KB")
     for mix in IDEAL:
         yield workload(mix)
@@ -193,6 +198,25 @@ def drawn(dice):
         yield workload(pick(list(IDEAL)), pick([4, 8, 32, 64]), pick([50, 70, 80]), ms=500)
 
 
+def curve():
+    noises = [0, 10, 20, 35, 50, 75, 100, 150, 200, 300, 400]
+    rows = {f"{count}, RTT {rtt} µs": (count, dict(rtt=rtt)) for count in [1, 8] for rtt in [6, 100]}
+    rows["8, link speed unknown"] = (8, dict(known_link_rate=False))
+    rows["8, on an uplink"] = (8, dict(receivers=4))
+    rows["The same with ECN"] = (8, dict(receivers=4, ecn="64KB"))
+
+    def cell(senders, keys, noise):
+        scenario = network([dict(senders=senders, size="1MB")], 150, jitter=noise, **keys)
+        runs = [simulate(scenario, direction) for direction in ["requests", "replies"]]
+        use = min(run["uplink_utilization"] or run["utilization"] for run in runs)
+        return f"{use:.2f}<br>{max(run['rtt_p99_us'] for run in runs):.0f}"
+
+    print("| Jitter, µs | " + " | ".join(map(str, noises)) + " |\n" + "|---" * (len(noises) + 1) + "|")
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        for name, (senders, keys) in rows.items():
+            print(f"| {name} | " + " | ".join(pool.map(lambda noise: cell(senders, keys, noise), noises)) + " |")
+
+
 def main():
     cases = drawn(random.Random(ARGS.seed)) if ARGS.search else documented()
     cases = (case for case in cases if re.search(ARGS.pattern, " ".join(case[0].split())))
@@ -218,5 +242,6 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--direction", action="append", choices=["requests", "replies"])
 parser.add_argument("--short", action="store_true")
 parser.add_argument("--show", action="store_true")
+parser.add_argument("--curve", action="store_true")
 ARGS = parser.parse_args()
-sys.exit(main())
+sys.exit(curve() if ARGS.curve else main())

@@ -169,7 +169,7 @@ impl Outcome {
                     String::from(what)
                 }
             };
-            lines.push(Line::new(&name("median"), rows().map(|row| Some(row?.slowdown_p50))));
+            lines.push(Line::new(&name("p50"), rows().map(|row| Some(row?.slowdown_p50))));
             lines.push(Line::new(&name("p99"), rows().map(|row| Some(row?.slowdown_p99))));
         }
         let values = sizes.iter().map(|size| size.bytes() as f64).collect();

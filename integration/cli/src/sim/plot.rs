@@ -116,7 +116,7 @@ impl Chart<'_> {
             Axis::Sizes => ("message size", first.floor()..last.floor() + 1.0),
         };
         // The legend has a column of its own, so that it hides no data.
-        let (plot, legend) = area.split_horizontally(WIDTH - 150);
+        let (plot, legend) = area.split_horizontally(WIDTH - 170);
         let mut chart = ChartBuilder::on(&plot)
             .margin(10)
             .x_label_area_size(40)
@@ -137,7 +137,9 @@ impl Chart<'_> {
         for (index, line) in panel.lines.iter().enumerate().rev() {
             let style = COLOURS[index % COLOURS.len()].stroke_width(2);
             let points = x.iter().zip(&line.y).filter_map(|(&x, &y)| Some((axis.place(x), y?)));
-            chart.draw_series(LineSeries::new(points, style))?;
+            // Sizes are few, and a flow may have only one.
+            let dot = if matches!(axis, Axis::Sizes) { 3 } else { 0 };
+            chart.draw_series(LineSeries::new(points, style.filled()).point_size(dot))?;
             if index < COLOURS.len() {
                 let y = 22 + 20 * index as i32;
                 legend.draw(&PathElement::new([(4, y), (24, y)], style))?;

@@ -57,6 +57,7 @@ impl Node {
         let mut controller = Builtin::default();
         if let Some(flow) = flow {
             let levels = flow.rc3_levels.as_deref().map_or(Ok(Levels::default()), Levels::new)?;
+            config.grants = flow.grants;
             config.rc3 = flow.rc3.then_some(levels);
             config.session_max_rate =
                 flow.max_rate.map(|rate| Rate::from_bits_per_second(rate.bits_per_second()));

@@ -30,6 +30,7 @@ pub(super) fn build(plan: &Plan) -> anyhow::Result<(Network, Vec<Node>)> {
         let mut config = HostConfig::default();
         (config.rack, config.link, config.mtu) = (rack, Some(link), fabric.mtu.bytes() as usize);
         (config.packet_cost, config.timestamps) = (nanos(fabric.packet_cost), fabric.timestamps);
+        config.knows_link_rate = fabric.known_link_rate;
         net.add_host_with(config)
     };
     let largest = plan.flows.iter().map(|flow| flow.distribution.largest().bytes()).max();

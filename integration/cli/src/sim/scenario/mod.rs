@@ -98,6 +98,7 @@ pub(super) struct Fabric {
     pub(super) uplink_rate: Option<BitRate>,
     pub(super) packet_cost: Time,
     pub(super) timestamps: bool,
+    pub(super) known_link_rate: bool,
 }
 
 impl Default for Fabric {
@@ -113,6 +114,7 @@ impl Default for Fabric {
             uplink_rate: None,
             packet_cost: Time::default(),
             timestamps: true,
+            known_link_rate: true,
         }
     }
 }
@@ -183,6 +185,7 @@ pub(super) struct Flow {
     pub(super) load: Option<Probability>,
     pub(super) session_per_call: bool,
     pub(super) cc: Control,
+    pub(super) grants: bool,
     pub(super) initial_window: Option<u16>,
     pub(super) max_rate: Option<BitRate>,
     pub(super) rc3: bool,
@@ -211,6 +214,7 @@ impl Default for Flow {
             load: None,
             session_per_call: false,
             cc: Control::Timely,
+            grants: true,
             initial_window: None,
             max_rate: None,
             rc3: false,

@@ -25,7 +25,8 @@ impl App for OneCall {
 }
 
 /// The Mbit/s on the wire of one 10 MB call under `timely`, on 25 Gbit/s. Each of `rivals` other
-/// hosts makes the same call to the same server, with the default controller.
+/// hosts makes the same call to the same server, with the default controller. The server gives no
+/// grants, so the controllers alone divide its link.
 fn call_mbps(timely: Timely, rivals: usize) -> f64 {
     let link = Link::new(Rate::from_bits_per_second(25_000_000_000), Nanos::from_nanos(2_500));
     let mut net = Network::new(Topology::star(link), 1);
@@ -36,7 +37,9 @@ fn call_mbps(timely: Timely, rivals: usize) -> f64 {
     for controller in controllers {
         let host = net.add_host();
         hosts.push(host.id());
-        endpoints.push(Endpoint::with_controller(host, Config::default(), controller).unwrap());
+        let mut config = Config::default();
+        config.grants = rivals == 0;
+        endpoints.push(Endpoint::with_controller(host, config, controller).unwrap());
     }
 
     let (server, clients) = endpoints.split_last_mut().unwrap();

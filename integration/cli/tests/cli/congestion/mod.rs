@@ -2,4 +2,6 @@
 
 mod bounds;
 mod endpoint;
+mod shared_links;
+mod sizes;
 mod targets;

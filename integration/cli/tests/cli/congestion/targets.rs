@@ -1,11 +1,11 @@
-//! The targets of docs/congestion.md in shorter runs, all with the default settings.
+//! The quiet and uniform cases of docs/congestion.md in shorter runs, all with the default settings.
 
 use rondo_cli::sim::{Outcome, Scenario};
 
-const DIRECTIONS: [&str; 2] = ["requests", "replies"];
+pub(super) const DIRECTIONS: [&str; 2] = ["requests", "replies"];
 
 /// Runs `scenario` with every flow in one `direction`. No call may fail.
-fn run(scenario: &str, direction: &str) -> Outcome {
+pub(super) fn run(scenario: &str, direction: &str) -> Outcome {
     let scenario = scenario.replace("[[flow]]", &format!("[[flow]]\ndirection = '{direction}'"));
     let outcome = scenario.parse::<Scenario>().unwrap().run().unwrap();
     assert!(outcome.flows.iter().all(|flow| flow.errors == 0), "{scenario}\n{outcome}");
@@ -13,14 +13,14 @@ fn run(scenario: &str, direction: &str) -> Outcome {
 }
 
 #[track_caller]
-fn assert_both_ways(scenario: &str, holds: impl Fn(&Outcome) -> bool) {
+pub(super) fn assert_both_ways(scenario: &str, holds: impl Fn(&Outcome) -> bool) {
     for direction in DIRECTIONS {
         let outcome = run(scenario, direction);
         assert!(holds(&outcome), "{direction} of\n{scenario}\n{outcome}");
     }
 }
 
-fn incast(senders: u32, duration: &str, network: &str) -> String {
+pub(super) fn incast(senders: u32, duration: &str, network: &str) -> String {
     format!("duration = '{duration}'\nnetwork = {{ {network} }}\n[[flow]]\nsenders = {senders}\n")
 }
 
@@ -35,6 +35,16 @@ fn meets_the_incast_target(outcome: &Outcome) -> bool {
 fn up_to_100_senders_fill_the_link_fairly_with_a_short_queue() {
     for senders in [20, 50, 100] {
         assert_both_ways(&incast(senders, "21ms", ""), meets_the_incast_target);
+    }
+}
+
+#[test]
+fn so_they_do_with_a_receiver_that_gives_no_grants() {
+    for senders in [20, 100] {
+        assert_both_ways(
+            &(incast(senders, "21ms", "") + "grants = false"),
+            meets_the_incast_target,
+        );
     }
 }
 
@@ -56,7 +66,7 @@ fn without_congestion_control_the_incast_target_is_missed() {
 
 #[test]
 fn a_thousand_senders_share_below_one_packet_per_round_trip() {
-    assert_both_ways(&format!("warmup = '70ms'\n{}", incast(1000, "100ms", "")), |outcome| {
+    assert_both_ways(&format!("warmup = '10ms'\n{}", incast(1000, "120ms", "")), |outcome| {
         outcome.utilization >= 0.92
             && outcome.rtt_p99_us <= 250.0
             && outcome.jain >= 0.95
@@ -113,7 +123,7 @@ fn one_sender_fills_a_short_or_a_long_path() {
 #[test]
 fn a_slow_links_own_serialisation_is_not_taken_for_a_queue() {
     for senders in [1, 8] {
-        let scenario = incast(senders, "900ms", "link_rate = '100Mbit'");
+        let scenario = incast(senders, "3s", "link_rate = '100Mbit'");
         assert_both_ways(&scenario, |outcome| outcome.utilization >= 0.95 && outcome.jain >= 0.98);
     }
 }
