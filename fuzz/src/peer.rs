@@ -6,8 +6,8 @@
 use std::collections::HashSet;
 
 use packet_codec::wire::{
-    self, Ack, BLOCK, CallRef, CloseCode, Demand, Direction, Features, FillAck, Flags, Fragment, Frame,
-    Header, Hello, Label, Parameters, Refusal, Run, Status, Token, Whole, Writer,
+    self, Ack, BLOCK, CallRef, CloseCode, Demand, Direction, Features, FillAck, Flags, Fragment,
+    Frame, Header, Hello, Label, Parameters, Refusal, Run, Status, Token, Whole, Writer,
 };
 
 use crate::{Input, text};

@@ -46,7 +46,7 @@ pub(super) struct Credits {
     queues: Queues,
     epoch: u32,
     epoch_ends: Instant,
-    busy: u32,
+    busy_now: u32,
     busy_before: u32,
     /// The larger of the two.
     most_busy: u32,
@@ -73,7 +73,7 @@ impl Credits {
             queues,
             epoch: 0,
             epoch_ends: Instant::ZERO,
-            busy: 0,
+            busy_now: 0,
             busy_before: 0,
             most_busy: 0,
             offers: 0,
@@ -140,7 +140,7 @@ impl Credits {
         }
         activity.datagrams += 1;
         if activity.datagrams == BUSY_FROM {
-            self.busy += 1;
+            self.busy_now += 1;
             self.divide();
         }
         true
@@ -149,7 +149,7 @@ impl Credits {
     /// A session has ended. Counting it on would starve a server whose sessions are short.
     pub(super) fn forget(&mut self, activity: Activity) {
         let activity = self.brought_up_to_date(activity);
-        self.busy = self.busy.saturating_sub(u32::from(activity.datagrams >= BUSY_FROM));
+        self.busy_now = self.busy_now.saturating_sub(u32::from(activity.datagrams >= BUSY_FROM));
         self.busy_before = self.busy_before.saturating_sub(activity.was_busy.into());
         let age = self.era.wrapping_sub(activity.era);
         self.active = self.active.saturating_sub((age == 0).into());
@@ -184,8 +184,8 @@ impl Credits {
 
     #[cold]
     fn next_epoch(&mut self, now: Instant) {
-        self.busy_before = if now < self.epoch_ends + EPOCH { self.busy } else { 0 };
-        (self.busy, self.offers) = (0, 0);
+        self.busy_before = if now < self.epoch_ends + EPOCH { self.busy_now } else { 0 };
+        (self.busy_now, self.offers) = (0, 0);
         if now >= self.era_ends {
             let era = EPOCH * EPOCHS_PER_ERA.into();
             let is_next = now < self.era_ends + era;
@@ -200,7 +200,7 @@ impl Credits {
 
     #[cold]
     fn divide(&mut self) {
-        self.most_busy = self.busy.max(self.busy_before);
+        self.most_busy = self.busy_now.max(self.busy_before);
         let busy = self.most_busy.max(1);
         self.grant = share(&self.queues, busy, busy);
         self.even_part = part(&self.queues, self.active.max(self.active_before).max(busy));

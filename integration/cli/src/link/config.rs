@@ -10,7 +10,6 @@ use crate::units::Size;
 impl Flags {
     pub(crate) fn config(&self) -> anyhow::Result<Config> {
         let mut config = Config::default();
-        let bytes = |size: Size| usize::try_from(size.bytes()).unwrap_or(usize::MAX);
         config.max_message = bytes(self.max_message);
         config.request_budget = self.request_budget.map(bytes);
         config.reply_budget = self.reply_budget.map(bytes);
@@ -41,4 +40,8 @@ impl Flags {
         };
         Ok(Endpoint::with_controller(transport, config, controller)?)
     }
+}
+
+fn bytes(size: Size) -> usize {
+    usize::try_from(size.bytes()).unwrap_or(usize::MAX)
 }
