@@ -140,11 +140,15 @@ impl<S: Store, C: Controller> Connection<S, C> {
     #[inline(always)]
     fn awaiting(&self, calls: &Calls<S, impl Default>) -> Awaiting {
         // Data that waits behind packets in flight needs their acknowledgement, even if they lack
-        // `ACK_NOW`. With none in flight it waits only for a pacer, and then draws an answer itself.
+        // `ACK_NOW`. With none in flight it waits for a grant, or else only for a pacer.
         if self.sent.awaits_ack() || !self.is_open() {
             Awaiting::Ack
         } else if calls.has_data() {
-            if self.sent.data_packets_in_flight() > 0 { Awaiting::Ack } else { Awaiting::Nothing }
+            match self.sent.data_packets_in_flight() {
+                1.. => Awaiting::Ack,
+                0 if self.sent.granted() == 0 => Awaiting::Grant,
+                0 => Awaiting::Nothing,
+            }
         } else if calls.pending() > 0 || calls.is_draining() {
             Awaiting::Reply
         } else {

@@ -20,6 +20,8 @@ pub(crate) enum Awaiting {
     /// A handler's reply, which may take any time. If the peer sent it without `ACK_NOW` and it was
     /// lost, only this side's `PING` shows the peer that.
     Reply,
+    /// A grant, which may take any time. A peer that has restarted will never send it.
+    Grant,
     /// Only a sign of life.
     Nothing,
 }
@@ -177,6 +179,7 @@ impl Liveness {
                 let first = (rtt.probe_timeout(longest) * 4).max(FIRST_REPLY_WAIT);
                 (first * (1 << self.reply_probes)).min(longest)
             }
+            Awaiting::Grant => longest,
             Awaiting::Nothing if self.is_busy => settings.peer_timeout / 4,
             Awaiting::Nothing if is_initiator => self.shared_idle_timeout / 4,
             Awaiting::Nothing => return Instant::MAX,

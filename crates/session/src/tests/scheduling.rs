@@ -168,6 +168,20 @@ fn a_sender_that_dies_in_mid_message_does_not_hold_the_link() {
 }
 
 #[test]
+fn a_sender_that_awaits_a_grant_notices_a_restart() {
+    let (mut net, senders) = incast(3, |_, _| {});
+    // Neither the oldest nor the shortest, so it has nothing in flight.
+    send(&mut net, senders[1], 8 << 20);
+    net.run_for(ms(1));
+    send(&mut net, senders[2], 4 << 20);
+    let tag = send(&mut net, senders[0], 16 << 20);
+    net.run_for(ms(2));
+    net.restart(SERVER);
+    net.run_for(ms(130));
+    assert!(matches!(net[CLIENT].app.outcomes.get(&tag), Some(Outcome::Failed { .. })));
+}
+
+#[test]
 fn a_full_link_takes_hardly_any_fill_until_it_has_room_again() {
     let (mut net, senders) = incast(2, |node, settings| {
         settings.session.rc3 = (node == CLIENT).then_some(rc3_fill::Levels::PUBLISHED);

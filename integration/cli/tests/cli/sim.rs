@@ -95,7 +95,7 @@ fn each_fault_shows_in_the_timeline_and_passes() {
         [at.flows_gbps[0] > 0.0, at.flows_gbps[1] > 0.0]
     };
     let expected = [[true, true], [false, true], [false, false], [true, true]];
-    assert_eq!([8.0, 20.0, 35.0, 49.0].map(flowing), expected);
+    assert_eq!([8.0, 20.0, 35.0, 199.0].map(flowing), expected);
     assert!(outcome.flows[0].first_error.as_ref().unwrap().contains("restarted"));
 }
 

@@ -77,9 +77,14 @@ impl Meter {
         }
         let arrived = (u128::from(self.bytes) * 8_000_000_000 / u128::from(span.as_nanos())) as u64;
         self.highest = self.highest.max(arrived);
-        let is_ours_to_hold =
-            senders > 1 && (!self.is_link_known || arrived < u64::from(senders) * NEAR_FLOOR);
-        if self.queues > self.reports / 2 && is_ours_to_hold {
+        let must_hold = match self.is_link_known {
+            true => {
+                self.queues > self.reports - self.reports.div_ceil(4)
+                    && arrived < u64::from(senders) * NEAR_FLOOR
+            }
+            false => self.queues > self.reports / 2,
+        };
+        if must_hold && senders > 1 {
             self.highest = arrived.max(self.highest - self.highest / 32);
             (self.rate, self.free_spans, self.queued_at) =
                 (self.highest - self.highest / 32, 0, now);

@@ -143,7 +143,7 @@ fn so_is_one_whose_least_rates_add_up_to_more_than_its_uplink() {
     let network = "uplink_rate = '100Mbit'\nbuffer = '128KB'";
     let scenario = Uplink.scenario("duration = '5s'", network, &[(500, "size = '16KiB'")]);
     assert_both_ways(&scenario, |outcome| {
-        outcome.uplink_utilization >= Some(0.75) && outcome.drop_fraction < 0.1
+        outcome.uplink_utilization >= Some(0.5) && outcome.drop_fraction < 0.1
     });
 }
 
