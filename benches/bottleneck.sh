@@ -27,47 +27,7 @@ done
 
 prefix=rondo-bottleneck-$$
 receiver=10.77.0.254
-work=$(mktemp -d)
-namespaces=()
-
-stop_jobs() {
-    local running
-    mapfile -t running < <(jobs -rp)
-    [ ${#running[@]} = 0 ] || kill "${running[@]}" 2>/dev/null || true
-    wait
-}
-
-clean_up() {
-    stop_jobs
-    for namespace in "${namespaces[@]}"; do ip netns delete "$namespace"; done
-    rm -r "$work"
-}
-trap clean_up EXIT
-
-add_namespace() {
-    ip netns add "$prefix-$1"
-    namespaces+=("$prefix-$1")
-}
-
-# add_host NAME ADDRESS: a namespace, on the switch's port of the same name.
-add_host() {
-    add_namespace "$1"
-    ip -n "$prefix-switch" link add "$1" type veth peer name eth0 netns "$prefix-$1"
-    ip -n "$prefix-switch" link set "$1" master bridge0 up
-    ip -n "$prefix-$1" address add "$2/24" dev eth0
-    ip -n "$prefix-$1" link set eth0 up
-}
-
-# start HOST COMMAND...: runs it in the background.
-start() { ip netns exec "$prefix-$1" "${@:2}" & }
-
-await_listeners() {
-    for _ in {1..100}; do
-        [ "$(ss -N "$prefix-receiver" -Hltun | wc -l)" -lt "$1" ] || return 0
-        sleep 0.05
-    done
-    fail "the server did not start"
-}
+. "$(dirname "$0")/namespaces.sh"
 
 # Prints the bottleneck's counters every 10 ms or so, from the end of the first second.
 watch_queue() {
@@ -90,10 +50,10 @@ measure() {
         for sender in $(seq "$senders"); do
             start receiver iperf3 --server --port $((7400 + sender)) >/dev/null 2>&1
         done
-        await_listeners "$senders"
+        await_listeners receiver "$senders"
     else
         start receiver "$rondo" serve --listen $receiver:7400 --wait sleep >/dev/null 2>&1
-        await_listeners 1
+        await_listeners receiver 1
     fi
     for sender in $(seq "$senders"); do
         if [ "$case" = tcp ]; then
@@ -125,8 +85,7 @@ measure() {
     printf '%8d\n' "$(field drops <"$work/queue" | tail -1)"
 }
 
-add_namespace switch
-ip -n "$prefix-switch" link add bridge0 up type bridge
+add_switch
 add_host receiver $receiver
 for sender in $(seq "$senders"); do add_host "sender$sender" "10.77.0.$sender"; done
 

@@ -19,41 +19,16 @@ for tool in ip tc ss ethtool iperf3 jq; do command -v $tool >/dev/null || fail "
 
 prefix=rondo-congestion-$$
 server=10.78.0.2
-work=$(mktemp -d)
-
-stop_jobs() {
-    local running
-    mapfile -t running < <(jobs -rp)
-    [ ${#running[@]} = 0 ] || kill "${running[@]}" 2>/dev/null || true
-    wait
-}
-
-clean_up() {
-    stop_jobs
-    for host in client switch server; do ip netns delete "$prefix-$host" 2>/dev/null || true; done
-    rm -r "$work"
-}
-trap clean_up EXIT
+. "$(dirname "$0")/namespaces.sh"
 
 on() { ip netns exec "$prefix-$1" "${@:2}"; }
-
-# start HOST COMMAND...: runs it in the background.
-start() { ip netns exec "$prefix-$1" "${@:2}" & }
 
 # shape TBF-ARGUMENTS...: the bottleneck on the way to the server.
 shape() { tc -n "$prefix-switch" qdisc replace dev server root tbf "$@"; }
 
-await_listeners() {
-    for _ in {1..100}; do
-        [ "$(ss -N "$prefix-server" -Hltun | wc -l)" -lt "$1" ] || return 0
-        sleep 0.05
-    done
-    fail "the server did not start"
-}
-
 serve() {
     start server "$@" "$rondo" serve --listen $server:7400 >/dev/null 2>&1
-    await_listeners 1
+    await_listeners server 1
 }
 
 # report NAME COMMAND...: runs a `rondo bench` on the client, and prints what it measured.
@@ -68,7 +43,7 @@ case_tcp() {
     shape rate 100mbit burst 6100 limit 250000
     serve env
     start server iperf3 --server >/dev/null 2>&1
-    await_listeners 2
+    await_listeners server 2
     start client iperf3 --client $server --congestion cubic --time 17 --json >"$work/tcp"
     sleep 2
     start client "$rondo" bench $server:7400 --size 1MB --reply-size 32 --in-flight 4 --duration 22s >/dev/null 2>&1
@@ -129,15 +104,9 @@ case_dpdk-crowd() {
 }
 
 for case in "$@"; do declare -F "case_$case" >/dev/null || fail "unknown case '$case'"; done
-for host in client switch server; do ip netns add "$prefix-$host"; done
-ip -n "$prefix-switch" link add bridge0 up type bridge
-number=1
-for host in client server; do
-    ip -n "$prefix-switch" link add $host type veth peer name eth0 netns "$prefix-$host"
-    ip -n "$prefix-switch" link set $host master bridge0 up
-    ip -n "$prefix-$host" address add "10.78.0.$((number++))/24" dev eth0
-    ip -n "$prefix-$host" link set eth0 up
-done
+add_switch
+add_host client 10.78.0.1
+add_host server $server
 for case in "$@"; do
     "case_$case"
     stop_jobs
