@@ -132,6 +132,17 @@ fn five_thousand_senders_share_a_receivers_link() {
 }
 
 #[test]
+fn five_thousand_senders_share_an_uplink() {
+    let network = "link_rate = '50Gbit'\nrtt = '10us'";
+    for bottleneck in [Uplink, UplinkWithEcn] {
+        // One direction only, as these are the longest runs here.
+        let scenario = bottleneck.scenario("duration = '300ms'", network, &[(5000, "")]);
+        let outcome = run(&scenario, "requests");
+        assert!(bottleneck.is_full_and_fair(&outcome), "{bottleneck:?}\n{outcome}");
+    }
+}
+
+#[test]
 fn a_crowd_on_a_slow_link_is_slow_and_does_not_fail() {
     let network = "link_rate = '1Gbit'\nbuffer = '128KB'";
     let scenario = Receiver.scenario("duration = '2500ms'", network, &[(5000, "size = '16KiB'")]);
