@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rondo_dpdk_sys as sys;
 use rondo_transport::steering::SHARD_OFFSET;
@@ -32,6 +33,8 @@ pub(crate) struct Device {
     pub(crate) settings: Settings,
     pub(crate) pool: Pool,
     made_promiscuous: bool,
+    /// False only for a memif client with no server. It changes only while the gate is shut.
+    is_started: AtomicBool,
 }
 
 /// A port, and each of its queue pairs.
@@ -75,7 +78,9 @@ impl Device {
         let made_promiscuous = settings.ipv6 && admit_multicast(&control, number);
         drop(control);
 
-        let device = Arc::new(Self { eal: eal.clone(), info, settings, pool, made_promiscuous });
+        let is_started = AtomicBool::new(!matches!(kind, Kind::Memif { is_client: true, .. }));
+        let device =
+            Arc::new(Self { eal: eal.clone(), info, settings, pool, made_promiscuous, is_started });
         let pair =
             |index| (RxQueue(device.queue(index, config)), TxQueue(device.queue(index, config)));
         let queues = (0..device.settings.queues).map(pair).collect();
@@ -90,7 +95,12 @@ impl Device {
             raw.l2_len = if config.vlan.is_some() { 18 } else { 14 };
             raw.l3_len = if self.settings.ipv6 { 40 } else { 20 };
         }
-        Queue { raw, pass: self.kind().is_memif().then(Pass::new), _device: self.clone() }
+        Queue { raw, pass: self.kind().is_memif().then(Pass::new), device: self.clone() }
+    }
+
+    #[inline]
+    pub(super) fn is_started(&self) -> bool {
+        self.is_started.load(Ordering::Relaxed)
     }
 
     pub(crate) fn kind(&self) -> Kind {
@@ -131,7 +141,11 @@ impl Device {
     pub(crate) fn dial(&self) {
         if matches!(self.kind(), Kind::Memif { is_client: true, .. }) {
             let mut control = self.eal.control();
-            control.entry(self.info.number).or_default().dialler.dial(self.info.number);
+            control
+                .entry(self.info.number)
+                .or_default()
+                .dialler
+                .dial(self.info.number, &self.is_started);
         }
     }
 }

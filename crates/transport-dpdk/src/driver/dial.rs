@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -32,20 +33,21 @@ impl Dialler {
         !is_up(port) && self.0.as_ref().is_some_and(|last| control_sockets().contains(last))
     }
 
-    pub(super) fn dial(&mut self, port: u16) {
+    /// Dials by restarting the port, which stays stopped if there is no server. `is_started` is told
+    /// which it is before any burst can run.
+    pub(super) fn dial(&mut self, port: u16, is_started: &AtomicBool) {
         if is_up(port) || self.is_waiting(port) {
             return;
         }
         let (_alone, before) = (gate::shut(), control_sockets());
-        // SAFETY: control calls, under the lock, with every burst shut out; the name is static. A
-        // burst on a port that stays stopped goes to DPDK's dummy functions.
+        // SAFETY: control calls, under the lock, with every burst shut out; the name is static.
         unsafe {
             // Finding no server is not worth a log line.
             let log = sys::rte_log_register(c"pmd.net.memif".as_ptr()).cast_unsigned();
             let level = sys::rte_log_get_level(log).cast_unsigned();
             sys::rte_log_set_level(log, sys::RTE_LOG_CRIT);
             sys::rte_eth_dev_stop(port);
-            sys::rte_eth_dev_start(port);
+            is_started.store(sys::rte_eth_dev_start(port) == 0, Ordering::Relaxed);
             sys::rte_log_set_level(log, level);
         }
         self.0 = control_sockets().into_iter().find(|socket| !before.contains(socket));

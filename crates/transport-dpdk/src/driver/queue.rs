@@ -11,18 +11,19 @@ use super::{Burst, Device, Frame};
 pub(super) struct Queue {
     pub(super) raw: sys::rondo_queue,
     pub(super) pass: Option<Pass>,
-    pub(super) _device: Arc<Device>,
+    pub(super) device: Arc<Device>,
 }
 
 // SAFETY: DPDK lets any thread use a queue, one at a time, which `&mut self` ensures.
 unsafe impl Send for Queue {}
 
 impl Queue {
-    /// `None` while the driver's own thread may be changing the queue.
+    /// `None` while the driver's own thread may be changing the queue, and while a memif client is
+    /// stopped for want of a server: DPDK answers a burst on a stopped port with a stack dump.
     #[inline]
     fn enter(&mut self, burst: impl FnOnce(&sys::rondo_queue) -> u16) -> Option<usize> {
         let _inside = match &mut self.pass {
-            Some(pass) => Some(pass.enter()?),
+            Some(pass) => Some(pass.enter().filter(|_| self.device.is_started())?),
             None => None,
         };
         Some(burst(&self.raw).into())

@@ -146,3 +146,48 @@ fn a_polling_server_survives_clients_that_are_killed() {
         client.wait().unwrap();
     }
 }
+
+/// The port stays stopped after a dial that finds no server, and DPDK answers a burst on a stopped
+/// port with a stack dump. Both ends are child processes, so that the client's log is its own.
+#[test]
+fn a_client_whose_server_is_killed_logs_nothing() {
+    const NAME: &str = "memif::a_client_whose_server_is_killed_logs_nothing";
+    const ROLE: &str = "RONDO_TEST_MEMIF_ROLE";
+    const LINKED: &str = "the client has heard its server";
+    if let (Ok(owner), Ok(role)) = (env::var(OWNER), env::var(ROLE)) {
+        let (own, peer) = if role == "server" { (SERVER, CLIENT) } else { (CLIENT, SERVER) };
+        let mut transport = open(&memif_of(owner.parse().unwrap(), "orphan", &role, own));
+        // Runs a transmit burst and a receive burst, and says whether a datagram came.
+        let exchange = |transport: &mut _| {
+            let _may_be_full = queue(transport, peer.parse().unwrap(), Priority::NORMAL, b"hello");
+            !poll(transport).is_empty()
+        };
+        if role == "server" {
+            // The time limit of `until` ends a server that the test fails to kill.
+            return until("the server is killed", || {
+                exchange(&mut transport);
+                false
+            });
+        }
+        until("the server is heard", || exchange(&mut transport));
+        writeln!(io::stdout(), "{LINKED}").unwrap();
+        until("the link is down", || !exchange(&mut transport) && !transport.port().link_is_up());
+        // The client dials every 100 ms.
+        let lost = Instant::now();
+        return until("several dials have failed", || {
+            !exchange(&mut transport) && lost.elapsed() > Duration::from_millis(500)
+        });
+    }
+    let mut server = other_end(NAME).env(ROLE, "server").stdout(Stdio::null()).spawn().unwrap();
+    let mut client = other_end(NAME);
+    client.env(ROLE, "client").stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut client = client.spawn().unwrap();
+    let mut said = BufReader::new(client.stdout.take().unwrap()).lines();
+    let linked = said.any(|line| line.unwrap().ends_with(LINKED));
+    server.kill().unwrap();
+    server.wait().unwrap();
+
+    let client = client.wait_with_output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&client.stderr), "");
+    assert!(linked && client.status.success());
+}
