@@ -8,9 +8,10 @@ use super::{Finding, read};
 use crate::link::NO_DPDK;
 use crate::units::Size;
 
-/// The kernel drivers under which DPDK can use a NIC. mlx4 and mlx5 share it with the kernel.
-const USABLE_DRIVERS: [&str; 5] =
-    ["vfio-pci", "igb_uio", "uio_pci_generic", "mlx4_core", "mlx5_core"];
+/// The kernel drivers that hand a NIC over to DPDK.
+const HANDOVER_DRIVERS: [&str; 3] = ["vfio-pci", "igb_uio", "uio_pci_generic"];
+/// The kernel drivers that keep their interface up while DPDK uses the same NIC.
+const SHARING_DRIVERS: [&str; 3] = ["mlx4_core", "mlx5_core", "mana"];
 
 pub(super) fn examine(eal: Option<&str>) -> Vec<Finding> {
     let mut findings = vec![hugepages(&read("/proc/meminfo").unwrap_or_default())];
@@ -53,13 +54,22 @@ fn nics() -> Vec<Finding> {
 }
 
 fn nic(address: &str, driver: &str, has_iommu: bool) -> Finding {
+    let found = Finding::ok("NIC", format!("{address}, driver {driver}"));
+    if SHARING_DRIVERS.contains(&driver) {
+        return found.or_warn(
+            false,
+            "kernel UDP needs no change, and DPDK needs no binding; but while DPDK runs on this port \
+             it takes the port's unicast traffic from the kernel, so a login over it will drop: \
+             give DPDK another port, or a virtual function",
+        );
+    }
     let iommu = if has_iommu {
         ""
     } else {
         "boot with the IOMMU on (intel_iommu=on iommu=pt) or use vfio's no-IOMMU mode, then "
     };
-    Finding::ok("NIC", format!("{address}, driver {driver}")).or_warn(
-        USABLE_DRIVERS.contains(&driver),
+    found.or_warn(
+        HANDOVER_DRIVERS.contains(&driver),
         format!(
             "kernel UDP needs no change; to take it from the kernel for DPDK, \
              {iommu}run dpdk-devbind.py -b vfio-pci {address}"
@@ -109,7 +119,9 @@ fn library(eal: Option<&str>) -> Vec<Finding> {
 
 #[test]
 fn a_remedy_fits_the_driver_and_the_iommu() {
-    assert_eq!(nic("0000:3b:00.0", "mlx5_core", false).remedy, None);
+    assert_eq!(nic("0000:3b:00.0", "vfio-pci", true).remedy, None);
+    let shared = nic("0000:3b:00.0", "mlx5_core", false).remedy.unwrap();
+    assert!(shared.contains("a login over it will drop") && !shared.contains("vfio-pci"));
     let remedy = |has_iommu| nic("0000:3b:00.0", "ice", has_iommu).remedy.unwrap();
     assert!(remedy(true).contains("-b vfio-pci 0000:3b:00.0") && !remedy(true).contains("IOMMU"));
     assert!(remedy(false).contains("IOMMU"));
