@@ -5,6 +5,22 @@ use std::fs;
 /// Less than this cannot hold DPDK's heap and one port's packet buffers.
 const USEFUL_HUGEPAGE_BYTES: u64 = 64 << 20;
 
+/// The virtual drivers that need no PCI device. Others, such as failsafe, vdev_netvsc and bonding,
+/// drive NICs that DPDK finds only by scanning the PCI bus.
+const SOFTWARE_DRIVERS: [&str; 11] = [
+    "af_packet",
+    "af_xdp",
+    "kni",
+    "memif",
+    "null",
+    "pcap",
+    "ring",
+    "tap",
+    "tun",
+    "vhost",
+    "virtio_user",
+];
+
 /// How many bytes of hugepages, of any size, this host has free.
 pub fn free_hugepage_bytes() -> u64 {
     let sizes = fs::read_dir("/sys/kernel/mm/hugepages").into_iter().flatten().flatten();
@@ -41,7 +57,11 @@ pub(crate) fn complete(mut given: Vec<String>, hugepage_bytes: u64, cpu: usize) 
         ("-m512", no_huge && !has(&["-m"])),
         ("--in-memory", private && in_memory && !has(&["--in-memory"])),
         ("--no-shconf", private && !in_memory),
-        ("--no-pci", has(&["--vdev"]) && !has(&["--no-pci", "-a", "--allow", "-b", "--block"])),
+        (
+            "--no-pci",
+            has_only_software_devices(&given)
+                && !has(&["--no-pci", "-a", "--allow", "-b", "--block"]),
+        ),
         ("--no-telemetry", !has(&["--telemetry", "--no-telemetry"])),
         ("--log-level=warning", !has(&["--log-level"])),
         // It warns that it cannot serve secondary processes, of which there are none.
@@ -53,6 +73,19 @@ pub(crate) fn complete(mut given: Vec<String>, hugepage_bytes: u64, cpu: usize) 
     }
     let added = defaults.into_iter().filter(|(_, wanted)| *wanted).map(|(word, _)| word.to_owned());
     added.chain(given).collect()
+}
+
+/// Whether there is a `--vdev`, and each is of a driver that needs no PCI device.
+fn has_only_software_devices(words: &[String]) -> bool {
+    let joined = words.iter().filter_map(|word| word.strip_prefix("--vdev="));
+    let apart = words.windows(2).filter(|pair| pair[0] == "--vdev").map(|pair| pair[1].as_str());
+    let is_software = |device: &str| {
+        // A device's name starts with its driver's, in which `eth_` is an alias of `net_`.
+        let name = device.strip_prefix("net_").or(device.strip_prefix("eth_")).unwrap_or(device);
+        SOFTWARE_DRIVERS.iter().any(|driver| name.starts_with(driver))
+    };
+    let mut devices = joined.chain(apart).peekable();
+    devices.peek().is_some() && devices.all(is_software)
 }
 
 #[cfg(test)]
@@ -71,6 +104,19 @@ mod tests {
     }
 
     #[test]
+    fn the_pci_bus_is_scanned_unless_every_device_is_software() {
+        for (given, scans) in [
+            ("--vdev=net_tap0 --vdev eth_af_packet0,iface=eth0 --vdev=virtio_user0", false),
+            ("--vdev=net_vdev_netvsc0,iface=eth1", true),
+            ("--vdev 'net_failsafe0,dev(0002:00:02.0),dev(net_tap0)'", true),
+            ("--vdev=net_ring0 --vdev=net_bonding0,mode=1", true),
+            ("", true),
+        ] {
+            assert_eq!(!complete(given, 0).contains("--no-pci"), scans, "{given}");
+        }
+    }
+
+    #[test]
     fn hugepages_are_used_where_there_are_some() {
         assert_eq!(
             complete("-a 3b:00.0 -l2", 1 << 30),
@@ -84,7 +130,7 @@ mod tests {
             "-l 1 --no-huge -m 256 --no-pci --no-shconf --no-telemetry --log-level=8 --vdev=x";
         assert_eq!(complete(given, 1 << 30), given);
         assert!(!complete("--socket-mem=1024", 0).contains("--no-huge"));
-        assert!(!complete("--vdev=x --allow=3b:00.0", 0).contains("--no-pci"));
+        assert!(!complete("--vdev=net_tap0 --allow=3b:00.0", 0).contains("--no-pci"));
         assert!(!complete("--in-memory", 0).contains("--in-memory"));
     }
 }
