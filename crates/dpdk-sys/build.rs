@@ -13,7 +13,8 @@ const NO_CLANG: &str = "libclang, which reads DPDK's headers, was not found. Ins
 /// Only calls whose signatures hold no DPDK structure, since those change between releases.
 const FUNCTIONS: &str = "rondo_.*|rte_(eal_init|version|strerror|dev_probe|mempool_in_use_count|\
     pktmbuf_pool_create|log_(register|get_level|set_level))|rte_eth_(find_next|\
-    dev_(start|stop|close|set_mtu)|allmulticast_enable|promiscuous_(enable|disable|get))";
+    find_next_owned_by|dev_(start|stop|close|set_mtu|vlan_filter)|\
+    allmulticast_enable|promiscuous_(enable|disable|get))";
 
 fn main() {
     println!("cargo::rerun-if-changed=shim");
@@ -53,7 +54,7 @@ fn build() -> Result<(), String> {
         .clang_args(&flags)
         .allowlist_function(FUNCTIONS)
         .allowlist_item("(rondo|RONDO)_.*")
-        .allowlist_var("RTE_(MAX_ETHPORTS|PKTMBUF_HEADROOM|LOG_CRIT)")
+        .allowlist_var("RTE_(MAX_ETHPORTS|ETH_DEV_NO_OWNER|PKTMBUF_HEADROOM|LOG_CRIT)")
         .allowlist_recursively(false)
         .layout_tests(false)
         .derive_default(true)

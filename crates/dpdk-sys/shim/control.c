@@ -1,6 +1,10 @@
 // The control path: DPDK's configuration structures, filled from flat ones.
+#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <rte_devargs.h>
 #include <rte_flow.h>
@@ -56,6 +60,32 @@ int rondo_port_info(uint16_t port, struct rondo_port_info *info) {
     return rte_eth_dev_get_name_by_port(port, info->name);
 }
 
+static uint32_t kernel_mtu(unsigned int if_index) {
+    struct ifreq request = {0};
+    if (if_index == 0 || !if_indextoname(if_index, request.ifr_name)) return 0;
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) return 0;
+    int result = ioctl(fd, SIOCGIFMTU, &request);
+    close(fd);
+    return result == 0 ? request.ifr_mtu : 0;
+}
+
+int rondo_rx_info(uint16_t port, struct rondo_rx_info *info) {
+    struct rte_eth_dev_info device;
+    int result = rte_eth_dev_info_get(port, &device);
+    if (result != 0) return result;
+    *info = (struct rondo_rx_info){
+        .offered.vlan_filter = device.rx_offload_capa & RTE_ETH_RX_OFFLOAD_VLAN_FILTER,
+        .offered.rss_ip4 = device.flow_type_rss_offloads & RTE_ETH_RSS_IPV4,
+        .offered.rss_ip6 = device.flow_type_rss_offloads & RTE_ETH_RSS_IPV6,
+        .kernel_mtu = kernel_mtu(device.if_index),
+    };
+#if RTE_VERSION >= RTE_VERSION_NUM(23, 11, 0, 16)
+    if (device.max_rx_bufsize != UINT32_MAX) info->max_buffer = device.max_rx_bufsize;
+#endif
+    return 0;
+}
+
 bool rondo_port_has_speed(uint16_t port, uint32_t speed) {
     struct rte_eth_dev_info device;
     return rte_eth_dev_info_get(port, &device) == 0 &&
@@ -63,6 +93,11 @@ bool rondo_port_has_speed(uint16_t port, uint32_t speed) {
 }
 
 int rondo_port_setup(uint16_t port, const struct rondo_port_setup *setup, struct rte_mempool *pool) {
+    return rondo_port_setup_with(port, setup, (struct rondo_rx_options){0}, pool);
+}
+
+int rondo_port_setup_with(uint16_t port, const struct rondo_port_setup *setup, struct rondo_rx_options options,
+                          struct rte_mempool *pool) {
     struct rte_eth_conf conf = {.rxmode.mtu = setup->mtu};
     if (setup->speed)
         conf.link_speeds = RTE_ETH_LINK_SPEED_FIXED | rte_eth_speed_bitflag(setup->speed, RTE_ETH_LINK_FULL_DUPLEX);
@@ -72,6 +107,9 @@ int rondo_port_setup(uint16_t port, const struct rondo_port_setup *setup, struct
     if (setup->fast_free) conf.txmode.offloads |= RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
     if (setup->rss_udp4) conf.rx_adv_conf.rss_conf.rss_hf |= RTE_ETH_RSS_NONFRAG_IPV4_UDP;
     if (setup->rss_udp6) conf.rx_adv_conf.rss_conf.rss_hf |= RTE_ETH_RSS_NONFRAG_IPV6_UDP;
+    if (options.rss_ip4) conf.rx_adv_conf.rss_conf.rss_hf |= RTE_ETH_RSS_IPV4;
+    if (options.rss_ip6) conf.rx_adv_conf.rss_conf.rss_hf |= RTE_ETH_RSS_IPV6;
+    if (options.vlan_filter) conf.rxmode.offloads |= RTE_ETH_RX_OFFLOAD_VLAN_FILTER;
     if (conf.rx_adv_conf.rss_conf.rss_hf) conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 
     int result = rte_eth_dev_configure(port, setup->queues, setup->queues, &conf);
@@ -80,6 +118,18 @@ int rondo_port_setup(uint16_t port, const struct rondo_port_setup *setup, struct
         if (result == 0) result = rte_eth_tx_queue_setup(port, queue, setup->tx_ring, setup->numa_node, NULL);
     }
     return result;
+}
+
+uint16_t rondo_rx_ring_size(uint16_t port) {
+    struct rte_eth_rxq_info queue;
+    return rte_eth_rx_queue_info_get(port, 0, &queue) == 0 ? queue.nb_desc : 0;
+}
+
+int rondo_multicast_set(uint16_t port, const uint8_t (*addresses)[6], uint8_t count) {
+    // DPDK wants each address aligned to two bytes, which the caller's need not be.
+    struct rte_ether_addr list[UINT8_MAX];
+    for (uint8_t i = 0; i < count; i++) memcpy(list[i].addr_bytes, addresses[i], sizeof addresses[i]);
+    return rte_eth_dev_set_mc_addr_list(port, count ? list : NULL, count);
 }
 
 bool rondo_port_link(uint16_t port, uint32_t *speed) {
@@ -102,18 +152,18 @@ uint64_t rondo_timestamp_field(int *offset) {
     return bit >= 0 && *offset >= 0 ? UINT64_C(1) << bit : 0;
 }
 
-int rondo_flow_add(uint16_t port, const struct rondo_flow *flow) {
-    static const uint8_t every_bit = 0xff;
+// Matches the first `length` of the flow's two bytes.
+static int add_flow(uint16_t port, const struct rondo_word_flow *flow, uint16_t length) {
     struct rte_flow_item_udp udp = {.hdr.dst_port = rte_cpu_to_be_16(flow->udp_port)};
     struct rte_flow_item_udp udp_mask = {.hdr.dst_port = UINT16_MAX};
-    struct rte_flow_item_raw byte = {.relative = 1, .offset = flow->offset, .length = 1, .pattern = &flow->value};
-    struct rte_flow_item_raw byte_mask = rte_flow_item_raw_mask;
-    byte_mask.pattern = &every_bit;
+    struct rte_flow_item_raw bytes = {.relative = 1, .offset = flow->offset, .length = length, .pattern = flow->value};
+    struct rte_flow_item_raw bytes_mask = rte_flow_item_raw_mask;
+    bytes_mask.pattern = flow->mask;
     struct rte_flow_item pattern[] = {
         {.type = RTE_FLOW_ITEM_TYPE_ETH},
         {.type = flow->ipv6 ? RTE_FLOW_ITEM_TYPE_IPV6 : RTE_FLOW_ITEM_TYPE_IPV4},
         {.type = RTE_FLOW_ITEM_TYPE_UDP, .spec = &udp, .mask = &udp_mask},
-        {.type = RTE_FLOW_ITEM_TYPE_RAW, .spec = &byte, .mask = &byte_mask},
+        {.type = RTE_FLOW_ITEM_TYPE_RAW, .spec = &bytes, .mask = &bytes_mask},
         {.type = RTE_FLOW_ITEM_TYPE_END},
     };
     struct rte_flow_action_queue queue = {.index = flow->queue};
@@ -128,6 +178,20 @@ int rondo_flow_add(uint16_t port, const struct rondo_flow *flow) {
         result = rte_errno ? -rte_errno : -EINVAL;
     return result;
 }
+
+int rondo_flow_add(uint16_t port, const struct rondo_flow *flow) {
+    struct rondo_word_flow byte = {
+        .ipv6 = flow->ipv6,
+        .offset = flow->offset,
+        .value = {flow->value},
+        .mask = {UINT8_MAX},
+        .udp_port = flow->udp_port,
+        .queue = flow->queue,
+    };
+    return add_flow(port, &byte, 1);
+}
+
+int rondo_word_flow_add(uint16_t port, const struct rondo_word_flow *flow) { return add_flow(port, flow, 2); }
 
 void rondo_flow_clear(uint16_t port) {
     struct rte_flow_error error;

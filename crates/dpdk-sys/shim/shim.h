@@ -60,6 +60,21 @@ struct rondo_port_info {
     bool rx_checksum, tx_checksum, timestamps, fast_free, rss_udp4, rss_udp6;
 };
 
+// How a port can be told which frames to admit, and how to spread them.
+struct rondo_rx_options {
+    bool vlan_filter;
+    // RSS over the IP addresses alone.
+    bool rss_ip4, rss_ip6;
+};
+
+struct rondo_rx_info {
+    struct rondo_rx_options offered;
+    // The most bytes that the port writes to one buffer, or 0 where it does not say.
+    uint32_t max_buffer;
+    // The MTU of the kernel's interface on the same port, or 0 where there is none.
+    uint32_t kernel_mtu;
+};
+
 struct rondo_port_setup {
     // Mbit/s, or 0 to negotiate.
     uint32_t speed;
@@ -72,6 +87,13 @@ struct rondo_port_setup {
 struct rondo_flow {
     bool ipv6;
     uint8_t offset, value;
+    uint16_t udp_port, queue;
+};
+
+// As `rondo_flow`, for two bytes at `offset`, of which only the bits in `mask` are compared.
+struct rondo_word_flow {
+    bool ipv6;
+    uint8_t offset, value[2], mask[2];
     uint16_t udp_port, queue;
 };
 
@@ -91,9 +113,17 @@ void rondo_log_to_stderr(void);
 // Has the interrupt thread call `callback` for as long as `fd` is readable.
 int rondo_on_readable(int fd, void (*callback)(void *));
 int rondo_port_info(uint16_t port, struct rondo_port_info *info);
+int rondo_rx_info(uint16_t port, struct rondo_rx_info *info);
 bool rondo_port_has_speed(uint16_t port, uint32_t speed);
 // Configures a stopped port and all its queues.
 int rondo_port_setup(uint16_t port, const struct rondo_port_setup *setup, struct rte_mempool *pool);
+// As `rondo_port_setup`, with receive options.
+int rondo_port_setup_with(uint16_t port, const struct rondo_port_setup *setup, struct rondo_rx_options options,
+                          struct rte_mempool *pool);
+// The descriptors that the first receive ring really has, or 0 where the driver does not say.
+uint16_t rondo_rx_ring_size(uint16_t port);
+// Replaces the port's list of multicast Ethernet addresses.
+int rondo_multicast_set(uint16_t port, const uint8_t (*addresses)[6], uint8_t count);
 // Whether the link is up. `speed` gets Mbit/s, or 0 where unknown.
 bool rondo_port_link(uint16_t port, uint32_t *speed);
 // How many frames the port dropped for want of a descriptor.
@@ -102,4 +132,5 @@ int rondo_port_clock(uint16_t port, uint64_t *ticks);
 // The mbuf flag that marks a receive timestamp, and the field's offset; 0 if no driver gives any.
 uint64_t rondo_timestamp_field(int *offset);
 int rondo_flow_add(uint16_t port, const struct rondo_flow *flow);
+int rondo_word_flow_add(uint16_t port, const struct rondo_word_flow *flow);
 void rondo_flow_clear(uint16_t port);

@@ -39,7 +39,8 @@ pub struct Config {
     pub link_wait: Duration,
     /// Whether to let the port compute UDP checksums, if it can. Default: yes.
     pub checksum_offload: bool,
-    /// Whether to use the port's receive timestamps, if it has them. Default: yes.
+    /// Whether to use the port's receive timestamps, on mlx5 and `net_pcap`. On mlx5 they turn CQE
+    /// compression off, which costs PCIe bandwidth at high rates of small frames. Default: yes.
     pub timestamps: bool,
     /// The DSCP of each priority.
     pub dscp: DscpMap,

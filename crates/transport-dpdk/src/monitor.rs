@@ -53,6 +53,17 @@ pub(crate) fn watch_link(shared: &Shared, clock: &mut Clock) -> bool {
     match (shared.link_is_up.swap(is_up, Ordering::Relaxed), is_up) {
         (false, true) => {
             tracing::info!(port, megabits, "the link is up");
+            // The device's settings keep the speed that the driver accepted.
+            let accepted = &shared.device.settings;
+            if accepted.speed_was_ignored(megabits) {
+                tracing::warn!(
+                    port,
+                    asked = accepted.link_megabits,
+                    megabits,
+                    "the link does not report the fixed speed that its driver accepted: \
+                     set the speed on the switch or the host"
+                );
+            }
             shared.rejoin_link(clock.now());
         }
         // For memif that only means that the peer has left.

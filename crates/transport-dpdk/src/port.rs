@@ -58,8 +58,13 @@ impl Port {
             config.address.set_port(0xc000 | RandomState::new().hash_one(()) as u16);
         }
         let info = select(eal.ports(), config.port.as_deref())?;
-        let shared = Arc::new(Shared::start(eal, info, config)?);
+        let mut shared = Shared::start(eal, info, config)?;
         shared.await_link()?;
+        let (is_up, megabits) = shared.device.link();
+        if is_up && shared.settings.speed_was_ignored(megabits) {
+            shared.settings.link_megabits = None;
+        }
+        let shared = Arc::new(shared);
         let monitor = Monitor::start(shared.clone());
         let _monitor = monitor.map_err(|error| shared.device.info.failed("watch", error))?;
         Ok(Self(Arc::new(Open { _monitor, shared })))

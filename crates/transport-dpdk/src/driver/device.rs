@@ -1,18 +1,18 @@
-//! Configuring, starting and stopping a port.
+//! A port, from its opening to its closing.
 
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rondo_dpdk_sys as sys;
-use rondo_transport::steering::SHARD_OFFSET;
 
 use super::dial::Dialler;
-use super::eal::{Control, PORTS, check};
+use super::eal::{Control, PORTS};
+use super::filters::{self, Multicast};
 use super::gate::{self, Pass};
 use super::queue::Queue;
-use super::{Eal, Pool, PortInfo, RxQueue, TimestampField, TxQueue};
-use crate::negotiate::Kind;
+use super::{Eal, Pool, PortInfo, RxQueue, TimestampField, TxQueue, setup};
+use crate::negotiate::{Kind, MtuPlan, multicast_groups};
 use crate::{Config, OpenError, Settings, Steering};
 
 /// What is kept of a port between one opening and the next. Closing it would remove it from DPDK,
@@ -23,7 +23,11 @@ pub(super) struct Slot {
     is_memif: bool,
     dialler: Dialler,
     pool: Option<Pool>,
-    configured: Option<Settings>,
+    /// The settings and the MTU that the port was last started with.
+    pub(super) configured: Option<(Settings, u16)>,
+    /// The most buffers that a start has taken for each receive ring. virtio keeps them while it is
+    /// stopped, so its later starts take few or none.
+    pub(super) buffers_per_ring: u32,
 }
 
 /// A started port, which stops when this and all its queues are dropped.
@@ -32,7 +36,7 @@ pub(crate) struct Device {
     pub(crate) info: PortInfo,
     pub(crate) settings: Settings,
     pub(crate) pool: Pool,
-    made_promiscuous: bool,
+    multicast: Option<Multicast>,
     /// False only for a memif client with no server. It changes only while the gate is shut.
     is_started: AtomicBool,
 }
@@ -61,26 +65,24 @@ impl Device {
 
         let mut settings = Settings::best(config, &info.capabilities);
         let pool = pool_for(&mut control, &info, &settings, config.shards)?;
+        // A node that had no room for the buffers is not asked for the rings.
+        settings.numa_node = pool.numa_node;
         let slot = control.entry(number).or_default();
         slot.is_memif = kind.is_memif();
-        while let Err(error) = configure_and_start(slot, &info, &settings, pool) {
-            let Some(plainer) = settings.fallback() else { return Err(error) };
-            tracing::warn!(%error, "trying plainer settings");
-            settings = plainer;
-        }
+        let mut settings = setup::start(slot, &info, settings, pool)?;
         slot.is_open = true;
-        if kind == Kind::Nic
-            && settings.queues > 1
-            && add_flows(&control, number, config, &settings)
+        if settings.wants_flows(&info.capabilities)
+            && filters::add_flows(&control, number, config, &settings)
         {
             settings.steering = Steering::Flow;
         }
-        let made_promiscuous = settings.ipv6 && admit_multicast(&control, number);
+        let multicast = multicast_groups(config.address.ip())
+            .map(|groups| Multicast::admit(&control, number, groups));
         drop(control);
 
         let is_started = AtomicBool::new(!matches!(kind, Kind::Memif { is_client: true, .. }));
         let device =
-            Arc::new(Self { eal: eal.clone(), info, settings, pool, made_promiscuous, is_started });
+            Arc::new(Self { eal: eal.clone(), info, settings, pool, multicast, is_started });
         let pair =
             |index| (RxQueue(device.queue(index, config)), TxQueue(device.queue(index, config)));
         let queues = (0..device.settings.queues).map(pair).collect();
@@ -155,16 +157,14 @@ impl Drop for Device {
         let (mut control, number) = (self.eal.control(), self.info.number);
         control.entry(number).or_default().dialler.settle(number);
         let _alone = self.kind().is_memif().then(gate::shut);
-        // SAFETY: control calls, under the lock. Every queue has been dropped.
-        unsafe {
-            if self.settings.steering == Steering::Flow {
-                sys::rondo_flow_clear(number);
-            }
-            if self.made_promiscuous {
-                sys::rte_eth_promiscuous_disable(number);
-            }
-            sys::rte_eth_dev_stop(number);
+        if self.settings.steering == Steering::Flow {
+            filters::clear_flows(&control, number);
         }
+        if let Some(multicast) = self.multicast.take() {
+            multicast.withdraw(&control, number);
+        }
+        // Every queue has been dropped.
+        setup::stop(control.entry(number).or_default(), &self.info, &self.settings);
         control.entry(number).or_default().is_open = false;
     }
 }
@@ -181,91 +181,16 @@ fn pool_for(
     settings: &Settings,
     shards: u8,
 ) -> Result<Pool, OpenError> {
-    let (buffers, room) =
-        (settings.buffers(info.capabilities.kind, shards), settings.buffer_room());
+    let buffers = settings.buffers(info.capabilities.kind, shards);
+    let room = MtuPlan::new(settings, &info.capabilities).buffer_room();
     let kept = control.get(&info.number).and_then(|slot| slot.pool);
     if let Some(pool) = kept.filter(|pool| pool.covers(buffers, room)) {
         return Ok(pool);
     }
     let pool = Pool::create(control, buffers, room, settings.numa_node)?;
-    control.insert(info.number, Slot { pool: Some(pool), ..Slot::default() });
+    let slot = control.entry(info.number).or_default();
+    *slot = Slot { pool: Some(pool), buffers_per_ring: slot.buffers_per_ring, ..Slot::default() };
     Ok(pool)
-}
-
-fn configure_and_start(
-    slot: &mut Slot,
-    info: &PortInfo,
-    settings: &Settings,
-    pool: Pool,
-) -> Result<(), OpenError> {
-    let (number, port) = (info.number, &info.capabilities);
-    let _alone = port.kind.is_memif().then(gate::shut);
-    // `net_af_xdp` cannot set a queue up twice.
-    if slot.configured.take().as_ref() != Some(settings) {
-        let setup = sys::rondo_port_setup {
-            speed: settings.link_megabits.unwrap_or(0),
-            numa_node: settings.numa_node.map_or(-1, i32::from),
-            mtu: settings.port_mtu(port),
-            queues: settings.queues,
-            rx_ring: settings.rx_descriptors,
-            tx_ring: settings.tx_descriptors,
-            rx_checksum: settings.rx_checksum_offload,
-            tx_checksum: settings.tx_checksum_offload,
-            timestamps: settings.timestamps && port.timestamps,
-            fast_free: settings.fast_free,
-            rss_udp4: settings.rss && !settings.ipv6,
-            rss_udp6: settings.rss && settings.ipv6,
-        };
-        // SAFETY: a control call on a stopped port; `slot` is borrowed from the lock.
-        check(unsafe { sys::rondo_port_setup(number, &setup, pool.raw()) })
-            .map_err(|cause| info.failed("configure", cause))?;
-        if setup.mtu > 1500 && port.kind != Kind::Pcap {
-            // ENA and virtio tell their device of the MTU only in this call.
-            // SAFETY: as above.
-            match unsafe { sys::rte_eth_dev_set_mtu(number, setup.mtu) } {
-                code if code == -libc::ENOTSUP => {}
-                code => check(code).map_err(|cause| info.failed("set the MTU of", cause))?,
-            }
-        }
-    }
-    // A memif client starts by dialling, which may take several tries.
-    if !matches!(port.kind, Kind::Memif { is_client: true, .. }) {
-        // SAFETY: as above.
-        check(unsafe { sys::rte_eth_dev_start(number) })
-            .map_err(|cause| info.failed("start", cause))?;
-    }
-    slot.configured = Some(settings.clone());
-    Ok(())
-}
-
-/// Adds a rule for each shard's byte, or none.
-fn add_flows(_control: &Control, number: u16, config: &Config, settings: &Settings) -> bool {
-    let added = (0..config.shards).all(|shard| {
-        let flow = sys::rondo_flow {
-            ipv6: settings.ipv6,
-            offset: SHARD_OFFSET as u8,
-            value: shard,
-            udp_port: config.address.port(),
-            queue: u16::from(shard) % settings.queues,
-        };
-        // SAFETY: a control call, under the lock.
-        unsafe { sys::rondo_flow_add(number, &flow) == 0 }
-    });
-    if !added {
-        // SAFETY: as above.
-        unsafe { sys::rondo_flow_clear(number) };
-    }
-    added
-}
-
-/// Neighbour solicitations come by multicast. Says whether that took promiscuous mode.
-fn admit_multicast(_control: &Control, number: u16) -> bool {
-    // SAFETY: control calls, under the lock.
-    unsafe {
-        sys::rte_eth_allmulticast_enable(number) != 0
-            && sys::rte_eth_promiscuous_get(number) == 0
-            && sys::rte_eth_promiscuous_enable(number) == 0
-    }
 }
 
 /// At exit, lets drivers undo what would outlast the process, such as an XDP program.

@@ -10,7 +10,7 @@ use rondo_dpdk_sys as sys;
 
 use super::device::{Slot, close_stopped_ports};
 use super::gate;
-use crate::negotiate::{Capabilities, Kind, RingLimits};
+use crate::negotiate::{Capabilities, Kind, Quirks, RingLimits};
 use crate::{EalError, arguments};
 
 /// The words that the first `init` was given, and how it ended.
@@ -31,11 +31,12 @@ impl Eal {
     /// give the same result.
     ///
     /// What the arguments leave open gets a default: no hugepages if the host has none free, no
-    /// files shared with other processes, no PCI scan beside a `--vdev`, and no worker threads.
-    /// The calling thread keeps its CPU affinity.
+    /// files shared with other processes, no PCI scan beside a software `--vdev`, and no worker
+    /// threads. The calling thread keeps its CPU affinity.
     ///
     /// # Errors
-    /// If DPDK refuses, or was started with other arguments.
+    /// If DPDK refuses, or was started with other arguments. From release 25.11, DPDK does not return
+    /// from an option that it does not know: it prints a message and exits the process.
     pub fn init(arguments: &str) -> Result<Self, EalError> {
         let words = shlex::split(arguments).filter(|_| !arguments.contains('\0'));
         let words = words.ok_or_else(|| EalError::Syntax(arguments.to_owned()))?;
@@ -64,11 +65,16 @@ impl Eal {
         check(unsafe { sys::rte_dev_probe(text.as_ptr()) }).map_err(refusal)
     }
 
-    /// The ports that DPDK has found.
+    /// The ports that DPDK has found, without those that another port drives, as netvsc and failsafe
+    /// do their virtual function.
     pub fn ports(&self) -> Vec<PortInfo> {
         let control = self.control();
-        // SAFETY: the EAL runs, and any number may be asked about.
-        let next = |from| Some(unsafe { sys::rte_eth_find_next(from) });
+        let next = |from| {
+            // SAFETY: the EAL runs, and any number may be asked about.
+            let number =
+                unsafe { sys::rte_eth_find_next_owned_by(from, sys::RTE_ETH_DEV_NO_OWNER.into()) };
+            u16::try_from(number).ok()
+        };
         iter::successors(next(0), |number| next(number + 1))
             .take_while(|&number| u32::from(number) < sys::RTE_MAX_ETHPORTS)
             .filter_map(|number| PortInfo::read(&control, number))
@@ -160,6 +166,9 @@ impl PortInfo {
         let mut raw = sys::rondo_port_info::default();
         // SAFETY: DPDK checks the number, and `raw` is writable.
         check(unsafe { sys::rondo_port_info(number, &mut raw) }).ok()?;
+        let mut rx = sys::rondo_rx_info::default();
+        // SAFETY: DPDK checks the number, and `rx` is writable.
+        check(unsafe { sys::rondo_rx_info(number, &mut rx) }).ok()?;
         // SAFETY: DPDK checks the number, and the integer is writable.
         let readable_clock =
             raw.timestamps && unsafe { sys::rondo_port_clock(number, &mut 0) } == 0;
@@ -167,10 +176,13 @@ impl PortInfo {
         let driver = text(&raw.driver);
         let capabilities = Capabilities {
             kind: Kind::of(&driver, &text(&raw.arguments)),
+            quirks: Quirks::of(&driver),
             numa_node: raw.numa_node.try_into().ok(),
             min_mtu: raw.min_mtu,
             max_mtu: raw.max_mtu,
             max_frame: raw.max_frame,
+            max_rx_buffer: Some(rx.max_buffer).filter(|&bytes| bytes != 0),
+            kernel_mtu: (rx.kernel_mtu != 0).then(|| rx.kernel_mtu.try_into().unwrap_or(u16::MAX)),
             max_queues: raw.max_rx_queues.min(raw.max_tx_queues),
             rx_ring: ring(raw.rx_ring),
             tx_ring: ring(raw.tx_ring),
@@ -181,6 +193,9 @@ impl PortInfo {
             fast_free: raw.fast_free,
             rss_udp4: raw.rss_udp4,
             rss_udp6: raw.rss_udp6,
+            rss_ip4: rx.offered.rss_ip4,
+            rss_ip6: rx.offered.rss_ip6,
+            vlan_filter: rx.offered.vlan_filter,
             has_speed: false,
         };
         Some(Self {

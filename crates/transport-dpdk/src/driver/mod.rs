@@ -4,10 +4,12 @@ mod checksum;
 mod device;
 mod dial;
 mod eal;
+mod filters;
 mod frame;
 mod gate;
 mod pool;
 mod queue;
+mod setup;
 
 pub(crate) use checksum::{Summer, Summing};
 pub(crate) use device::Device;

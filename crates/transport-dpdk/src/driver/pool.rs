@@ -21,6 +21,8 @@ pub(crate) struct Pool {
     raw: NonNull<sys::rte_mempool>,
     buffers: u32,
     room: u16,
+    /// The node that was asked for, if it had room.
+    pub(super) numa_node: Option<u16>,
 }
 
 // SAFETY: the pool is of DPDK's multi-producer, multi-consumer kind.
@@ -53,11 +55,14 @@ impl Pool {
                 )
             })
         };
-        let raw = numa_node.and_then(|node| create(node.into())).or_else(|| create(-1));
-        raw.map(|raw| Self { raw, buffers, room }).ok_or_else(|| OpenError::Memory {
-            mebibytes: (u64::from(buffers) * (u64::from(size) + 256)).div_ceil(1 << 20),
-            cause: last_error(),
-        })
+        let local = numa_node.and_then(|node| create(node.into()));
+        let numa_node = local.and(numa_node);
+        local.or_else(|| create(-1)).map(|raw| Self { raw, buffers, room, numa_node }).ok_or_else(
+            || OpenError::Memory {
+                mebibytes: (u64::from(buffers) * (u64::from(size) + 256)).div_ceil(1 << 20),
+                cause: last_error(),
+            },
+        )
     }
 
     pub(super) fn covers(self, buffers: u32, room: u16) -> bool {

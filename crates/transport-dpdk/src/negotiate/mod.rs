@@ -1,14 +1,18 @@
 //! From what a user asks and what a port reports to what is configured. Nothing here calls DPDK.
 
+mod filters;
+mod mtu;
+mod quirks;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use filters::{WordMatch, multicast_groups};
+pub(crate) use mtu::MtuPlan;
+use mtu::STANDARD_MTU;
+pub(crate) use quirks::{Quirks, RingEvidence};
+
 use crate::Config;
 
-const ETHERNET_OVERHEAD: u32 = 14 + 4;
-const VLAN_TAG: u32 = 4;
-/// What most drivers expect a buffer to hold, whatever the MTU.
-const STANDARD_ROOM: u32 = 2048;
 /// Frames that a shard can hold outside the rings: its queues, its spares and its pool cache.
 const HELD_PER_SHARD: u32 = 1024;
 /// Drivers such as `net_af_xdp` keep buffers beyond the descriptors that they were given.
@@ -83,10 +87,15 @@ impl RingLimits {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Capabilities {
     pub(crate) kind: Kind,
+    pub(crate) quirks: Quirks,
     pub(crate) numa_node: Option<u16>,
     pub(crate) min_mtu: u16,
     pub(crate) max_mtu: u16,
     pub(crate) max_frame: u32,
+    /// The most bytes that the port writes to one buffer, where it says.
+    pub(crate) max_rx_buffer: Option<u32>,
+    /// The MTU of the kernel's interface on the same port, where there is one.
+    pub(crate) kernel_mtu: Option<u16>,
     pub(crate) max_queues: u16,
     pub(crate) rx_ring: RingLimits,
     pub(crate) tx_ring: RingLimits,
@@ -97,16 +106,21 @@ pub(crate) struct Capabilities {
     pub(crate) fast_free: bool,
     pub(crate) rss_udp4: bool,
     pub(crate) rss_udp6: bool,
+    pub(crate) rss_ip4: bool,
+    pub(crate) rss_ip6: bool,
+    pub(crate) vlan_filter: bool,
     /// Whether the port has the fixed speed that was asked for.
     pub(crate) has_speed: bool,
 }
 
-impl Capabilities {
-    /// Many drivers leave `max_mtu` at its default, and limit only the frame.
-    pub(crate) fn largest_mtu(&self) -> u16 {
-        let by_frame = self.max_frame.saturating_sub(ETHERNET_OVERHEAD);
-        self.max_mtu.min(by_frame.try_into().unwrap_or(u16::MAX))
-    }
+/// Why a driver would not start a port, as far as that shows what to try next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    /// It could not allocate its rings.
+    NoMemory,
+    /// It would not add the VLAN to its filter.
+    Vlan,
+    Other,
 }
 
 /// How a datagram finds the shard that it names. Whatever the port does, one that lands on another
@@ -134,7 +148,7 @@ pub struct Settings {
     pub queues: u16,
     /// How datagrams reach their shard.
     pub steering: Steering,
-    /// Descriptors in each receive ring.
+    /// Descriptors in each receive ring, which a driver may make fewer than it accepted.
     pub rx_descriptors: u16,
     /// Descriptors in each transmit ring.
     pub tx_descriptors: u16,
@@ -144,13 +158,17 @@ pub struct Settings {
     pub tx_checksum_offload: bool,
     /// Whether datagrams carry the time at which the port received them.
     pub timestamps: bool,
-    /// The fixed link speed in Mbit/s, if it is not negotiated.
+    /// The fixed link speed in Mbit/s. `None` if it is negotiated, or if the link came up at another
+    /// speed while the port was opening.
     pub link_megabits: Option<u32>,
-    /// The NUMA node of the rings and packet buffers, where the port has one.
+    /// The NUMA node of the rings and packet buffers, where the port has one and it had room.
     pub numa_node: Option<u16>,
     pub(crate) fast_free: bool,
     pub(crate) rss: bool,
     pub(crate) ipv6: bool,
+    /// The VLAN to add to the port's filter. virtio, and many a virtual function, drops the frames
+    /// of a VLAN that was not added, whether or not filtering was asked for.
+    pub(crate) vlan_filter: Option<u16>,
 }
 
 impl Settings {
@@ -164,7 +182,8 @@ impl Settings {
         let queues = if all_in_use { max_queues } else { max_queues.min(config.shards.into()) };
         let rss = queues > 1 && if ipv6 { port.rss_udp6 } else { port.rss_udp4 };
         // A timestamp is of no use unless its clock can be compared with the host's.
-        let timestamps = port.timestamps && port.readable_clock || port.kind == Kind::Pcap;
+        let has_clock = port.readable_clock && port.quirks.reads_stamping_clock;
+        let timestamps = port.timestamps && has_clock || port.kind == Kind::Pcap;
         Self {
             mtu: config.mtu.min(port.largest_mtu()),
             queues,
@@ -183,35 +202,51 @@ impl Settings {
             fast_free: port.fast_free,
             rss,
             ipv6,
+            vlan_filter: config.vlan.filter(|_| port.vlan_filter),
         }
     }
 
     /// Something plainer, for a driver that refuses what it reported. Ends in `None`.
-    pub(crate) fn fallback(&self) -> Option<Self> {
+    pub(crate) fn fallback(&self, refusal: Refusal) -> Option<Self> {
         let steering =
             if self.steering == Steering::Rss { Steering::Software } else { self.steering };
+        let on_any_node = Self { numa_node: None, ..self.clone() };
+        let unfiltered = Self { vlan_filter: None, ..self.clone() };
+        let remedy = match refusal {
+            Refusal::NoMemory => Some(on_any_node.clone()),
+            Refusal::Vlan => Some(unfiltered.clone()),
+            Refusal::Other => None,
+        };
         let steps = [
             Self { link_megabits: None, ..self.clone() },
             Self { timestamps: false, fast_free: false, ..self.clone() },
             Self { rss: false, steering, ..self.clone() },
             Self { rx_checksum_offload: false, tx_checksum_offload: false, ..self.clone() },
-            Self { mtu: self.mtu.min(1500), ..self.clone() },
+            Self { mtu: self.mtu.min(STANDARD_MTU), ..self.clone() },
             Self { queues: 1, ..self.clone() },
+            // Not every driver says so when memory is what it lacks.
+            on_any_node,
+            // This is last because virtio drops tagged frames without it.
+            unfiltered,
         ];
-        steps.into_iter().find(|step| step != self)
+        remedy.into_iter().chain(steps).find(|step| step != self)
     }
 
-    /// The MTU to give the port. A smaller one of ours needs no help from it, and the port may
-    /// as well take what its neighbours send by default.
-    pub(crate) fn port_mtu(&self, port: &Capabilities) -> u16 {
-        self.mtu.max(1500).min(port.largest_mtu()).max(port.min_mtu)
+    /// Whether RSS is to hash the IP addresses as well as UDP flows. netvsc reports UDP hashing, but
+    /// passes only the request for addresses on to its host, and without that spreads nothing.
+    pub(crate) fn hashes_addresses(&self, port: &Capabilities) -> bool {
+        self.rss && if self.ipv6 { port.rss_ip6 } else { port.rss_ip4 }
     }
 
-    /// The bytes that a buffer must hold so that no frame is split. Intel's drivers use whole
-    /// kibibytes of it, and allow for two tags.
-    pub(crate) fn buffer_room(&self) -> u16 {
-        let frame = u32::from(self.mtu) + ETHERNET_OVERHEAD + 2 * VLAN_TAG;
-        frame.next_multiple_of(1024).max(STANDARD_ROOM) as u16
+    /// Whether to try `rte_flow` rules on the shard byte.
+    pub(crate) fn wants_flows(&self, port: &Capabilities) -> bool {
+        port.quirks.matches_payload && self.queues > 1
+    }
+
+    /// Whether a fixed speed was asked for, and a link that is up does not show it. mlx5, ENA, virtio
+    /// and netvsc, among others, accept any speed that they list and then ignore it.
+    pub(crate) fn speed_was_ignored(&self, real_megabits: Option<u32>) -> bool {
+        self.link_megabits.is_some() && self.link_megabits != real_megabits
     }
 
     /// How many frames can wait in one receive queue.

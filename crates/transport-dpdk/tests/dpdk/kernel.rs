@@ -22,6 +22,13 @@ fn run(script: &str) {
     assert!(output.status.success(), "{script}: {output:?}");
 }
 
+/// As [`is_in_fresh_process`], in a new network namespace.
+fn is_in_fresh_namespace(test: &str) -> bool {
+    let mut unshare = Command::new("unshare");
+    unshare.arg("--net").arg(std::env::current_exe().unwrap());
+    is_run_by(unshare, test)
+}
+
 /// A veth whose end `{name}k` is the kernel's and has `address`, while `{name}d` is left to DPDK.
 fn veth(name: &str, address: &str, mtu: u16) {
     let nodad = if address.contains(':') { "nodad" } else { "" };
@@ -185,6 +192,36 @@ fn af_xdp_carries_datagrams_and_reopens() {
     let config = attach("net_af_xdp0", "iface=xdpd", "10.7.0.1:7000");
     converse(&mut open(&config), "10.7.0.2", 1472);
     ping(&mut open(&config));
+}
+
+#[test]
+fn the_kernels_mtu_is_restored_and_never_lowered() {
+    if !is_in_fresh_namespace("kernel::the_kernels_mtu_is_restored_and_never_lowered") {
+        return;
+    }
+    veth("mtu", "10.21.0.2/24", 1500);
+    let kernel_has = |mtu| run(&format!("ip link show mtud | grep 'mtu {mtu} '"));
+    let mut config = attach("net_af_xdp_mtu", "iface=mtud", "10.21.0.1:7000");
+    config.mtu = 1700;
+    for (found, while_open) in [(1500, 1700), (1500, 1700), (1750, 1750)] {
+        run(&format!("ip link set mtud mtu {found}"));
+        let transport = open(&config);
+        kernel_has(while_open);
+        drop(transport);
+        kernel_has(found);
+    }
+}
+
+/// tap lists several speeds, and has none.
+#[test]
+fn a_fixed_speed_that_the_driver_ignores_is_not_reported() {
+    if !is_in_fresh_namespace("kernel::a_fixed_speed_that_the_driver_ignores_is_not_reported") {
+        return;
+    }
+    run("test -c /dev/net/tun");
+    let mut config = attach("net_tap_speed", "iface=speed", "10.22.0.1:7000");
+    config.link_megabits = Some(1000);
+    assert_eq!(open(&config).port().settings().link_megabits, None);
 }
 
 #[test]

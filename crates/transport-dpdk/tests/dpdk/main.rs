@@ -6,3 +6,4 @@ mod memif;
 mod opening;
 mod shards;
 mod support;
+mod virtio;

@@ -1,30 +1,15 @@
 //! Starting DPDK, and opening ports.
 
-use std::process::Command;
+use std::fs;
 use std::time::Duration;
-use std::{env, fs};
 
 use rondo_transport_dpdk::{Eal, EalError, OpenError, Port};
 
 use crate::support::*;
 
-/// Runs the calling test again in a process where DPDK has not started, and says if this is it.
-fn is_in_fresh_process(test: &str) -> bool {
-    const FRESH: &str = "RONDO_TEST_FRESH";
-    if env::var_os(FRESH).is_some() {
-        return true;
-    }
-    let mut again = Command::new(env::current_exe().unwrap());
-    let output =
-        again.args(["--exact", &format!("opening::{test}")]).env(FRESH, "1").output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains("1 passed"), "{report}");
-    false
-}
-
 #[test]
 fn starting_keeps_the_affinity() {
-    if is_in_fresh_process("starting_keeps_the_affinity") {
+    if is_in_fresh_process("opening::starting_keeps_the_affinity") {
         let affinity = || {
             let status = fs::read_to_string("/proc/thread-self/status").unwrap();
             status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap().to_owned()
@@ -38,7 +23,7 @@ fn starting_keeps_the_affinity() {
 
 #[test]
 fn a_word_that_is_no_option_is_refused() {
-    if is_in_fresh_process("a_word_that_is_no_option_is_refused") {
+    if is_in_fresh_process("opening::a_word_that_is_no_option_is_refused") {
         let error = Eal::init("--no-huge --no-pci vdev=net_ring0").unwrap_err().to_string();
         assert!(error.contains("not an EAL option") && error.contains("vdev=net_ring0"), "{error}");
     }
@@ -60,6 +45,15 @@ fn a_wrong_port_lists_the_ports_there_are() {
         config.port = wanted;
         let error = Port::open(&eal(), &config).unwrap_err().to_string();
         assert!(error.contains("net_null_a (net_null)") && error.contains("net_null_b"), "{error}");
+    }
+}
+
+#[test]
+fn a_port_that_another_drives_is_not_listed() {
+    if is_in_fresh_process("opening::a_port_that_another_drives_is_not_listed") {
+        let eal = Eal::init("--no-huge --no-pci --vdev='net_failsafe0,dev(net_null0)'").unwrap();
+        let names: Vec<_> = eal.ports().into_iter().map(|port| port.name).collect();
+        assert_eq!(names, ["net_failsafe0"]);
     }
 }
 

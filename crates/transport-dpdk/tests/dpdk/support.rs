@@ -1,8 +1,9 @@
 //! What the tests share.
 
 use std::net::SocketAddr;
+use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{env, process, thread};
 
 use rondo_transport::steering::{ANY_SHARD, SHARD_OFFSET};
 use rondo_transport::{Priority, Receive, SendError, Transmit, Transport};
@@ -13,6 +14,24 @@ pub(crate) const CLIENT: &str = "10.0.0.2:7001";
 
 pub(crate) fn eal() -> Eal {
     Eal::init("--no-huge -m 1024 --no-pci --log-level=error").unwrap()
+}
+
+/// Runs the calling test again in a process where DPDK has not started, and says if this is it.
+/// That also spares the shared EAL, which has room for only 32 ports.
+pub(crate) fn is_in_fresh_process(test: &str) -> bool {
+    is_run_by(Command::new(env::current_exe().unwrap()), test)
+}
+
+/// As [`is_in_fresh_process`], where `again` runs this test program.
+pub(crate) fn is_run_by(mut again: Command, test: &str) -> bool {
+    const FRESH: &str = "RONDO_TEST_FRESH";
+    if env::var_os(FRESH).is_some() {
+        return true;
+    }
+    let output = again.args(["--exact", test]).env(FRESH, "1").output().unwrap();
+    let [report, log] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success() && report.contains("1 passed"), "{report}{log}");
+    false
 }
 
 /// Attaches a device, and returns the settings that open it.
