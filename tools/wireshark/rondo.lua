@@ -14,11 +14,14 @@ local KINDS = {
   [0x04] = "Request fragment", [0x05] = "Reply fragment", [0x06] = "Fill ack",
   [0x10] = "Ping", [0x11] = "Cancel", [0x12] = "Close", [0x13] = "Confirm",
   [0x14] = "Demand", [0x15] = "Marks", [0x16] = "Hold", [0x17] = "Resume", [0x18] = "Favour",
+  [0x19] = "Path challenge", [0x1a] = "Path response", [0x1b] = "Deadline",
   [0x20] = "Connect", [0x21] = "Challenge", [0x22] = "Refuse", [0x23] = "Reset",
 }
 local STATUSES = {
   [0x00] = "OK", [0x01] = "Application error", [0x02] = "Unanswered", [0x03] = "Reply too large",
+  [0x04] = "Bad reply",
   [0x80] = "No such method", [0x81] = "Overloaded", [0x82] = "Request too large", [0x83] = "Closing",
+  [0x84] = "Bad request", [0x85] = "Expired",
 }
 local CLOSE_CODES = { [0] = "Drained", [1] = "Aborted", [2] = "MTU" }
 local REFUSALS = { [1] = "Version", [2] = "Session limit", [3] = "Denied", [4] = "Closing" }
@@ -82,6 +85,8 @@ integer("demand.messages", 2, "Messages of that rank")
 integer("demand.packets", 4, "Packets for each")
 integer("marks.count", 4, "Packets marked so far")
 integer("favour.packets", 1, "Packets for the oldest message")
+integer("path.value", 8, "Value to send back", base.HEX)
+integer("deadline.left", 4, "Time left (microseconds)")
 integer("close.code", 1, "Code", base.DEC, CLOSE_CODES)
 integer("close.detail", 4, "Detail")
 integer("refuse.code", 1, "Reason", base.DEC, REFUSALS)
@@ -177,6 +182,9 @@ local LAYOUTS = {
   [0x16] = about_call,
   [0x17] = about_call,
   [0x18] = prefixed("favour.packets", {}),
+  [0x19] = prefixed(1, { "path.value" }),
+  [0x1a] = prefixed(1, { "path.value" }),
+  [0x1b] = prefixed(1, { "deadline.left" }, function(value) return string.format("%u us", value["deadline.left"]) end),
   [0x20] = hello,
   [0x21] = hello,
   [0x22] = prefixed("refuse.code", { "refuse.detail" }, function(value) return REFUSALS[value["refuse.code"]] end),

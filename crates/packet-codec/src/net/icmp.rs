@@ -4,7 +4,7 @@ use core::net::{IpAddr, Ipv6Addr};
 
 use super::ip::{self, Header};
 use super::wire::{Reader, Writer};
-use super::{Checksum, Content, Link, MacAddr, ParseError};
+use super::{Checksum, Content, IcmpError, Link, MacAddr, ParseError};
 
 const V4_ECHO_REPLY: u8 = 0;
 const V4_ECHO_REQUEST: u8 = 8;
@@ -182,7 +182,8 @@ pub(super) fn parse<'a>(header: &Header, message: &'a [u8]) -> Result<Content<'a
                 overrides: flags & OVERRIDE != 0,
             }))
         }
-        _ => Ok(Content::Other),
+        _ => Ok(IcmpError::parse(header, (kind, code), reader)
+            .map_or(Content::Other, Content::IcmpError)),
     }
 }
 
@@ -194,7 +195,7 @@ fn pseudo_header(header: &Header, len: u16) -> Checksum {
     }
 }
 
-fn write<'b>(
+pub(super) fn write<'b>(
     link: Link,
     header: &Header,
     kind: u8,

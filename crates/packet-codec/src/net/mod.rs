@@ -1,5 +1,5 @@
 //! What lies below Rondo's frames where no kernel helps: Ethernet with an optional VLAN tag, IPv4,
-//! IPv6, UDP, ARP, ping and IPv6 neighbour discovery.
+//! IPv6, UDP, ARP, ping, ICMP's errors and IPv6 neighbour discovery.
 //!
 //! [`parse`] borrows from the frame. Nothing here panics, whatever the bytes or the size of a
 //! buffer: a writer answers `None` when its frame does not fit.
@@ -24,6 +24,7 @@ mod arp;
 mod checksum;
 mod ethernet;
 mod icmp;
+mod icmp_error;
 mod ip;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,7 @@ pub use arp::{Arp, ArpOperation};
 pub use checksum::Checksum;
 pub use ethernet::{Link, MacAddr, VlanId};
 pub use icmp::{Advertisement, Echo, Solicitation, solicited_node};
+pub use icmp_error::IcmpError;
 pub use udp::{Udp, UdpTemplate, is_congestion_marked};
 
 /// What an Ethernet frame carries.
@@ -52,6 +54,8 @@ pub enum Content<'a> {
     Advertisement(Advertisement),
     /// Another protocol, or another kind of ICMP message.
     Other,
+    /// An ICMP error about a UDP datagram, in either IP version.
+    IcmpError(IcmpError<'a>),
 }
 
 /// Why a frame cannot be read.

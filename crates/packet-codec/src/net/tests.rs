@@ -201,3 +201,32 @@ fn a_template_refuses_mixed_families_and_oversize_payloads() {
     assert_eq!(template.write_headers(&mut frame, 0), None);
     assert_eq!(template.write_headers(&mut frame[1..], 0), Some(()));
 }
+
+#[test]
+fn an_icmp_error_gives_the_datagram_that_it_quotes_however_short_the_quote() {
+    for (link, from, to) in paths() {
+        let (template, mut sent) = (UdpTemplate::new(link, from, to).unwrap(), [0; 200]);
+        let sent = template.write(&mut sent, &noise::<100>(3), 0).unwrap();
+        let headers = if from.is_ipv4() { 28 } else { 48 };
+        let packet = &sent[template.header_len() - headers..];
+        let (kind, protocol) = if from.is_ipv4() { (3, ip::ICMP) } else { (2, ip::ICMPV6) };
+        for len in 0..packet.len() {
+            let (mut body, mut frame) = ([0; 200], [0; 300]);
+            body[..4].copy_from_slice(&1400_u32.to_be_bytes());
+            body[4..][..len].copy_from_slice(&packet[..len]);
+            let header =
+                ip::Header { from: to.ip(), to: from.ip(), protocol, hop_limit: 64, dscp: 0 };
+            let frame = icmp::write(link, &header, kind, &body[..4 + len], &mut frame).unwrap();
+            let expected = packet.get(headers..len).map_or(Content::Other, |quoted| {
+                Content::IcmpError(IcmpError {
+                    kind_and_code: (kind, 0),
+                    mtu: 1400,
+                    from,
+                    to,
+                    quoted,
+                })
+            });
+            assert_eq!(parse(frame), Ok((link, expected)), "{from} {len}");
+        }
+    }
+}

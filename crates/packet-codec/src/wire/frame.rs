@@ -18,6 +18,9 @@ const MARKS: u8 = 0x15;
 const HOLD: u8 = 0x16;
 const RESUME: u8 = 0x17;
 const FAVOUR: u8 = 0x18;
+const PATH_CHALLENGE: u8 = 0x19;
+const PATH_RESPONSE: u8 = 0x1a;
+const DEADLINE: u8 = 0x1b;
 const CONNECT: u8 = 0x20;
 const CHALLENGE: u8 = 0x21;
 const REFUSE: u8 = 0x22;
@@ -78,9 +81,20 @@ pub enum Frame<'a> {
     Resume(CallRef),
     /// So many packets of the credit that comes with this are for the peer's oldest message.
     Favour(u8),
+    /// Asks the peer to prove that it receives at a new address, by sending this value back.
+    PathChallenge(u64),
+    /// The value of a `PathChallenge`.
+    PathResponse(u64),
+    /// The caller of the request in the next frame waits for so many more microseconds.
+    Deadline(u32),
 }
 
 impl<'a> Frame<'a> {
+    /// The size on the wire of a [`PathChallenge`](Self::PathChallenge), and of its response.
+    pub const PATH_CHALLENGE_LEN: usize = 12;
+    /// The size on the wire of a [`Deadline`](Self::Deadline).
+    pub const DEADLINE_LEN: usize = 8;
+
     #[inline(always)]
     pub(super) fn read(kind: u8, input: &'a [u8]) -> Option<(Self, &'a [u8])> {
         match kind {
@@ -102,18 +116,22 @@ impl<'a> Frame<'a> {
         let (&[kind, argument, low, high], rest) = input.split_first_chunk()?;
         let (body, rest) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;
         let detail = || body.first_chunk().copied().map(u32::from_le_bytes);
+        let word = || body.first_chunk().copied().map(u64::from_le_bytes);
         let call = || {
             let mut get = Get::new(body.first_chunk::<8>()?);
             Some(CallRef { number: get.u32(), slot: get.u16() })
         };
         let frame = match kind {
-            PING => Self::Ping { settled: u64::from_le_bytes(*body.first_chunk()?) },
+            PING => Self::Ping { settled: word()? },
             CANCEL => Self::Cancel(call()?),
             HOLD => Self::Hold(call()?),
             RESUME => Self::Resume(call()?),
             DEMAND => Self::Demand(Demand::read(argument, body)?),
             MARKS => Self::Marks(detail()?),
             FAVOUR => Self::Favour(argument),
+            PATH_CHALLENGE => Self::PathChallenge(word()?),
+            PATH_RESPONSE => Self::PathResponse(word()?),
+            DEADLINE => Self::Deadline(detail()?),
             CLOSE => Self::Close(match (argument, detail()?) {
                 (0, _) => CloseCode::Drained,
                 (2, size) => CloseCode::Mtu(size),
@@ -146,6 +164,9 @@ impl<'a> Frame<'a> {
             }
             Self::Marks(count) => prefixed(output, MARKS, 0, &count.to_le_bytes()),
             Self::Favour(packets) => prefixed(output, FAVOUR, *packets, &[]),
+            Self::PathChallenge(value) => prefixed(output, PATH_CHALLENGE, 0, &value.to_le_bytes()),
+            Self::PathResponse(value) => prefixed(output, PATH_RESPONSE, 0, &value.to_le_bytes()),
+            Self::Deadline(micros) => prefixed(output, DEADLINE, 0, &micros.to_le_bytes()),
             Self::Close(code) => {
                 let (argument, detail) = match *code {
                     CloseCode::Drained => (0, 0),

@@ -15,6 +15,10 @@ impl Features {
     pub const GRANTS: Self = Self(2);
     /// The side that says this reports the ECN marks that reach it.
     pub const ECN: Self = Self(4);
+    /// The side that says this answers challenges, so that its peer can follow it to a new address.
+    pub const MIGRATION: Self = Self(8);
+    /// The side that says this wants to be told the deadlines of the requests that it serves.
+    pub const DEADLINES: Self = Self(16);
 
     /// The features of both.
     #[must_use]

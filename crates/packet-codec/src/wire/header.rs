@@ -99,6 +99,11 @@ impl Header {
         }
     }
 
+    /// The header of a datagram that may be cut short, as ICMP quotes one. No CRC is checked.
+    pub fn peek(datagram: &[u8]) -> Option<Self> {
+        datagram.first_chunk().map(Self::read)
+    }
+
     #[inline]
     pub(super) fn read(block: &[u8; Self::LEN]) -> Self {
         let mut get = Get::new(block);

@@ -56,6 +56,8 @@ impl Status {
     pub const CLOSING: Self = Self(0x83);
     /// Not run: the request could not be decoded. The bytes say why, in UTF-8.
     pub const BAD_REQUEST: Self = Self(0x84);
+    /// Not run: the deadline that came with the request passed before its handler could start.
+    pub const EXPIRED: Self = Self(0x85);
 
     /// Whether the handler surely did not run. That holds for every value from `0x80` up.
     #[inline]

@@ -69,6 +69,9 @@ fn every_kind(bytes: &[u8]) -> Vec<Frame<'_>> {
         Frame::Hold(call),
         Frame::Resume(call),
         Frame::Favour(29),
+        Frame::PathChallenge(0x3132_3334_3536_3738),
+        Frame::PathResponse(0x4142_4344_4546_4748),
+        Frame::Deadline(0x5152_5354),
     ]
 }
 
@@ -113,7 +116,10 @@ fn version_1_is_laid_out_as_specified() {
          15 00 04 00 1c 00 00 00
          16 00 08 00 0a 00 00 00 09 00 00 00
          17 00 08 00 0a 00 00 00 09 00 00 00
-         18 1d 00 00"
+         18 1d 00 00
+         19 00 08 00 38 37 36 35 34 33 32 31
+         1a 00 08 00 48 47 46 45 44 43 42 41
+         1b 00 04 00 54 53 52 51"
     );
     assert_eq!(write(&header(Flags::NONE, 0, 0), &every_kind(b"x"))[Header::LEN..], hex(&expected));
 }
