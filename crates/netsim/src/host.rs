@@ -235,7 +235,7 @@ impl Transmit for HostTx {
         priority: Priority,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<(), SendError> {
-        let Handle { id, addr, .. } = self.handle;
+        let id = self.handle.id;
         let taken = self.handle.with(|world| {
             let nic = world.port_index(LinkId::FromHost(id));
             let machine = &mut world.machines[id];
@@ -253,8 +253,9 @@ impl Transmit for HostTx {
             world.pool.give(packet);
             return Ok(());
         }
-        route.host = route.host.or_else(|| world.addresses.get(&route.peer).copied());
-        let head = Head::new(addr, route.host.unwrap_or(id), len, world.now);
+        let known = route.host.filter(|&host| world.machines[host].addr == route.peer);
+        route.host = known.or_else(|| world.addresses.get(&route.peer).copied());
+        let head = Head::new(world.machines[id].addr, route.host.unwrap_or(id), len, world.now);
         let is_capable = route.is_ecn_capable && !priority.is_fill();
         let ecn = if is_capable { Ecn::Capable } else { Ecn::NotCapable };
         packet.head = Head { source: Some(id), priority, dscp: priority, ecn, ..head };

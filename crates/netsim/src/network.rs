@@ -178,6 +178,26 @@ impl Network {
         world.reschedule(host);
     }
 
+    /// The address at which other hosts reach a host, and from which they see its packets come.
+    pub fn address(&self, host: HostId) -> SocketAddr {
+        self.world.borrow().machines[host].addr
+    }
+
+    /// Changes that address, as a NAT does that has lost its table. The host is not told, and what
+    /// is sent to the old one from now on is dropped.
+    ///
+    /// # Errors
+    /// If the address is taken.
+    pub fn set_address(&mut self, host: HostId, addr: SocketAddr) -> Result<(), HostError> {
+        let world = &mut *self.world.borrow_mut();
+        if world.addresses.get(&addr).is_some_and(|&owner| owner != host) {
+            return Err(HostError::AddressInUse(addr));
+        }
+        world.addresses.remove(&std::mem::replace(&mut world.machines[host].addr, addr));
+        world.addresses.insert(addr, host);
+        Ok(())
+    }
+
     /// Starts a host afresh on the same address, with empty rings and new entropy. Packets on their
     /// way to the old [`Host`] reach the new one. The old one can no longer send or receive.
     pub fn restart(&mut self, host: HostId) -> Host {

@@ -4,9 +4,9 @@ use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use packet_codec::net::MacAddr;
-use rondo_transport::steering::{self, ANY_SHARD, SHARD_OFFSET};
-use rondo_transport::{Counters, Datagram, Receive};
+use packet_codec::net::{Content, IcmpError, MacAddr};
+use rondo_transport::steering::{self, ANY_SHARD, SHARD_OFFSET, SOURCE_SHARD_OFFSET};
+use rondo_transport::{Counters, Datagram, Receive, Report, Trouble};
 use rtt_clock::Clock;
 
 use crate::classify::{Class, Classifier, open_usual};
@@ -204,6 +204,9 @@ impl Rare {
     ) -> Option<(SocketAddr, &'a [u8])> {
         match classifier.classify(frame.bytes(), frame.is_checked()) {
             Class::Datagram(from, payload) => return Some((from, payload)),
+            Class::Control(_, Content::IcmpError(error)) => {
+                self.counters.rx_not_ours += u64::from(self.pass_on(&error).is_none());
+            }
             Class::Control(link, content) => {
                 let concerned_us = self.shared.handle(link, content, self.clock.now());
                 self.counters.rx_not_ours += u64::from(!concerned_us);
@@ -221,6 +224,17 @@ impl Rare {
             Class::NotOurs => self.counters.rx_not_ours += 1,
         }
         None
+    }
+
+    /// Gives an error to the shard that sent the datagram which it quotes, if one did.
+    fn pass_on(&self, error: &IcmpError<'_>) -> Option<()> {
+        let own = self.shared.interface.address;
+        ((error.from.ip(), error.from.port()) == (own.ip(), own.port())).then_some(())?;
+        let trouble = Trouble::of_icmp(error.to, error.kind_and_code, error.mtu)?;
+        let shard = self.shared.shards.get(usize::from(*error.quoted.get(SOURCE_SHARD_OFFSET)?))?;
+        shard.reports.push(Report::new(error.to, trouble, error.quoted)?).ok()?;
+        shard.bell.rouse();
+        Some(())
     }
 
     /// A datagram that names no shard is from a newcomer, who is about to get an answer.

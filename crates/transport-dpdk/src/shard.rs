@@ -8,21 +8,31 @@ use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 use parking_lot::{Condvar, Mutex};
-use rondo_transport::steering;
+use rondo_transport::{Report, steering};
 
 use crate::driver::Frame;
+
+/// Any that find no room come again with the next probe.
+const MOST_REPORTS: usize = 256;
 
 pub(crate) struct Shard {
     pub(crate) is_open: AtomicBool,
     /// Datagrams that another shard took from the port, or sent to our own address.
     pub(crate) inbox: ArrayQueue<Frame>,
+    /// ICMP's errors about its datagrams, whichever shard has read them.
+    pub(crate) reports: ArrayQueue<Report>,
     pub(crate) bell: Arc<Bell>,
 }
 
 impl Shard {
     pub(crate) fn new(depth: u32) -> Self {
         let inbox = ArrayQueue::new(depth.max(1) as usize);
-        Self { is_open: AtomicBool::new(false), inbox, bell: Arc::default() }
+        Self {
+            is_open: AtomicBool::new(false),
+            inbox,
+            reports: ArrayQueue::new(MOST_REPORTS),
+            bell: Arc::default(),
+        }
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::{fmt, mem};
 
-use rondo_transport::{Counters, Instant, Limits, Nanos, Transmit, Transport};
+use rondo_transport::{Counters, Instant, Limits, Nanos, Report, Transmit, Transport};
 
 use crate::shard::Shard;
 use crate::{Config, DpdkRx, DpdkTx, Eal, OpenError, Port};
@@ -113,6 +113,13 @@ impl Transport for DpdkTransport {
         counters.tx_failed = self.tx.failed;
         counters.tx_queued = self.tx.queued() as u64;
         counters
+    }
+
+    #[inline]
+    fn take_report(&mut self) -> Option<Report> {
+        let reports = &self.lease.shard().reports;
+        // Unlike `pop`, this look needs no fence.
+        if reports.is_empty() { None } else { reports.pop() }
     }
 
     fn wait(&mut self, timeout: Nanos) {

@@ -10,8 +10,8 @@ use rondo_transport::DscpMap;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UdpConfig {
-    /// The largest IP packet to send, from 576 to 65,535. Packets are never fragmented.
-    /// Default: 1500, on loopback too.
+    /// The largest IP packet to send, from 576 to 65,535. Packets are never fragmented, and a
+    /// session sends smaller ones where its route or path takes less. Default: 1500, on loopback too.
     pub mtu: usize,
     /// The receive buffer to ask for, in bytes. The kernel grants at most `net.core.rmem_max`, and
     /// uses memory only for what is waiting. Default: 4 MiB.

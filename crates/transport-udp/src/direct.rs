@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
+use crate::group::Group;
 use crate::{UdpConfig, socket};
 
 /// A peer, and the local address that it dialled if there are several.
@@ -26,21 +27,15 @@ pub(crate) struct Direct {
 }
 
 impl Direct {
-    /// Connects from `address`, to which `main` is bound. With a wildcard the kernel picks the
-    /// local address, as it does for a route that names none.
-    pub(crate) fn connect(
-        main: &Socket,
-        address: SocketAddr,
-        peer: SocketAddr,
-        config: &UdpConfig,
-    ) -> io::Result<Self> {
+    /// Connects from the address of a group of one. With a wildcard the kernel picks the local
+    /// address, as it does for a route that names none.
+    pub(crate) fn connect(group: &Group, peer: SocketAddr, config: &UdpConfig) -> io::Result<Self> {
+        let address = group.address;
         let socket = socket::open(address, config)?;
-        socket.set_reuse_port(true)?;
-        // Until the new socket is connected, the steering program sends everything to `main`.
-        main.set_reuse_port(true)?;
-        let connected = socket.bind(&address.into()).and_then(|()| socket.connect(&peer.into()));
-        let shut_out_others = main.set_reuse_port(false).and(socket.set_reuse_port(false));
-        connected.and(shut_out_others)?;
+        // Until the new socket is connected, the steering program sends everything to the main one.
+        group.join(&socket, &[])?;
+        socket.connect(&peer.into())?;
+        socket.set_reuse_port(false)?;
         let source = socket::local_addr(&socket)?.ip();
         let local = address.ip().is_unspecified().then_some(source);
         Ok(Self { socket: Arc::new(socket), ends: Ends { peer, local } })

@@ -1,10 +1,12 @@
 //! The sockets behind one address.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use socket2::Socket;
 
+use crate::handoff::Handoff;
 use crate::{BindError, UdpConfig, socket, steering, sys};
 
 /// Fill that waits in the host delays whatever follows it into a FIFO device queue, so its send
@@ -17,6 +19,10 @@ pub(crate) struct Group {
     pub(crate) sockets: Vec<Arc<Socket>>,
     /// Whether the kernel took the steering program.
     pub(crate) is_steered: bool,
+    /// Whether the kernel chose the port, so that no peer or firewall can have been set up for it.
+    pub(crate) is_ephemeral: bool,
+    /// One for each shard.
+    pub(crate) handoffs: Vec<Handoff>,
     fill: bool,
     live: Mutex<Vec<bool>>,
 }
@@ -30,14 +36,10 @@ impl Group {
         let live = vec![true; shards];
         let count = shards * (1 + usize::from(config.fill));
         let mut sockets = Vec::with_capacity(count);
-        let mut is_steered = false;
+        let (mut is_steered, is_ephemeral) = (false, address.port() == 0);
         for index in 0..count {
             let cannot_open = BindError::os("open a UDP socket for", address);
-            let socket = socket::open(address, config).map_err(&cannot_open)?;
-            socket::set_timestamps(&socket, config.timestamps);
-            if config.gro {
-                socket::enable_gro(&socket);
-            }
+            let socket = open(address, config).map_err(&cannot_open)?;
             if config.fill && index % 2 == 1 {
                 let size = config.send_buffer.min(FILL_SEND_BUFFER);
                 socket.set_send_buffer_size(size).map_err(&cannot_open)?;
@@ -59,7 +61,36 @@ impl Group {
             address = socket::local_addr(&socket).map_err(&cannot_open)?;
             sockets.push(Arc::new(socket));
         }
-        Ok(Self { address, sockets, is_steered, fill: config.fill, live: Mutex::new(live) })
+        let handoffs = socket::receive_capacity(&sockets[0], config.mtu, address.ip())
+            .and_then(|limit| (0..shards).map(|_| Handoff::new(limit as usize)).collect())
+            .map_err(BindError::os("set up a transport on", address))?;
+        let (fill, live) = (config.fill, Mutex::new(live));
+        Ok(Self { address, sockets, is_steered, is_ephemeral, handoffs, fill, live })
+    }
+
+    /// Binds one more socket to the group's port, beside any `others` that have been. The steering
+    /// program gives it no datagram, unless it is connected.
+    pub(crate) fn join(&self, socket: &Socket, others: &[&Socket]) -> io::Result<()> {
+        if !self.is_steered {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        socket.set_reuse_port(true)?;
+        if self.sockets.len() > 1 {
+            return socket.bind(&self.address.into());
+        }
+        // A lone socket keeps other programs off its port, but for this moment.
+        let members = || others.iter().copied().chain([&*self.sockets[0]]);
+        let share = |is_shared| members().try_for_each(|member| member.set_reuse_port(is_shared));
+        let bound = share(true).and_then(|()| socket.bind(&self.address.into()));
+        share(false).and(bound)
+    }
+
+    /// The inbox of the shard that a byte of a datagram names, if that is a live one besides `own`.
+    #[inline]
+    pub(crate) fn other_shard(&self, named: Option<&u8>, own: usize) -> Option<&Handoff> {
+        let shard = named.map(|&shard| usize::from(shard)).filter(|&shard| shard != own)?;
+        let handoff = self.handoffs.get(shard)?;
+        self.live.lock().unwrap_or_else(PoisonError::into_inner)[shard].then_some(handoff)
     }
 
     /// The normal socket of a shard, and its fill socket.
@@ -79,4 +110,14 @@ impl Group {
             tracing::warn!(%error, shard, "datagrams for a closed transport will go unanswered");
         }
     }
+}
+
+/// A socket that is not yet bound, with the offloads that the configuration asks for.
+pub(crate) fn open(address: SocketAddr, config: &UdpConfig) -> io::Result<Socket> {
+    let socket = socket::open(address, config)?;
+    socket::set_timestamps(&socket, config.timestamps);
+    if config.gro {
+        socket::enable_gro(&socket);
+    }
+    Ok(socket)
 }

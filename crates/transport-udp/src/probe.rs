@@ -46,6 +46,10 @@ pub fn probe(config: &UdpConfig) -> io::Result<HostSupport> {
         // The kernel doubles what it grants, to cover its own overhead.
         receive_buffer: socket.recv_buffer_size()? / 2,
         send_buffer: socket.send_buffer_size()? / 2,
-        receive_datagrams: socket::receive_capacity(&socket, config.mtu.min(65_535))?,
+        receive_datagrams: socket::receive_capacity(
+            &socket,
+            config.mtu.min(65_535),
+            Ipv4Addr::UNSPECIFIED.into(),
+        )?,
     })
 }

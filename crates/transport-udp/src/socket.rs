@@ -1,7 +1,7 @@
 //! Opens a socket with the options that a configuration asks for.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP};
 use socket2::{Domain, Protocol, Socket, Type};
@@ -9,6 +9,8 @@ use socket2::{Domain, Protocol, Socket, Type};
 use crate::UdpConfig;
 use crate::sys::set_option;
 use rondo_transport::Priority;
+
+const PAGE: usize = 4096;
 
 /// A socket for `address`, not yet bound, with GRO and timestamps still off.
 pub(crate) fn open(address: SocketAddr, config: &UdpConfig) -> io::Result<Socket> {
@@ -19,8 +21,11 @@ pub(crate) fn open(address: SocketAddr, config: &UdpConfig) -> io::Result<Socket
     let tos = config.dscp.tos(Priority::NORMAL).into();
     let is_wildcard = address.ip().is_unspecified().into();
     // An IPv6 socket uses the IPv4 options for its IPv4 peers. `PROBE` forbids fragments and
-    // ignores what ICMP, which anybody can forge, says of the path.
+    // ignores what ICMP, which anybody can forge, says of the path. `RECVERR` passes those errors
+    // on with the datagram that they quote, so that they can be checked.
     set_option(&socket, IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_PROBE)?;
+    // A sandbox that lacks it costs only the speed of noticing failures.
+    let _ = set_option(&socket, IPPROTO_IP, libc::IP_RECVERR, 1);
     set_option(&socket, IPPROTO_IP, libc::IP_TOS, tos)?;
     set_option(&socket, IPPROTO_IP, libc::IP_RECVTOS, 1)?;
     if address.is_ipv4() {
@@ -29,6 +34,7 @@ pub(crate) fn open(address: SocketAddr, config: &UdpConfig) -> io::Result<Socket
         socket.set_only_v6(false)?;
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_PROBE)?;
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_DONTFRAG, 1)?;
+        let _ = set_option(&socket, IPPROTO_IPV6, libc::IPV6_RECVERR, 1);
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_TCLASS, tos)?;
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1)?;
         set_option(&socket, IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, is_wildcard)?;
@@ -67,9 +73,25 @@ pub(crate) fn canonical(mut address: SocketAddr) -> SocketAddr {
 }
 
 /// How many full datagrams surely fit in the receive buffer that the kernel granted.
-pub(crate) fn receive_capacity(socket: &Socket, mtu: usize) -> io::Result<u32> {
+pub(crate) fn receive_capacity(socket: &Socket, mtu: usize, local: IpAddr) -> io::Result<u32> {
+    Ok(capacity(socket.recv_buffer_size()?, mtu, local))
+}
+
+fn capacity(buffer_bytes: usize, mtu: usize, local: IpAddr) -> u32 {
     // The kernel charges for a packet's whole allocation, which it rounds up to a power of two, and
-    // for its descriptor. It also credits reads late, by up to a quarter of the buffer.
-    let charge = (mtu + 512).next_power_of_two() + 512;
-    Ok((socket.recv_buffer_size()? / 4 * 3 / charge).max(1) as u32)
+    // for its descriptor. Some drivers, such as older ones of ENA, give each packet a page.
+    let least = if local.is_loopback() { 0 } else { PAGE };
+    let charge = (mtu + 512).next_power_of_two().max(least) + 512;
+    // Reads are credited late, by up to a quarter of the buffer.
+    (buffer_bytes / 4 * 3 / charge).max(1) as u32
+}
+
+#[test]
+fn the_capacity_fits_a_driver_that_charges_a_page_for_each_datagram() {
+    // What a socket gets under Linux's default `rmem_max`.
+    const BUFFER: usize = 2 * 212_992;
+    for mtu in [576, 1500, 9001] {
+        let datagrams = capacity(BUFFER, mtu, [0; 4].into()) as usize;
+        assert!(datagrams * (mtu.next_multiple_of(PAGE) + 256) <= BUFFER * 3 / 4, "{mtu}");
+    }
 }

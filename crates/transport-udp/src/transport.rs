@@ -1,5 +1,6 @@
 //! The transport as a whole: opening it, sleeping, and choosing the peer to connect to.
 
+use std::mem::take;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -7,16 +8,18 @@ use std::task::Waker;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
-use rondo_transport::steering::ANY_SHARD;
-use rondo_transport::{Counters, Instant, Limits, Nanos, Transmit, Transport};
+use rondo_transport::steering::{ANY_SHARD, SOURCE_SHARD_OFFSET};
+use rondo_transport::{Counters, Instant, Limits, Nanos, Report, Transmit, Transport};
 use socket2::Socket;
 
 use crate::bell::Bell;
 use crate::direct::Direct;
 use crate::group::Group;
+use crate::handoff::Item;
+use crate::ports::PORTS;
 use crate::rx::{DirectLane, UdpRx};
 use crate::tx::UdpTx;
-use crate::{BindError, UdpConfig, socket, sys};
+use crate::{BindError, UdpConfig, errors, socket, sys};
 
 /// A peer keeps its connected socket until it has been silent for this long, and a failed attempt
 /// to connect is not repeated sooner.
@@ -26,6 +29,8 @@ const TENURE: Nanos = Nanos::from_millis(100);
 ///
 /// Bound to `[::]` it serves IPv4 peers too. Bound to any wildcard it reports the address that each
 /// datagram was sent to, and can answer from it.
+///
+/// Bound to port 0, it moves to a further port for a peer that leaves a connect unanswered.
 ///
 /// In its [`Counters`], `rx_overflow` is the kernel's count of drops at its sockets. That includes
 /// wrong checksums, and may count a GRO batch as one.
@@ -82,21 +87,22 @@ impl UdpTransport {
     }
 
     fn member(group: &Arc<Group>, shard: usize, config: &UdpConfig) -> std::io::Result<Self> {
-        let sockets @ (main, fill) = group.sockets_of(shard);
-        let mut limits = Limits::new(socket::receive_capacity(main, config.mtu)?);
-        limits.shard = shard as u8;
+        let (main, fill) = group.sockets_of(shard);
+        let mut limits =
+            Limits::new(socket::receive_capacity(main, config.mtu, group.address.ip())?);
+        (limits.shard, limits.sends_batches) = (shard as u8, config.gso && socket::has_gso(main));
         if let Some(fill) = fill {
-            limits.fill_datagrams = socket::receive_capacity(fill, config.mtu)?;
+            limits.fill_datagrams = socket::receive_capacity(fill, config.mtu, group.address.ip())?;
             limits.fill_is_isolated = true;
         }
         let may_connect = config.connect_busy_peer && group.is_steered && group.sockets.len() == 1;
         Ok(Self {
-            rx: UdpRx::new(sockets),
-            tx: UdpTx::new(group.address.ip(), sockets, config),
+            rx: UdpRx::new(group, shard),
+            tx: UdpTx::new(group, shard, config)?,
             group: group.clone(),
             config: config.clone(),
             limits,
-            bell: Bell::new()?,
+            bell: group.handoffs[shard].bell.clone(),
             next_connect: if may_connect { Instant::ZERO } else { Instant::MAX },
             past_drops: 0,
         })
@@ -104,7 +110,38 @@ impl UdpTransport {
 
     /// The peer that has a connected socket at present. See [`UdpConfig::connect_busy_peer`].
     pub fn connected_peer(&self) -> Option<SocketAddr> {
-        self.tx.direct.as_ref().map(|direct| direct.ends.peer)
+        self.tx.outlets.direct.as_ref().map(|direct| direct.ends.peer)
+    }
+
+    /// Keeps the two halves in step, and reads the errors that either has noticed.
+    #[inline]
+    fn look_after_sockets(&mut self) {
+        let outlets = &self.tx.outlets;
+        if outlets.ports.has_extras() | outlets.may_have_errors | *self.rx.may_have_errors() {
+            self.tend_sockets();
+        }
+    }
+
+    #[cold]
+    fn tend_sockets(&mut self) {
+        let (now, is_flushed, outlets) = (self.tx.now(), self.tx.is_empty(), &mut self.tx.outlets);
+        if is_flushed {
+            outlets.ports.close_unused(now);
+        }
+        self.rx.set_extras(outlets.ports.extras());
+        if !(take(&mut outlets.may_have_errors) | take(self.rx.may_have_errors())) {
+            return;
+        }
+        let (group, shard) = (&self.group, self.limits.shard.into());
+        self.rx.handed_reports.drain(..).for_each(|report| outlets.reports.push(report));
+        for lane in self.rx.lanes() {
+            outlets.may_have_errors |= !errors::read_queue(&lane.socket, |report| {
+                match group.other_shard(report.quoted().get(SOURCE_SHARD_OFFSET), shard) {
+                    Some(other) => _ = other.push(Item::Report(report)),
+                    None => outlets.reports.push(report),
+                }
+            });
+        }
     }
 
     /// Gives the connected socket to the peer whose streak is long, if it is free.
@@ -123,7 +160,7 @@ impl UdpTransport {
             }
             // Pointed at this very port, it receives no more from its peer, so closing loses nothing.
             let socket = &old.lane.socket;
-            self.tx.direct = None;
+            self.tx.outlets.direct = None;
             let parked = socket.local_addr().and_then(|own| socket.connect(&own));
             if parked.is_err() || is_readable(socket) {
                 return self.rx.direct.iter_mut().for_each(DirectLane::forget_peer);
@@ -131,10 +168,10 @@ impl UdpTransport {
             self.past_drops += sys::drops(socket);
             self.rx.direct = None;
         }
-        match Direct::connect(&self.rx.main.socket, self.group.address, ends.peer, &self.config) {
+        match Direct::connect(&self.group, ends.peer, &self.config) {
             Ok(direct) => {
                 self.rx.direct = Some(DirectLane::new(&direct, &self.config));
-                self.tx.direct = Some(direct);
+                self.tx.outlets.direct = Some(direct);
                 self.rx.main.stir();
             }
             Err(error) => {
@@ -163,6 +200,7 @@ impl Transport for UdpTransport {
         if self.rx.streak.is_long() && self.rx.main.is_settled() {
             self.connect_busy_peer();
         }
+        self.look_after_sockets();
         (&mut self.rx, &mut self.tx)
     }
 
@@ -178,16 +216,28 @@ impl Transport for UdpTransport {
         let direct = self.rx.direct.as_ref().map(|direct| &direct.lane);
         let lanes = [Some(&self.rx.main), self.rx.fill.as_ref(), direct].into_iter().flatten();
         let mut counters = Counters::default();
-        counters.rx_overflow =
-            self.past_drops + lanes.map(|lane| sys::drops(&lane.socket)).sum::<u64>();
+        counters.rx_overflow = self.past_drops
+            + self.rx.not_handed()
+            + lanes.map(|lane| sys::drops(&lane.socket)).sum::<u64>();
         counters.rx_malformed = self.rx.malformed();
         counters.tx_failed = self.tx.normal.failed + self.tx.fill.failed;
         counters.tx_queued = self.tx.normal.len() + self.tx.fill.len();
         counters
     }
 
+    #[inline]
+    fn take_report(&mut self) -> Option<Report> {
+        self.look_after_sockets();
+        self.tx.outlets.reports.pop()
+    }
+
     fn wait(&mut self, timeout: Nanos) {
-        let mut fds = ArrayVec::<_, 5>::new();
+        self.look_after_sockets();
+        if self.tx.outlets.reports.take_news() {
+            return;
+        }
+        // Each port's two sockets, the connected one, that for fill, one that is full, and the bell.
+        let mut fds = ArrayVec::<_, { 2 * PORTS + 4 }>::new();
         for lane in self.rx.lanes() {
             fds.push(watch(&*lane.socket, libc::POLLIN));
         }
@@ -200,6 +250,7 @@ impl Transport for UdpTransport {
         for (lane, _) in self.rx.lanes().zip(&fds).filter(|(_, fd)| fd.revents != 0) {
             lane.stir();
         }
+        *self.rx.may_have_errors() |= fds.iter().any(|fd| fd.revents & libc::POLLERR != 0);
     }
 
     fn waker(&self) -> Waker {

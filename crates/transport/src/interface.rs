@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use rtt_clock::{Instant, Nanos};
 
-use crate::Priority;
+use crate::{Priority, Report};
 
 /// Unreliable datagrams in bursts, with the clock that times them.
 ///
@@ -28,6 +28,13 @@ pub trait Transport {
 
     /// Running totals. May cost a system call.
     fn counters(&self) -> Counters;
+
+    /// The next error that the host or the network has reported about a datagram that was sent.
+    /// Only a few are kept for an owner that does not ask. A new one ends a [`wait`](Self::wait).
+    #[inline]
+    fn take_report(&mut self) -> Option<Report> {
+        None
+    }
 
     /// Sleeps until a datagram may have arrived, a queue that answered [`SendError::Full`] has
     /// room, the [`waker`](Self::waker) fires, or `timeout` passes. It may return early.
@@ -62,7 +69,7 @@ pub trait Transmit {
     fn now(&mut self) -> Instant;
 
     /// Prepares the way to `peer`. `source` is the local address that the peer dialled, where
-    /// known. A route holds no resource of the transport, and costs no system call.
+    /// known. A new route holds no resource of the transport, and costs no system call.
     ///
     /// # Errors
     /// If this transport can never reach the address.
@@ -74,6 +81,21 @@ pub trait Transmit {
 
     /// The largest UDP payload on this route.
     fn max_datagram(&self, route: &Self::Route) -> usize;
+
+    /// Asks the host's routing table about a route, which may cost system calls. Gives the largest
+    /// UDP payload that the first hop is known to take, up to [`max_datagram`](Self::max_datagram).
+    ///
+    /// # Errors
+    /// If the host has no route to the peer now.
+    fn look_up(&mut self, route: &mut Self::Route) -> Result<usize, RouteError> {
+        Ok(self.max_datagram(route))
+    }
+
+    /// Tells the transport what its owner knows of a route. It may ignore any of it.
+    #[inline]
+    fn advise(&mut self, route: &mut Self::Route, advice: Advice) {
+        let _ = (route, advice);
+    }
 
     /// Says whether the route's datagrams of normal priority are to leave as ECN-capable, ECT(0),
     /// from now on. At first they are not. A transport that cannot set the bits ignores this.
@@ -98,6 +120,26 @@ pub trait Transmit {
     /// Hands the queued datagrams to the network, normal ones first. What does not fit is kept for
     /// the next flush. With nothing queued this is next to free.
     fn flush(&mut self);
+}
+
+/// What a transport can be [told](Transmit::advise) about a route. Each holds until the next of its
+/// kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Advice {
+    /// The peer knows this host by this address, so datagrams are to leave from it. With `None`
+    /// the host chooses.
+    Source(Option<IpAddr>),
+    /// Whether datagrams may be joined into a batch, as GSO does. At first they may.
+    Batching(bool),
+    /// Whether the peer has not been heard lately. Its datagrams may then wait for a neighbour that
+    /// never answers, and must not use up the room of other peers'.
+    PeerIsSilent(bool),
+    /// This side is about to begin a session on the route, so the peer expects no particular port.
+    Connecting,
+    /// A connect on this route got no answer at all. A NAT may be holding a stale entry for its
+    /// port, so the next session with this peer does better on another.
+    Unanswered,
 }
 
 /// A received datagram whose checksum was right.
@@ -145,6 +187,8 @@ pub struct Limits {
     pub wakes_on_arrival: bool,
     /// Which of the endpoints behind this address the transport serves.
     pub shard: u8,
+    /// Whether it joins datagrams into batches, and follows [`Advice::Batching`].
+    pub sends_batches: bool,
 }
 
 impl Limits {
@@ -159,6 +203,7 @@ impl Limits {
             spinning_passes_time: true,
             wakes_on_arrival: true,
             shard: 0,
+            sends_batches: false,
         }
     }
 }
@@ -181,7 +226,7 @@ pub struct Counters {
     pub tx_queued: u64,
 }
 
-/// Why a peer can never be reached.
+/// Why a peer cannot be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[error("{}", self.reason())]
@@ -192,6 +237,8 @@ pub enum RouteError {
     NoGateway,
     /// The address is unspecified or multicast, or the port is zero.
     NotUnicast,
+    /// The host's routing table has no way to the peer from the transport's address.
+    NotInTable,
 }
 
 impl RouteError {
@@ -203,6 +250,9 @@ impl RouteError {
             }
             Self::NoGateway => "the peer is outside the local subnet: configure a gateway",
             Self::NotUnicast => "the peer's address must name one host and a port other than 0",
+            Self::NotInTable => {
+                "this host has none, or forbids it: check the address and `ip route`"
+            }
         }
     }
 

@@ -10,6 +10,7 @@ mod halves;
 mod interface;
 pub mod memory;
 mod priority;
+mod report;
 pub mod steering;
 mod wrapper;
 
@@ -17,7 +18,8 @@ pub use capture::{Capture, Pcap};
 pub use dscp::{DscpError, DscpMap};
 pub use faulty::{Faults, FaultsError, Faulty, Injected};
 pub use interface::{
-    Counters, Datagram, Limits, Receive, RouteError, SendError, Transmit, Transport,
+    Advice, Counters, Datagram, Limits, Receive, RouteError, SendError, Transmit, Transport,
 };
 pub use priority::Priority;
+pub use report::{Report, Trouble};
 pub use rtt_clock::{Instant, Nanos};

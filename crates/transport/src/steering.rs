@@ -1,4 +1,4 @@
-//! The two bytes of a datagram that a transport may read, to choose a receive queue.
+//! The bytes of a datagram that a transport may read, to choose a receive queue.
 //!
 //! Their places are the same in every version of the wire format.
 
@@ -11,6 +11,9 @@ pub const LEVEL_MASK: u8 = 0x07;
 /// The offset of the byte that names the shard, among the endpoints behind one address, that the
 /// datagram is for.
 pub const SHARD_OFFSET: usize = 2;
+/// The offset of the byte that names the shard which sent the datagram. An error that quotes the
+/// datagram is for that shard.
+pub const SOURCE_SHARD_OFFSET: usize = 3;
 /// In place of a shard: any will do. Spread these by the source's address and port.
 pub const ANY_SHARD: u8 = 0xff;
 

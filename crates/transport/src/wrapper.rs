@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rtt_clock::Instant;
 
-use crate::{RouteError, Transmit};
+use crate::{Advice, RouteError, Transmit};
 
 /// The route of a wrapper: the wrapped transport's, and where it leads.
 #[derive(Debug)]
@@ -30,6 +30,14 @@ impl<R> WrappedRoute<R> {
     pub(crate) fn set_ecn(&mut self, tx: &mut impl Transmit<Route = R>, is_capable: bool) {
         self.is_ecn_capable = is_capable;
         tx.set_ecn(&mut self.inner, is_capable);
+    }
+
+    #[inline]
+    pub(crate) fn advise(&mut self, tx: &mut impl Transmit<Route = R>, advice: Advice) {
+        if let Advice::Source(local) = advice {
+            self.local = local;
+        }
+        tx.advise(&mut self.inner, advice);
     }
 }
 

@@ -114,3 +114,20 @@ fn a_bad_host_is_refused_by_cause() {
     assert_eq!(refusal(&|host| host.send_queue = 0), HostError::EmptyQueue);
     assert_eq!(net.add_host().id(), HostId::from_index(1));
 }
+
+#[test]
+fn a_host_that_is_given_another_address_is_reached_only_there() {
+    let (mut net, [mut a, mut b]) = star::<2>(1);
+    let (old, new) = (b.local_addr(), "10.7.0.1:1".parse().unwrap());
+    assert!(net.set_address(b.id(), a.local_addr()).is_err());
+    net.set_address(b.id(), new).unwrap();
+    try_send(&mut a, old, NORMAL, [1]).unwrap();
+    try_send(&mut a, net.address(b.id()), NORMAL, [2]).unwrap();
+    assert_eq!(tags(&mut net, &mut b), [2]);
+
+    send(&mut b, &a, NORMAL, [3]);
+    net.advance(us(100));
+    let mut senders = Vec::new();
+    a.split().0.receive(|datagram| senders.push(datagram.from));
+    assert_eq!(senders, [new]);
+}

@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::thread;
 
-use rondo_transport::steering::ANY_SHARD;
-use rondo_transport::{Nanos, Priority, Receive, Transmit, Transport};
+use rondo_transport::steering::{ANY_SHARD, SOURCE_SHARD_OFFSET};
+use rondo_transport::{Nanos, Priority, Receive, Report, Transmit, Transport, Trouble};
 use rondo_transport_dpdk::{Config, DpdkTransport, Port, Steering};
 
 use crate::support::*;
@@ -320,5 +320,45 @@ fn each_priority_carries_its_dscp() {
             poll(&mut transport).is_empty() && socket.peek(&mut buffer).is_ok()
         });
         assert_eq!((socket.recv(&mut buffer).unwrap(), buffer[0]), (1, level));
+    }
+}
+
+#[test]
+fn icmp_errors_about_our_datagrams_are_reported() {
+    if !is_in_fresh_namespace("kernel::icmp_errors_about_our_datagrams_are_reported") {
+        return;
+    }
+    // The kernel is a router with one narrow link, besides being a host.
+    run("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
+         ip link add narrow mtu 1300 type veth peer name beyond mtu 1300
+         ip link set narrow up; ip link set beyond up");
+    for (name, own, kernel, prefix, routed, unknown, headers) in [
+        ("icmp", "10.1.0.1:7000", "10.1.0.2", 24, "10.2.0.1", "10.3.0.1", 28),
+        ("icmpsix", "[fd00:1::1]:7000", "fd00:1::2", 64, "fd00:2::1", "fd00:3::1", 48),
+    ] {
+        veth(name, &format!("{kernel}/{prefix}"), 1500);
+        run(&format!("ip route add {routed} dev narrow"));
+        let mut config = af_packet(name, "", own);
+        config.gateway = kernel.parse().ok();
+        let mut transport = open(&config);
+        for (ip, trouble) in [
+            (kernel, Trouble::PortClosed),
+            (routed, Trouble::TooBig(1300 - headers)),
+            (unknown, Trouble::NoRoute),
+        ] {
+            let (peer, mut bytes) = (SocketAddr::new(ip.parse().unwrap(), 9), [8; 1400]);
+            bytes[SOURCE_SHARD_OFFSET] = 0;
+            until("the datagram is taken", || {
+                poll(&mut transport);
+                queue(&mut transport, peer, Priority::NORMAL, &bytes).is_ok()
+            });
+            let mut report = None;
+            until("the error is reported", || {
+                poll(&mut transport);
+                report = transport.take_report();
+                report.is_some()
+            });
+            assert_eq!(report, Report::new(peer, trouble, &bytes));
+        }
     }
 }

@@ -4,23 +4,37 @@
 mod tests;
 
 use std::io;
+use std::net::SocketAddr;
 
 use arrayvec::ArrayVec;
 use rondo_transport::steering::{LEVEL_MASK, LEVEL_OFFSET, SHARD_OFFSET};
 
 use crate::direct::Ends;
+use crate::ports::Way;
 use crate::sys::{MAX_MESSAGES, Outgoing};
 
-/// The limit of every kernel that has GSO.
+/// The limit of every kernel that has GSO. Before Linux 5.16 the IP and UDP headers had to fit into
+/// so many segments too.
 const MAX_SEGMENTS: usize = 64;
+const MAX_HEADERS_LEN: usize = 40 + 8;
+/// After the kernel has refused a batch for a peer, so many of that peer's datagrams go singly.
+const SINGLES_AFTER_REFUSAL: u32 = 4096;
 /// With its headers a batch stays within the 64 KiB that a device takes whole.
 const MAX_BATCH_LEN: usize = 65_400;
+
+/// How a datagram is to be sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub(crate) ends: Ends,
+    pub(crate) tos: Option<u8>,
+    pub(crate) way: Way,
+    pub(crate) may_batch: bool,
+}
 
 /// What the datagrams of a batch share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
-    ends: Ends,
-    tos: Option<u8>,
+    envelope: Envelope,
     /// A receiver on this host steers a whole batch by its first datagram.
     steering: [u8; 2],
 }
@@ -43,7 +57,7 @@ impl Batch {
         let batch_len = self.end - self.start;
         len > self.segment
             || batch_len != self.count * self.segment
-            || self.count == MAX_SEGMENTS
+            || MAX_HEADERS_LEN + batch_len + len > MAX_SEGMENTS * self.segment
             || batch_len + len > MAX_BATCH_LEN
     }
 }
@@ -53,6 +67,10 @@ pub(crate) struct Queue {
     end: usize,
     batches: ArrayVec<Batch, MAX_MESSAGES>,
     gso: bool,
+    /// The last peer whose route refused a batch, and how many more of its datagrams go singly.
+    /// Another route may take batches, and this one may come to.
+    refused: Option<(SocketAddr, u32)>,
+    has_warned: bool,
     /// Datagrams that the kernel refused.
     pub(crate) failed: u64,
 }
@@ -60,7 +78,15 @@ pub(crate) struct Queue {
 impl Queue {
     pub(crate) fn new(mtu: usize, gso: bool) -> Self {
         let bytes = vec![0; MAX_BATCH_LEN + 2 * mtu].into();
-        Self { bytes, end: 0, batches: ArrayVec::new(), gso, failed: 0 }
+        Self {
+            bytes,
+            end: 0,
+            batches: ArrayVec::new(),
+            gso,
+            refused: None,
+            has_warned: false,
+            failed: 0,
+        }
     }
 
     #[inline]
@@ -89,8 +115,7 @@ impl Queue {
     #[inline]
     pub(crate) fn push(
         &mut self,
-        ends: Ends,
-        tos: Option<u8>,
+        mut envelope: Envelope,
         room: usize,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) {
@@ -100,11 +125,17 @@ impl Queue {
             return;
         }
         self.end += len;
+        if let Some((peer, singles_left @ 1..)) = &mut self.refused
+            && *peer == envelope.ends.peer
+        {
+            (*singles_left, envelope.may_batch) = (*singles_left - 1, false);
+        }
         let byte = |at| self.bytes[start..self.end].get(at).copied().unwrap_or(0);
-        let key =
-            Key { ends, tos, steering: [byte(LEVEL_OFFSET) & LEVEL_MASK, byte(SHARD_OFFSET)] };
+        let key = Key { envelope, steering: [byte(LEVEL_OFFSET) & LEVEL_MASK, byte(SHARD_OFFSET)] };
         match self.batches.last_mut() {
-            Some(last) if self.gso && last.key == key && !last.is_closed_to(len) => {
+            Some(last)
+                if self.gso && envelope.may_batch && last.key == key && !last.is_closed_to(len) =>
+            {
                 last.end = self.end;
                 last.count += 1;
             }
@@ -141,7 +172,7 @@ impl Queue {
                 Ok(0) => return,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Ok(sent) if was_split => {
-                    self.give_up_gso();
+                    self.note_refused_batch();
                     self.remove_datagrams(sent);
                 }
                 Ok(sent) => drop(self.batches.drain(..sent)),
@@ -164,8 +195,11 @@ impl Queue {
         let lost = if first.is_split && first.count > 1 { first.count - 1 } else { first.count };
         // What is left is no evidence against GSO.
         first.is_split = false;
-        if self.failed == 0 {
-            let peer = first.key.ends.peer;
+        // A full device queue is congestion, and a datagram that is too long is how a session finds
+        // its path's MTU. Neither is a fault.
+        let is_routine = too_long || error.raw_os_error() == Some(libc::ENOBUFS);
+        if !is_routine && !std::mem::replace(&mut self.has_warned, true) {
+            let peer = first.key.envelope.ends.peer;
             tracing::warn!(%error, %peer, bytes = first.segment, "the kernel refused a datagram; later ones are only counted");
         }
         self.failed += lost as u64;
@@ -174,9 +208,10 @@ impl Queue {
 
     /// The kernel took singly what it had refused as a batch.
     #[cold]
-    fn give_up_gso(&mut self) {
-        if std::mem::take(&mut self.gso) {
-            tracing::warn!("the kernel refused a GSO batch: sending datagrams singly from now on");
+    fn note_refused_batch(&mut self) {
+        let peer = self.batches[0].key.envelope.ends.peer;
+        if self.refused.replace((peer, SINGLES_AFTER_REFUSAL)).is_none() {
+            tracing::warn!(%peer, "the kernel refused a GSO batch: sending such datagrams singly");
         }
     }
 
@@ -192,7 +227,7 @@ impl Queue {
 
 #[inline]
 fn message<'a>(batch: &Batch, bytes: &'a [u8]) -> Outgoing<'a> {
-    let Key { ends, tos, .. } = batch.key;
+    let Envelope { ends, tos, way, .. } = batch.key.envelope;
     let segment = (bytes.len() > batch.segment).then_some(batch.segment as u16);
-    Outgoing { bytes, segment, peer: ends.peer, source: ends.local, tos }
+    Outgoing { bytes, segment, peer: ends.peer, source: ends.local, tos, way }
 }

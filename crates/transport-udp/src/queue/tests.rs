@@ -10,7 +10,8 @@ fn ends(port: u16) -> Ends {
 
 fn push(queue: &mut Queue, port: u16, tos: Option<u8>, bytes: &[u8]) {
     assert!(queue.has_room(FULL));
-    queue.push(ends(port), tos, FULL, |buffer| {
+    let envelope = Envelope { ends: ends(port), tos, way: Way::default(), may_batch: true };
+    queue.push(envelope, FULL, |buffer| {
         buffer[..bytes.len()].copy_from_slice(bytes);
         bytes.len()
     });
@@ -55,7 +56,9 @@ fn a_batch_is_bounded_in_bytes_and_in_segments() {
     assert!(queue.wants_flush(FULL));
     push(&mut queue, 1, None, &[0; FULL]);
     assert_eq!(lengths(&mut queue), [44 * FULL, FULL]);
-    assert_eq!(lengths(&mut queue_of([(1, 10); 130])), [640, 640, 20]);
+    // The oldest kernels count 48 bytes of headers among the 64 segments.
+    assert_eq!(lengths(&mut queue_of([(1, 10); 130])), [590, 590, 120]);
+    assert_eq!(lengths(&mut queue_of([(1, 100); 70])), [6300, 700]);
 }
 
 #[test]
@@ -83,8 +86,13 @@ fn a_refused_batch_is_resent_unsegmented_at_once() {
         let expected =
             [&[(1, 9, None)][..], &[(2, 10, None); 40], &[(2, 5, None)], &[(3, 7, None); 2]];
         assert_eq!((taken, queue.failed), (expected.concat(), 0));
-        (0..2).for_each(|_| push(&mut queue, 1, None, &[0; 10]));
-        assert_eq!(lengths(&mut queue), [10, 10], "GSO stays off");
+        [1, 1, 3, 3].into_iter().for_each(|port| push(&mut queue, port, None, &[0; 10]));
+        assert_eq!(lengths(&mut queue), [20, 10, 10], "GSO is off for that peer alone");
+        let tries_again = (0..SINGLES_AFTER_REFUSAL).any(|_| {
+            (0..2).for_each(|_| push(&mut queue, 3, None, &[0; 10]));
+            lengths(&mut queue) == [20]
+        });
+        assert!(tries_again);
     }
 }
 
@@ -94,7 +102,7 @@ fn one_failing_destination_costs_the_others_nothing() {
         let mut queue = queue_of([(1, 9), (2, 9), (2, 9), (2, 9), (3, 9), (2, 9), (4, 9), (4, 9)]);
         let taken = flush(&mut queue, |message| (message.peer.port() == 2).then_some(code));
         assert_eq!(taken, [(1, 9, None), (3, 9, None), (4, 18, Some(9))]);
-        assert_eq!((queue.failed, queue.len(), queue.gso), (4, 0, true));
+        assert_eq!((queue.failed, queue.len(), queue.refused), (4, 0, None));
     }
 }
 
@@ -102,7 +110,7 @@ fn one_failing_destination_costs_the_others_nothing() {
 fn datagrams_too_long_for_the_device_spare_the_short_one_and_gso() {
     let mut queue = queue_of([(1, FULL), (1, FULL), (1, 30)]);
     let taken = flush(&mut queue, |message| (message.bytes.len() > 1000).then_some(libc::EMSGSIZE));
-    assert_eq!((taken, queue.failed, queue.gso), (vec![(1, 30, None)], 2, true));
+    assert_eq!((taken, queue.failed, queue.refused), (vec![(1, 30, None)], 2, None));
 }
 
 #[test]

@@ -6,8 +6,8 @@
 
 use rondo_transport::{Datagram, Instant, Nanos};
 
+use super::Reader;
 use super::lane::Lane;
-use super::{Reader, is_empty};
 use crate::direct::{Direct, Ends};
 use crate::sys::Incoming;
 use crate::{UdpConfig, socket};
@@ -92,7 +92,7 @@ impl DirectLane {
         };
         let payload = match reader.inbox.read_bare(&self.lane.socket) {
             Ok(payload) => payload,
-            Err(error) => return self.lane.note(now, None, is_empty(&error)),
+            Err(error) => return self.lane.note(now, None, reader.is_empty_after(&error)),
         };
         let mut datagram = Datagram::new(payload, ends.peer);
         datagram.to = ends.local;

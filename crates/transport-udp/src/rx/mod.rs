@@ -9,13 +9,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rondo_transport::{Datagram, Instant, Nanos, Receive};
+use rondo_transport::steering::SHARD_OFFSET;
+use rondo_transport::{Datagram, Instant, Nanos, Receive, Report};
 use rtt_clock::{Clock, ForeignClock};
 use socket2::Socket;
 
 pub(crate) use self::direct_lane::DirectLane;
 use self::lane::{BURST_MESSAGES, Lane};
 use crate::direct::{Ends, Streak};
+use crate::errors;
+use crate::group::Group;
+use crate::handoff::{Item, Parcel};
 use crate::sys::{Inbox, Incoming};
 
 /// Holds any datagram or GRO batch. The excess starts each slot in a different cache set.
@@ -27,22 +31,33 @@ pub struct UdpRx {
     pub(crate) main: Lane,
     pub(crate) fill: Option<Lane>,
     pub(crate) direct: Option<DirectLane>,
+    /// Those of fresh ports, and side sockets.
+    extras: Vec<Lane>,
     pub(crate) streak: Streak,
+    /// Errors that have reached other shards, and are about this one's datagrams.
+    pub(crate) handed_reports: Vec<Report>,
 }
 
 impl UdpRx {
-    pub(crate) fn new((main, fill): (&Arc<Socket>, Option<&Arc<Socket>>)) -> Self {
+    pub(crate) fn new(group: &Arc<Group>, shard: usize) -> Self {
+        let (main, fill) = group.sockets_of(shard);
         Self {
             reader: Reader {
                 inbox: Inbox::new(BURST_MESSAGES, SLOT_LEN),
                 clock: Clock::new(),
                 calendar: ForeignClock::nanoseconds(),
                 malformed: 0,
+                not_handed: 0,
+                may_have_errors: false,
+                group: group.clone(),
+                shard,
             },
             main: Lane::new(main),
             fill: fill.map(Lane::new),
             direct: None,
+            extras: Vec::new(),
             streak: Streak::default(),
+            handed_reports: Vec::new(),
         }
     }
 
@@ -50,14 +65,44 @@ impl UdpRx {
         self.reader.malformed
     }
 
+    /// How many datagrams were for another shard, whose inbox was full.
+    pub(crate) fn not_handed(&self) -> u64 {
+        self.reader.not_handed
+    }
+
+    /// Whether a socket's error queue may hold something.
+    #[inline]
+    pub(crate) fn may_have_errors(&mut self) -> &mut bool {
+        &mut self.reader.may_have_errors
+    }
+
+    /// Reads these sockets from now on, besides the transport's own.
+    pub(crate) fn set_extras<'a>(
+        &mut self,
+        sockets: impl Iterator<Item = &'a Arc<Socket>> + Clone,
+    ) {
+        self.extras.retain(|lane| sockets.clone().any(|socket| Arc::ptr_eq(socket, &lane.socket)));
+        for socket in sockets {
+            if !self.extras.iter().any(|lane| Arc::ptr_eq(socket, &lane.socket)) {
+                self.extras.push(Lane::new(socket));
+            }
+        }
+    }
+
     pub(crate) fn lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
         let direct = self.direct.as_mut().map(|direct| &mut direct.lane);
-        [Some(&mut self.main), direct, self.fill.as_mut()].into_iter().flatten()
+        [Some(&mut self.main), direct, self.fill.as_mut()]
+            .into_iter()
+            .flatten()
+            .chain(&mut self.extras)
     }
 
     /// `deliver` is called indirectly so that it is compiled once: next to a system call that is free.
     fn read_lanes(&mut self, deliver: &mut dyn FnMut(&Datagram<'_>)) -> bool {
-        let Self { reader, main, fill, direct, streak } = self;
+        if self.reader.group.handoffs[self.reader.shard].has_items() {
+            self.read_handoff(deliver);
+        }
+        let Self { reader, main, fill, direct, extras, streak, .. } = self;
         let now = reader.clock.now();
         // When both are quiet, spin on the one that was heard last.
         let direct = direct.as_mut().filter(|DirectLane { lane, .. }| {
@@ -74,9 +119,25 @@ impl UdpRx {
         if let Some(direct) = direct {
             emptied &= direct.read(reader, now, deliver);
         }
+        for extra in extras.iter_mut().filter(|extra| !extra.is_quiet(now)) {
+            emptied &= reader.read(extra, now, |_| {}, deliver);
+        }
         match fill {
             Some(fill) if emptied && !fill.is_quiet(now) => reader.read(fill, now, |_| {}, deliver),
             _ => emptied,
+        }
+    }
+
+    #[cold]
+    fn read_handoff(&mut self, deliver: &mut dyn FnMut(&Datagram<'_>)) {
+        for item in self.reader.group.handoffs[self.reader.shard].take() {
+            match item {
+                Item::Datagram(parcel) => deliver(&parcel.open()),
+                Item::Report(report) => {
+                    self.handed_reports.push(report);
+                    self.reader.may_have_errors = true;
+                }
+            }
         }
     }
 }
@@ -94,6 +155,10 @@ struct Reader {
     /// The kernel stamps packets by `CLOCK_REALTIME`.
     calendar: ForeignClock,
     malformed: u64,
+    not_handed: u64,
+    may_have_errors: bool,
+    group: Arc<Group>,
+    shard: usize,
 }
 
 impl Reader {
@@ -108,7 +173,7 @@ impl Reader {
         let asked = lane.burst(now);
         let count = match self.inbox.read(&lane.socket, asked) {
             Ok(count) => count,
-            Err(error) => return lane.note(now, None, is_empty(&error)),
+            Err(error) => return lane.note(now, None, self.is_empty_after(&error)),
         };
         // A message that was spun for has not waited, and reading the clocks would delay it.
         let read_at = (!lane.was_just_empty(now)).then(|| self.read_clocks());
@@ -123,9 +188,30 @@ impl Reader {
             note(&message);
             let arrival =
                 read_at.and_then(|now| self.calendar.convert(message.notes.unix_nanos?, now));
-            deliver_segments(&message, arrival, deliver);
+            if self.group.handoffs.len() == 1 || message.notes.segment.is_none() {
+                deliver_segments(&message, arrival, deliver);
+                continue;
+            }
+            deliver_segments(&message, arrival, &mut |datagram| match self
+                .group
+                .other_shard(datagram.payload.get(SHARD_OFFSET), self.shard)
+            {
+                Some(other) => {
+                    self.not_handed += u64::from(!other.push(Item::Datagram(Parcel::of(datagram))))
+                }
+                None => deliver(datagram),
+            });
         }
         lane.note(now, Some(longest), count < asked)
+    }
+
+    /// Datagrams may wait behind ICMP's word on something sent earlier. After any other error the
+    /// socket counts as empty, so that no caller spins on it.
+    #[inline]
+    fn is_empty_after(&mut self, error: &io::Error) -> bool {
+        let is_from_icmp = errors::may_be_from_icmp(error);
+        self.may_have_errors |= is_from_icmp;
+        !is_from_icmp
     }
 
     /// Done for every burst: until a step of the calendar is seen, timestamps would be off by it.
@@ -136,13 +222,6 @@ impl Reader {
         self.calendar.observe(before, since_epoch.as_nanos(), after);
         after
     }
-}
-
-/// A refusal is ICMP's word on something sent earlier, and datagrams may wait behind it. After any
-/// other error the socket counts as empty, so that no caller spins on it.
-#[inline]
-fn is_empty(error: &io::Error) -> bool {
-    error.raw_os_error() != Some(libc::ECONNREFUSED)
 }
 
 #[inline]

@@ -5,16 +5,14 @@ use std::net::SocketAddr;
 use rondo_transport::{Priority, Transmit};
 
 use super::*;
-use crate::group::Group;
 use crate::tx::UdpTx;
 use crate::{UdpConfig, sys};
 
 /// Both halves on one socket, and its address.
 fn open() -> (UdpRx, UdpTx, SocketAddr) {
     let config = UdpConfig::default();
-    let group = Group::bind(([127, 0, 0, 1], 0).into(), 1, &config).unwrap();
-    let sockets = group.sockets_of(0);
-    (UdpRx::new(sockets), UdpTx::new(group.address.ip(), sockets, &config), group.address)
+    let group = Arc::new(Group::bind(([127, 0, 0, 1], 0).into(), 1, &config).unwrap());
+    (UdpRx::new(&group, 0), UdpTx::new(&group, 0, &config).unwrap(), group.address)
 }
 
 fn send(tx: &mut UdpTx, to: SocketAddr, lengths: &[usize]) {

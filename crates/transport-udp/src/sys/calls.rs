@@ -36,15 +36,44 @@ pub(crate) fn attach_steering(socket: &Socket, program: &[libc::sock_filter]) ->
     set(socket, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
 }
 
+/// If the kernel refuses, the zeros stand.
+fn get<const N: usize>(socket: &Socket, level: c_int, name: c_int) -> [u32; N] {
+    let mut value = [0; N];
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&value) as socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes to `value`.
+    unsafe { libc::getsockopt(fd, level, name, value.as_mut_ptr().cast(), &mut len) };
+    value
+}
+
+fn memory_info(socket: &Socket) -> [u32; libc::SK_MEMINFO_DROPS as usize + 1] {
+    get(socket, libc::SOL_SOCKET, libc::SO_MEMINFO)
+}
+
 /// How many packets the kernel has dropped at this socket.
 pub(crate) fn drops(socket: &Socket) -> u64 {
-    let mut info = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
-    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&info) as socklen_t);
-    // SAFETY: the kernel writes at most `len` bytes to `info`. If it refuses, the zero stands.
-    unsafe {
-        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, info.as_mut_ptr().cast(), &mut len)
+    memory_info(socket)[libc::SK_MEMINFO_DROPS as usize].into()
+}
+
+/// How many bytes of the send buffer are charged for packets that have yet to leave, and its size.
+pub(crate) fn send_buffer_use(socket: &Socket) -> (u32, u32) {
+    let info = memory_info(socket);
+    (info[libc::SK_MEMINFO_WMEM_ALLOC as usize], info[libc::SK_MEMINFO_SNDBUF as usize])
+}
+
+/// The MTU of a connected socket's route, if the kernel tells.
+pub(crate) fn route_mtu(socket: &Socket, is_ipv6: bool) -> Option<usize> {
+    let [mtu] = match is_ipv6 {
+        true => get(socket, libc::IPPROTO_IPV6, libc::IPV6_MTU),
+        false => get(socket, libc::IPPROTO_IP, libc::IP_MTU),
     };
-    info[libc::SK_MEMINFO_DROPS as usize].into()
+    (mtu > 0).then_some(mtu as usize)
+}
+
+/// Makes a UDP socket forget its peer, and the source address and port that the kernel chose.
+pub(crate) fn disconnect(socket: &Socket) {
+    let nobody = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
+    // SAFETY: the kernel only reads `nobody`, whose true length it is given.
+    unsafe { libc::connect(socket.as_raw_fd(), &nobody, size_of_val(&nobody) as socklen_t) };
 }
 
 pub(crate) fn event_fd() -> io::Result<File> {

@@ -139,11 +139,10 @@ impl Control {
         let mut notes = Notes::default();
         let mut rest = self.bytes.get(..self.len)?;
         while !rest.is_empty() {
-            let len = usize::from_ne_bytes(field(rest, 0)?);
-            let int = |at| field(rest, at).map(c_int::from_ne_bytes);
-            let data = rest.get(HEADER_LEN..len)?;
-            match (int(WORD)?, int(WORD + 4)?) {
-                (libc::SOL_UDP, libc::UDP_GRO) => notes.segment = int(HEADER_LEN)?.try_into().ok(),
+            let (name, data) = split_message(&mut rest)?;
+            let int = || field(data, 0).map(c_int::from_ne_bytes);
+            match name {
+                (libc::SOL_UDP, libc::UDP_GRO) => notes.segment = int()?.try_into().ok(),
                 (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
                     notes.to = Some(Ipv4Addr::from(field::<4>(data, 4)?).into());
                 }
@@ -152,12 +151,42 @@ impl Control {
                 }
                 (libc::SOL_SOCKET, libc::SO_TIMESTAMPNS) => notes.unix_nanos = timespec(data),
                 (libc::IPPROTO_IP, libc::IP_TOS) => notes.tos = *data.first()?,
-                (libc::IPPROTO_IPV6, libc::IPV6_TCLASS) => notes.tos = int(HEADER_LEN)? as u8,
+                (libc::IPPROTO_IPV6, libc::IPV6_TCLASS) => notes.tos = int()? as u8,
                 _ => {}
             }
-            rest = rest.get(len.next_multiple_of(WORD)..).unwrap_or_default();
         }
         Some(notes)
+    }
+}
+
+/// Takes the first control message off `rest`. Gives its level and type, and its data.
+#[inline]
+fn split_message<'a>(rest: &mut &'a [u8]) -> Option<((c_int, c_int), &'a [u8])> {
+    let len = usize::from_ne_bytes(field(rest, 0)?);
+    let int = |at| field(rest, at).map(c_int::from_ne_bytes);
+    let message = ((int(WORD)?, int(WORD + 4)?), rest.get(HEADER_LEN..len)?);
+    *rest = rest.get(len.next_multiple_of(WORD)..).unwrap_or_default();
+    Some(message)
+}
+
+/// An ICMP error, as a `sock_extended_err` holds it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Icmp {
+    pub(crate) kind_and_code: (u8, u8),
+    pub(crate) mtu: u32,
+}
+
+impl Icmp {
+    /// Finds it among the control messages of an entry of the error queue. An error of the host's
+    /// own gives `None`: it quotes nothing, and the send that caused it has failed already.
+    pub(super) fn find(mut control: &[u8]) -> Option<Self> {
+        const NAMES: [(c_int, c_int); 2] =
+            [(libc::IPPROTO_IP, libc::IP_RECVERR), (libc::IPPROTO_IPV6, libc::IPV6_RECVERR)];
+        let mut messages = std::iter::from_fn(|| split_message(&mut control));
+        let (_, error) = messages.find(|(name, _)| NAMES.contains(name))?;
+        let ([origin, kind, code], mtu) = (field(error, 4)?, u32::from_ne_bytes(field(error, 8)?));
+        matches!(origin, libc::SO_EE_ORIGIN_ICMP | libc::SO_EE_ORIGIN_ICMP6)
+            .then_some(Self { kind_and_code: (kind, code), mtu })
     }
 }
 

@@ -7,7 +7,8 @@ use std::os::fd::AsRawFd;
 use arrayvec::ArrayVec;
 use socket2::Socket;
 
-use super::encoding::{Control, Name, Notes};
+use super::encoding::{Control, Icmp, Name, Notes};
+use crate::ports::Way;
 
 /// The most messages in one system call.
 pub(crate) const MAX_MESSAGES: usize = 32;
@@ -21,6 +22,8 @@ pub(crate) struct Outgoing<'a> {
     pub(crate) source: Option<IpAddr>,
     /// In place of the socket's own.
     pub(crate) tos: Option<u8>,
+    /// Decides which socket is given it.
+    pub(crate) way: Way,
 }
 
 /// What a `msghdr` points to.
@@ -81,6 +84,28 @@ pub(crate) fn send(
         }
     };
     usize::try_from(sent).map_err(|_| io::Error::last_os_error())
+}
+
+/// Takes the next entry of a socket's error queue, unless that is empty. If it is ICMP's, this gives
+/// it with the destination of the datagram that it quotes, and the start of that datagram.
+pub(crate) fn read_error<'a>(
+    socket: &Socket,
+    quote: &'a mut [u8],
+) -> Option<Option<(Icmp, SocketAddr, &'a [u8])>> {
+    // The error comes last, after all that a received datagram would bring.
+    #[repr(align(8))]
+    struct Room([u8; 512]);
+    let (mut room, mut name, mut unused) = (Room([0; 512]), Name::default(), Control::EMPTY);
+    let mut vector = libc::iovec { iov_base: quote.as_mut_ptr().cast(), iov_len: quote.len() };
+    name.len = name.bytes.len() as _;
+    let mut message = header(&mut vector, &mut name, &mut unused).msg_hdr;
+    (message.msg_control, message.msg_controllen) = (room.0.as_mut_ptr().cast(), room.0.len() as _);
+    // SAFETY: the header points to `quote`, `name` and `room`, with their true lengths. They are
+    // plain bytes, which nothing else uses during the call.
+    let len = unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, libc::MSG_ERRQUEUE) };
+    let quote = quote.get(..usize::try_from(len).ok()?)?;
+    let icmp = room.0.get(..message.msg_controllen as _).and_then(Icmp::find);
+    Some(icmp.zip(name.address()).map(|(icmp, peer)| (icmp, peer, quote)))
 }
 
 /// One received datagram, or a run of them that GRO joined.

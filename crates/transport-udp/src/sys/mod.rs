@@ -7,5 +7,7 @@ mod encoding;
 #[allow(unsafe_code)]
 mod messages;
 
-pub(crate) use calls::{attach_steering, drops, event_fd, poll, set_option};
-pub(crate) use messages::{Inbox, Incoming, MAX_MESSAGES, Outgoing, send};
+pub(crate) use calls::{
+    attach_steering, disconnect, drops, event_fd, poll, route_mtu, send_buffer_use, set_option,
+};
+pub(crate) use messages::{Inbox, Incoming, MAX_MESSAGES, Outgoing, read_error, send};

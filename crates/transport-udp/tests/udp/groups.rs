@@ -87,3 +87,19 @@ fn one_flush_reaches_several_shards() {
     assert_eq!(payloads(receive(&mut group[0], 3)), [[1, 0, 0], [2, 0, 0], [5, 0, 0]]);
     assert_eq!(payloads(receive(&mut group[1], 2)), [[3, 0, 1], [4, 0, 1]]);
 }
+
+#[test]
+fn each_shard_gets_its_own_datagrams_of_a_merged_batch() {
+    use nix::sys::socket::{setsockopt, sockopt};
+    let (mut group, peer) = (group(V4, 3, false), plain(V4));
+    // Loopback delivers a GSO batch whole, as a NIC's GRO would have merged it.
+    setsockopt(&peer, sockopt::UdpGsoSegment, &4).unwrap();
+    let datagrams = [[1, 0, 0, 1], [1, 0, 1, 2], [1, 0, 2, 3], [1, 0, 1, 4], [1, 0, 9, 5]];
+    peer.send_to(datagrams.as_flattened(), group[0].local_addr()).unwrap();
+    for (member, own) in group.iter_mut().zip([&[0, 4][..], &[1, 3], &[2]]) {
+        assert_eq!(
+            payloads(receive(member, own.len())),
+            Vec::from_iter(own.iter().map(|&at| datagrams[at]))
+        );
+    }
+}

@@ -100,7 +100,7 @@ fn each_level_carries_its_dscp_two_bits_up() {
 fn credits_follow_the_granted_buffer_and_drops_are_reported() {
     let greedy = config(|config| config.receive_buffer = usize::MAX);
     let granted = probe(&greedy).unwrap();
-    let promised = bind_with(V4, |config| *config = greedy).limits().receive_datagrams;
+    let promised = bind_with("0.0.0.0:0", |config| *config = greedy).limits().receive_datagrams;
     assert_eq!(promised, granted.receive_datagrams);
     assert!(promised as usize * 1472 <= granted.receive_buffer);
 

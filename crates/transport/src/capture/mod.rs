@@ -13,8 +13,8 @@ use self::pcap::Record;
 use crate::halves::{self, RxHalf, TxHalf};
 use crate::wrapper::{LatestTime, WrappedRoute};
 use crate::{
-    Counters, Datagram, Limits, Priority, Receive, RouteError, SendError, Transmit, Transport,
-    steering,
+    Advice, Counters, Datagram, Limits, Priority, Receive, Report, RouteError, SendError, Transmit,
+    Transport, steering,
 };
 
 /// Writes every datagram, sent or received, to a [`Pcap`].
@@ -87,6 +87,11 @@ impl<T: Transport> Transport for Capture<T> {
 
     fn counters(&self) -> Counters {
         self.inner().counters()
+    }
+
+    #[inline]
+    fn take_report(&mut self) -> Option<Report> {
+        self.inner_mut().take_report()
     }
 
     fn wait(&mut self, timeout: Nanos) {
@@ -186,6 +191,15 @@ impl<T: Transport> Transmit for CaptureTx<T> {
     #[inline]
     fn max_datagram(&self, route: &Self::Route) -> usize {
         self.inner.with(|inner| inner.max_datagram(&route.inner))
+    }
+
+    fn look_up(&mut self, route: &mut Self::Route) -> Result<usize, RouteError> {
+        self.inner.get_mut().look_up(&mut route.inner)
+    }
+
+    #[inline]
+    fn advise(&mut self, route: &mut Self::Route, advice: Advice) {
+        route.advise(self.inner.get_mut(), advice);
     }
 
     #[inline]

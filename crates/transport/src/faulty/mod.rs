@@ -14,8 +14,8 @@ pub use self::faults::{Faults, FaultsError, Injected};
 use crate::halves::{self, RxHalf, TxHalf};
 use crate::wrapper::{LatestTime, WrappedRoute};
 use crate::{
-    Counters, Datagram, Limits, Priority, Receive, RouteError, SendError, Transmit, Transport,
-    steering,
+    Advice, Counters, Datagram, Limits, Priority, Receive, Report, RouteError, SendError, Transmit,
+    Transport, steering,
 };
 
 /// How many held datagrams one `receive` lets go.
@@ -136,6 +136,11 @@ impl<T: Transport> Transport for Faulty<T> {
         // Held datagrams count too: whoever waits for the queue to drain before exiting needs them sent.
         counters.tx_queued += self.tx.line.len() as u64;
         counters
+    }
+
+    #[inline]
+    fn take_report(&mut self) -> Option<Report> {
+        self.inner_mut().take_report()
     }
 
     fn wait(&mut self, timeout: Nanos) {
@@ -265,6 +270,15 @@ impl<T: Transport> Transmit for FaultyTx<T> {
     #[inline]
     fn max_datagram(&self, route: &Self::Route) -> usize {
         self.inner.with(|inner| inner.max_datagram(&route.inner))
+    }
+
+    fn look_up(&mut self, route: &mut Self::Route) -> Result<usize, RouteError> {
+        self.inner.get_mut().look_up(&mut route.inner)
+    }
+
+    #[inline]
+    fn advise(&mut self, route: &mut Self::Route, advice: Advice) {
+        route.advise(self.inner.get_mut(), advice);
     }
 
     #[inline]
