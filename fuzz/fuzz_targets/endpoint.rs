@@ -76,7 +76,7 @@ impl<'a> Rig<'a> {
     fn step(&mut self) {
         let input = &mut self.app.input;
         let (from, peer) = &mut self.app.peers[usize::from(input.any::<bool>())];
-        match input.below(16) {
+        match input.below(17) {
             0..=7 => self.net.inject(*from, VICTIM, &peer.forge(input)),
             8 => self.net.inject(*from, VICTIM, &peer.connect()),
             9 => drop(self.endpoint.connect(*from)),
@@ -87,6 +87,11 @@ impl<'a> Rig<'a> {
                     self.net.pause(VICTIM, span);
                 }
                 self.run_for(span);
+            }
+            // Each peer moves to the other's address.
+            12 => {
+                let [(_, one), (_, other)] = &mut self.app.peers;
+                std::mem::swap(one, other);
             }
             _ => self.app.act(&mut self.endpoint),
         }

@@ -44,7 +44,9 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(input: &mut Input<'_>) -> Self {
-        let extensions = Features::GRANTS.with(Features::ECN);
+        let extensions = [Features::ECN, Features::MIGRATION, Features::DEADLINES]
+            .into_iter()
+            .fold(Features::GRANTS, Features::with);
         let parameters = Parameters {
             features: input.pick(&[extensions, extensions, Features::NONE, Features::CRC]),
             max_message: input.or_any(1 << 20),
@@ -93,7 +95,7 @@ impl Peer {
         single(&header, &Frame::Connect(Hello { parameters: self.parameters, ..Hello::default() }))
     }
 
-    /// Reads a datagram of the victim's. If it is a connect or a challenge, gives the answer.
+    /// Reads a datagram of the victim's. If it is a connect or any challenge, gives the answer.
     pub fn hear(&mut self, datagram: &[u8]) -> Option<Vec<u8>> {
         let (header, frames) = wire::parse(datagram).expect("the victim sent a bad header");
         if header.flags.contains(Flags::TRACKED) {
@@ -104,6 +106,10 @@ impl Peer {
                 match frame.expect("the victim sent a bad frame") {
                     Frame::Connect(_) => return Some(self.challenge(&header)),
                     Frame::Challenge(hello) => return Some(self.confirm(&header, &hello)),
+                    Frame::PathChallenge(value) => {
+                        let header = self.header(Flags::CRC, self.sent);
+                        return Some(single(&header, &Frame::PathResponse(value)));
+                    }
                     Frame::Whole(Whole { direction, call, label, bytes }) => {
                         (direction, call, label, bytes.len() as u32, 0, bytes)
                     }
@@ -163,7 +169,7 @@ impl Peer {
     }
 
     fn frame<'a>(&mut self, input: &mut Input<'a>) -> Frame<'a> {
-        match input.below(20) {
+        match input.below(21) {
             0..=4 => {
                 let (call, code) = self.own_call(input);
                 let label = Label { status: Status::OK, code };
@@ -212,6 +218,7 @@ impl Peer {
                 let (count, packets) = (input.or_any(self.heard as u32), input.any());
                 input.pick(&[Frame::Marks(count), Frame::Favour(packets)])
             }
+            19 => Frame::Deadline(input.or_any(100)),
             _ => self.rare_frame(input),
         }
     }
@@ -228,6 +235,8 @@ impl Peer {
             Frame::Refuse(Refusal::Denied),
             Frame::Refuse(Refusal::Version(2)),
             Frame::Reset,
+            Frame::PathChallenge(made_up.secret),
+            Frame::PathResponse(made_up.secret),
             Frame::Unknown(0x7f),
         ])
     }

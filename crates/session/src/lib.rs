@@ -24,6 +24,8 @@ mod calls;
 
 mod recovery;
 
+mod path;
+
 mod sending;
 
 mod connection;

@@ -45,6 +45,8 @@ pub struct Settings {
     pub shard: u8,
     /// The extensions that the host takes part in. Only a hub has any.
     pub(crate) extensions: Features,
+    /// Whether the host's device joins datagrams into batches, and can be told not to.
+    pub(crate) sends_batches: bool,
 }
 
 impl Default for Settings {
@@ -62,6 +64,7 @@ impl Default for Settings {
             kept_reply_len: 0,
             shard: 0,
             extensions: Features::NONE,
+            sends_batches: false,
         }
     }
 }
@@ -110,7 +113,7 @@ impl Settings {
         self.max_message = self.max_message.min(S::MAX_MESSAGE);
         self.slots = self.slots.min(most_slots::<S>());
         // Settings may have been copied from a hub's.
-        self.extensions = Features::NONE;
+        (self.extensions, self.sends_batches) = (Features::NONE, false);
         self
     }
 

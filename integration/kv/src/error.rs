@@ -6,7 +6,7 @@ use rondo::{AppError, CallError};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The operation would pass the store's memory limit.
+    /// The operation would pass the store's memory limit, or the process's.
     #[error("the store is full: delete some keys, or raise its memory limit")]
     Full,
     /// The key is longer than [`Store::MAX_KEY_BYTES`](crate::Store::MAX_KEY_BYTES).

@@ -44,6 +44,7 @@ impl Service {
                 if reply.len() + size_of::<u32>() + bytes.len() > Self::MAX_MULTI_GET_BYTES {
                     return Err(Error::TooManyValues);
                 }
+                reply.try_reserve(size_of::<u32>() + bytes.len()).map_err(|_| Error::Full)?;
                 reply.extend(value.map_or(wire::MISSING, |value| value.len() as u32).to_le_bytes());
                 reply.extend_from_slice(bytes);
                 Ok(())

@@ -13,7 +13,7 @@ pub struct Method(pub u16);
 
 /// What [`Endpoint::poll`](crate::Endpoint::poll) calls back. `()` is the app that does nothing.
 ///
-/// Callbacks run on the polling thread, and nothing else on the endpoint moves meanwhile: give
+/// Callbacks run on the polling thread, and nothing else on the endpoint moves during one: give
 /// slow work to [`Workers`](crate::Workers).
 #[expect(unused_variables, reason = "the names are the documentation")]
 pub trait App {
@@ -36,6 +36,7 @@ pub trait App {
     fn on_event(&mut self, cx: &mut Context, event: Event) {}
 
     /// Whether to open a session with a peer, which has proved that it receives at this address.
+    /// It is asked again before such a session follows its peer to another host.
     fn accepts(&mut self, peer: SocketAddr) -> bool {
         true
     }
@@ -78,6 +79,8 @@ pub enum Event {
     /// Nobody waits any more for a deferred request: it was cancelled, or its session ended.
     /// Its [`Responder`](crate::Responder) can be dropped.
     Abandoned(RequestId),
+    /// A session has followed its peer to another [address](Context::peer) or port.
+    Moved(SessionId),
 }
 
 /// The methods and bodies of the small requests in a datagram.

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use rondo_session::hub::{self, Buffer as _};
 use rtt_clock::{Instant, Nanos};
 
-use crate::hint;
+use crate::{hint, memory};
 
 /// The most that one thread keeps.
 const CACHE_BYTES: usize = 256 << 20;
@@ -82,19 +82,17 @@ impl Body {
 
 impl Buffer {
     /// A buffer that may hold an earlier message. All of it must be written before it is shown.
-    fn unwritten(len: usize) -> Self {
+    /// Gives `None` if memory is short.
+    fn unwritten(len: usize) -> Option<Self> {
         let (index, size) = class_of(len);
-        let mut body = spare(index).unwrap_or_else(|| {
-            let mut storage = vec![0; size];
-            hint::prefer_huge_pages(&mut storage);
-            Box::new(Body { storage, ..Body::default() })
-        });
+        let mut body = spare(index).or_else(|| allocate(size))?;
         body.len = len;
-        Self(Some(body))
+        Some(Self(Some(body)))
     }
 
+    /// If memory is short this aborts, as cloning a `Vec` does.
     pub(crate) fn copy_of(bytes: &[u8]) -> Self {
-        let mut buffer = Self::unwritten(bytes.len());
+        let Some(mut buffer) = Self::unwritten(bytes.len()) else { return bytes.to_vec().into() };
         buffer.write(0, bytes);
         buffer
     }
@@ -114,7 +112,7 @@ impl Buffer {
 impl hub::Buffer for Buffer {
     #[inline]
     fn with_len(len: usize) -> Option<Self> {
-        Some(Self::unwritten(len))
+        Self::unwritten(len)
     }
 
     #[inline]
@@ -203,6 +201,30 @@ fn adopt_thread() {
     });
 }
 
+#[cold]
+fn allocate(size: usize) -> Option<Box<Body>> {
+    let storage = memory::try_zeroed(size).or_else(|| {
+        free_spares();
+        memory::try_zeroed(size)
+    });
+    let Some(mut storage) = storage else {
+        memory::warn_of_shortage(size);
+        return None;
+    };
+    hint::prefer_huge_pages(&mut storage);
+    Some(Box::new(Body { storage, ..Body::default() }))
+}
+
+fn free_spares() {
+    let _ = CACHE.try_with(|cache| {
+        let cache = &mut *cache.borrow_mut();
+        cache.bytes = 0;
+        for class in &mut cache.classes {
+            (class.spare, class.unused) = (Vec::new(), 0);
+        }
+    });
+}
+
 fn spare(index: usize) -> Option<Box<Body>> {
     let spare = CACHE.try_with(|cache| {
         let cache = &mut *cache.borrow_mut();
@@ -284,9 +306,10 @@ mod tests {
     #[test]
     fn a_thread_keeps_no_more_buffers_than_it_has_asked_for() {
         adopt_thread();
-        let made_elsewhere = std::thread::spawn(|| [(); 5].map(|()| Buffer::unwritten(4096)));
+        let made_elsewhere =
+            std::thread::spawn(|| [(); 5].map(|()| Buffer::unwritten(4096).unwrap()));
         // These two leave for good, so two others may take their place.
-        let _gone = [(); 2].map(|()| Buffer::unwritten(4096).into_vec());
+        let _gone = [(); 2].map(|()| Buffer::unwritten(4096).unwrap().into_vec());
         drop(made_elsewhere.join().unwrap());
         assert_eq!(CACHE.with_borrow(|cache| cache.classes[class_of(4096).0].spare.len()), 2);
     }
@@ -294,7 +317,7 @@ mod tests {
     #[test]
     fn a_buffer_that_is_dropped_after_the_last_trim_is_freed() {
         adopt_thread();
-        let kept = Buffer::unwritten(100_000);
+        let kept = Buffer::unwritten(100_000).unwrap();
         assert!((1..5).any(|seconds| !trim(Instant::ZERO + Nanos::from_secs(seconds))));
         drop(kept);
         assert_eq!(CACHE.with_borrow(|cache| cache.bytes), 0);
@@ -304,9 +327,9 @@ mod tests {
     fn a_dropped_buffer_is_reused_until_two_trims_pass_it_by() {
         adopt_thread();
         let trim_at = |seconds| trim(Instant::ZERO + Nanos::from_secs(seconds));
-        let address = Buffer::unwritten(100_000).as_ref().as_ptr();
+        let address = Buffer::unwritten(100_000).unwrap().as_ref().as_ptr();
         assert!(trim_at(1) && trim_at(1));
-        assert_eq!(Buffer::unwritten(99_000).as_ref().as_ptr(), address);
+        assert_eq!(Buffer::unwritten(99_000).unwrap().as_ref().as_ptr(), address);
         assert!(trim_at(2));
         assert!(!trim_at(3));
     }

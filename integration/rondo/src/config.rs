@@ -156,6 +156,7 @@ impl Config {
         hub.receive_datagrams = limits.receive_datagrams;
         hub.fill_datagrams = limits.fill_datagrams;
         hub.fill_is_isolated = limits.fill_is_isolated;
+        hub.sends_batches = limits.sends_batches;
 
         let session = &mut hub.session;
         session.max_message = u32::try_from(self.max_message).unwrap_or(u32::MAX);

@@ -125,6 +125,7 @@ impl Context {
 
     /// Starts a call that fails with [`DeadlineExceeded`](crate::CallError::DeadlineExceeded) unless
     /// it completes within `timeout`. That counts from the end of the current poll, or from the next.
+    /// The peer is told, and does not start the call once it is too late.
     ///
     /// # Errors
     /// As for [`call`](Self::call).
@@ -137,8 +138,14 @@ impl Context {
         timeout: Duration,
     ) -> Result<CallId, Refused<'a>> {
         let call = self.call(session, method, request, tag)?;
-        self.0.set_timeout(call.0, timeout.into());
+        self.set_timeout(call, timeout);
         Ok(call)
+    }
+
+    /// Gives a call that has been started such a timeout, in place of any that it has. The peer is
+    /// told only if the request has yet to leave.
+    pub fn set_timeout(&mut self, call: CallId, timeout: Duration) {
+        self.0.set_timeout(call.0, timeout.into());
     }
 
     /// Gives a call up, and tells the peer. It completes as [`Cancelled`](crate::CallError::Cancelled),
@@ -165,6 +172,7 @@ impl Context {
         match responder.take_if_for(self.0.host().mailbox()) {
             Some(deferred) => {
                 let Reply { label, message } = reply.into();
+                self.0.host().mailbox().forget(RequestId(deferred.id()));
                 self.0.respond(deferred, label, message.0);
             }
             None => responder.reply(reply),

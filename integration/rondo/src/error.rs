@@ -42,7 +42,7 @@ impl AppError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// The session's slots or the request budget are used up.
+    /// The session's slots or the request budget are used up, or there is no memory for a copy.
     #[error("the call would block: poll until others complete, or raise slots or request_budget")]
     WouldBlock,
     /// The request is over this side's `max_message`, or the peer's.
@@ -107,10 +107,10 @@ pub enum CallError {
     /// The peer serves no such method.
     #[error("the peer has no method {}", .0.0)]
     NoSuchMethod(Method),
-    /// A queue or a budget of the peer is full.
+    /// A queue, a budget or the memory of the peer is full, or it could not have answered in time.
     #[error("the peer is overloaded and did not run the call: try again later")]
     Overloaded,
-    /// The handler panicked, or let go of the request without an answer.
+    /// The handler panicked or let go of the request, or there was no memory for its answer.
     #[error("the handler panicked or ended without an answer")]
     Unanswered,
     /// The handler's answer was over this many bytes, which is the lower of the two sides' limits.
@@ -125,7 +125,7 @@ pub enum CallError {
     #[error("the deadline passed; the call {}", outcome(*.may_have_run))]
     #[non_exhaustive]
     DeadlineExceeded {
-        /// Whether any of the request had been sent.
+        /// Whether any of the request had been sent, and the peer has not refused it.
         may_have_run: bool,
     },
     /// The caller cancelled it.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use packet_codec::wire::Frames;
-use rondo_session::hub::{self, Blocked, Failure, Notice, Sessions};
+use rondo_session::hub::{self, Advice, Blocked, Failure, Notice, Sessions};
 use rondo_session::{CloseReason, Heap};
-use rondo_transport::{Priority, SendError, Transmit};
+use rondo_transport::{self as transport, Priority, SendError, Transmit};
 use rtt_clock::Instant;
 
 use crate::buffer::Buffer;
@@ -24,6 +24,12 @@ impl Host {
     #[inline(always)]
     pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
         &self.0
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.0.close();
     }
 }
 
@@ -44,6 +50,9 @@ impl hub::Host for Host {
             Notice::Accepted => tracing::debug!(%peer, "accepted"),
             Notice::Refused(refusal) => tracing::info!(%peer, %refusal, "refusing a session"),
             Notice::Reconnecting => tracing::debug!(%peer, "reconnecting after a pause"),
+            Notice::Moved(from) => {
+                tracing::info!(%peer, %from, "following a peer to its new address")
+            }
             Notice::Evicted => tracing::debug!(%peer, "evicting a stalled request"),
             Notice::Ended(reason @ (Closed | PeerClosed | Aborted | PeerAborted)) => {
                 tracing::debug!(%peer, %reason, "session ended");
@@ -66,6 +75,23 @@ impl<X: Transmit> hub::Device for Device<'_, X> {
 
     fn max_datagram(&self, route: &X::Route) -> usize {
         self.0.max_datagram(route)
+    }
+
+    fn look_up(&mut self, route: &mut X::Route) -> Result<usize, &'static str> {
+        self.0.look_up(route).map_err(|error| error.reason())
+    }
+
+    #[inline(always)]
+    fn advise(&mut self, route: &mut X::Route, advice: Advice) {
+        let advice = match advice {
+            Advice::Source(source) => transport::Advice::Source(source),
+            Advice::Batching(may_batch) => transport::Advice::Batching(may_batch),
+            Advice::PeerIsSilent(is_silent) => transport::Advice::PeerIsSilent(is_silent),
+            Advice::Connecting => transport::Advice::Connecting,
+            Advice::Unanswered => transport::Advice::Unanswered,
+            _ => return,
+        };
+        self.0.advise(route, advice);
     }
 
     #[inline(always)]
@@ -95,6 +121,17 @@ impl<X: Transmit> hub::Device for Device<'_, X> {
     fn now(&mut self) -> Option<Instant> {
         Some(self.0.now())
     }
+}
+
+/// What a transport has reported, in the hub's terms.
+pub(crate) fn trouble_of(trouble: transport::Trouble) -> Option<hub::Trouble> {
+    Some(match trouble {
+        transport::Trouble::TooBig(len) => hub::Trouble::TooBig(len),
+        transport::Trouble::PortClosed => hub::Trouble::PortClosed,
+        transport::Trouble::NoRoute => hub::Trouble::NoRoute,
+        transport::Trouble::SourceGone => hub::Trouble::SourceGone,
+        _ => return None,
+    })
 }
 
 /// An app, as the hub's handler.
@@ -127,7 +164,11 @@ impl<A: App> hub::Handler<Host> for Handler<'_, A> {
             hub::Event::Connected(session) => Event::Connected(SessionId(session)),
             hub::Event::Accepted(session) => Event::Accepted(SessionId(session)),
             hub::Event::Closed(session, reason) => Event::Closed(SessionId(session), reason),
-            hub::Event::Abandoned(request) => Event::Abandoned(RequestId(request)),
+            hub::Event::Abandoned(request) => {
+                sessions.host().mailbox().abandon(RequestId(request));
+                Event::Abandoned(RequestId(request))
+            }
+            hub::Event::Moved(session) => Event::Moved(SessionId(session)),
             _ => return,
         };
         self.0.on_event(Context::of_mut(sessions), event);

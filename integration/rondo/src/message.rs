@@ -30,6 +30,14 @@ impl Message<'_> {
         })
     }
 
+    /// The same, unless there is no memory for the copy.
+    pub(crate) fn try_into_owned(self) -> Option<Message<'static>> {
+        match self.0 {
+            Repr::Borrowed([]) => Some(Message::default()),
+            message => message.into_buffer().ok().map(|buffer| Message(Repr::Owned(buffer))),
+        }
+    }
+
     /// The bytes as a vector. It does not copy an owned message.
     pub fn into_vec(self) -> Vec<u8> {
         match self.0 {

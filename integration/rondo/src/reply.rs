@@ -33,7 +33,9 @@ impl Reply<'_> {
     }
 
     pub(crate) fn into_owned(self) -> Reply<'static> {
-        Reply { label: self.label, message: self.message.into_owned() }
+        let reply =
+            self.message.try_into_owned().map(|message| Reply { label: self.label, message });
+        reply.unwrap_or_else(|| Reply::bare(Status::UNANSWERED))
     }
 }
 

@@ -1,12 +1,15 @@
 //! Answering a request later, from any thread.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
+use std::time::Instant;
 
+use hashbrown::HashMap;
 use packet_codec::wire::Status;
 use rondo_session::hub::{self, Deferred};
 
+use crate::interest::Interest;
 use crate::{Reply, SessionId};
 
 /// Names a deferred request.
@@ -41,6 +44,21 @@ impl Responder {
         self.id
     }
 
+    /// Whether its caller still waits, as far as the endpoint has heard. If not, any work on the
+    /// request is wasted.
+    pub fn is_awaited(&self) -> bool {
+        self.abandoned_at().is_none()
+    }
+
+    pub(crate) fn abandoned_at(&self) -> Option<Instant> {
+        self.pending.as_ref()?.1.abandoned_at(self.id)
+    }
+
+    /// What lets a handler ask the same, through [`is_awaited`](crate::is_awaited).
+    pub(crate) fn interest(&self) -> Interest {
+        Interest::new(self.pending.as_ref().map(|(_, mailbox)| (self.id, Arc::clone(mailbox))))
+    }
+
     /// Answers, and wakes the endpoint. On the polling thread,
     /// [`Context::respond`](crate::Context::respond) is cheaper.
     pub fn reply<'a>(mut self, reply: impl Into<Reply<'a>>) {
@@ -68,7 +86,8 @@ impl Drop for Responder {
 /// A deferred request, and its reply.
 pub(crate) type Answer = (Deferred, Reply<'static>);
 
-/// Where other threads leave answers. It holds at most one for each responder that is out.
+/// Where other threads leave answers, and learn which are no longer wanted. It holds at most one of
+/// each for each responder that is out.
 #[derive(Debug)]
 pub(crate) struct Mailbox {
     answers: Mutex<Vec<Answer>>,
@@ -76,11 +95,50 @@ pub(crate) struct Mailbox {
     /// Waking costs a system call, so it is done only for an endpoint that may be asleep.
     asleep: AtomicBool,
     waker: Waker,
+    /// The requests whose callers have gone, and when, until they are answered.
+    abandoned: Mutex<HashMap<RequestId, Instant>>,
+    /// Spares everybody the lock while there is none.
+    has_abandoned: AtomicBool,
+    /// When the endpoint was dropped, which abandoned every request.
+    closed_at: OnceLock<Instant>,
 }
 
 impl Mailbox {
     pub(crate) fn new(waker: Waker) -> Self {
-        Self { answers: Mutex::default(), has_mail: false.into(), asleep: true.into(), waker }
+        let (answers, has_mail, abandoned, has_abandoned, closed_at) = Default::default();
+        Self { answers, has_mail, asleep: true.into(), waker, abandoned, has_abandoned, closed_at }
+    }
+
+    fn abandoned(&self) -> MutexGuard<'_, HashMap<RequestId, Instant>> {
+        self.abandoned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn abandon(&self, request: RequestId) {
+        self.abandoned().insert(request, Instant::now());
+        self.has_abandoned.store(true, Ordering::Release);
+    }
+
+    /// A request has been answered, abandoned or not.
+    #[inline]
+    pub(crate) fn forget(&self, request: RequestId) {
+        if self.has_abandoned.load(Ordering::Relaxed) {
+            let mut abandoned = self.abandoned();
+            abandoned.remove(&request);
+            if abandoned.is_empty() {
+                *abandoned = HashMap::new();
+                self.has_abandoned.store(false, Ordering::Relaxed);
+            }
+        }
+    }
+
+    pub(crate) fn abandoned_at(&self, request: RequestId) -> Option<Instant> {
+        let has_any = self.has_abandoned.load(Ordering::Acquire);
+        let at = has_any.then(|| self.abandoned().get(&request).copied());
+        at.flatten().or(self.closed_at.get().copied())
+    }
+
+    pub(crate) fn close(&self) {
+        self.closed_at.get_or_init(Instant::now);
     }
 
     fn post(&self, answer: Answer) {

@@ -45,6 +45,9 @@ pub struct SessionStats {
     pub rate: Option<Rate>,
     /// How many bytes congestion control allows in flight.
     pub window: u32,
+    /// The longest UDP payload that it now sends, which follows the path's MTU. It is zero until
+    /// the handshake has ended.
+    pub max_datagram: usize,
     /// Its totals.
     pub counters: Counters,
     /// Its present amounts.
@@ -63,7 +66,7 @@ pub enum DropReason {
     Version,
     /// Its token names no session here.
     UnknownSession,
-    /// It has a session's token, but comes from another address than the peer's.
+    /// It has a session's token, but comes from an address that has not proved to be the peer's.
     WrongAddress,
     /// It is a duplicate or a replay.
     Replayed,

@@ -178,6 +178,12 @@ impl<T, S: TimerStorage<T>> TieredWheel<T, S> {
         Ok(handle)
     }
 
+    /// The entry that `handle` names, unless it has left.
+    pub fn get_mut(&mut self, handle: TimerHandle) -> Option<&mut T> {
+        let timer = self.storage.timers().get_mut(handle.index as usize)?;
+        timer.entry.as_mut().filter(|_| timer.generation == handle.generation)
+    }
+
     /// Takes out the entry that `handle` names, unless it has left already.
     #[inline]
     pub fn cancel(&mut self, handle: TimerHandle) -> Option<T> {

@@ -107,7 +107,9 @@ impl<S: Store, D: Default> Calls<S, D> {
             }
             Kind::Whole | Kind::Cancel | Kind::Resume => return false,
         };
-        self.outbox.push_front(queue, frame.id, slot);
+        if !self.outbox.split_if_too_long(frame.id, slot) {
+            self.outbox.push_front(queue, frame.id, slot);
+        }
         true
     }
 }

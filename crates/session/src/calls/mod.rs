@@ -15,11 +15,13 @@ mod incoming;
 mod numbers;
 mod outbox;
 mod pack;
+mod resize;
 mod slot;
 mod table;
 mod transfer;
+mod waiting;
 
-use packet_codec::wire::{Label, Parameters, Status};
+use packet_codec::wire::{Features, Label, Parameters, Status};
 
 pub(crate) use self::backlog::Rank;
 use self::callee::Callee;
@@ -37,6 +39,7 @@ pub use self::slot::{Role, SlotId};
 pub(crate) use self::slot::{Slot, State};
 use self::table::SlotTable;
 pub(crate) use self::transfer::Stored;
+use crate::ring::Ring;
 use crate::settings::{MIN_DATAGRAM, Settings};
 use crate::stats::{Counters, Gauges};
 use crate::storage::Store;
@@ -47,6 +50,8 @@ use crate::storage::Store;
 pub(crate) struct Calls<S: Store, D: Default> {
     /// Whether new calls are refused, in both directions.
     draining: bool,
+    /// Whether the peer is told the deadlines of this side's calls, or may yet ask to be.
+    sends_deadlines: bool,
     /// The longest message that this side takes.
     max_incoming: u32,
     /// The longest that both sides allow.
@@ -54,6 +59,8 @@ pub(crate) struct Calls<S: Store, D: Default> {
     numbers: CallNumbers,
     outbox: Outbox<S>,
     sides: Sides<S, D>,
+    /// The callee's slots whose requests wait for their handler, in the order of their arrival.
+    waiting: Option<S::Boxed<Ring<u16, S>>>,
     totals: Totals,
 }
 
@@ -98,6 +105,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             draining: false,
+            sends_deadlines: true,
             max_incoming: settings.max_message,
             max_outgoing: settings.max_message,
             numbers: CallNumbers::default(),
@@ -106,20 +114,22 @@ impl<S: Store, D: Default> Calls<S, D> {
                 caller: Caller::new(settings.slots),
                 callee: Callee::new(settings.slots),
             },
+            waiting: None,
             totals: Totals::default(),
         }
     }
 
     /// Takes on the limits that the handshake has told of. No request has been sent yet.
-    pub(crate) fn agree(&mut self, peer: &Parameters, max_datagram: usize) {
+    pub(crate) fn agree(&mut self, peer: &Parameters, max_datagram: usize, settings: &Settings) {
         self.max_outgoing = self.max_incoming.min(peer.max_message);
         self.outbox.set_max_datagram(max_datagram);
         self.sides.caller.set_limit(self.sides.callee.limit().min(peer.slots));
-        // After a reconnect, datagrams may be smaller than those that a request was queued for.
+        self.sends_deadlines = settings.shares(Features::DEADLINES, peer.features);
         for (slot, index) in self.sides.caller.slots_mut().iter_mut() {
-            if slot.state() == State::SendingWhole && !self.outbox.fits_one_frame(slot.len()) {
-                self.outbox.enqueue(SlotId::caller(index), slot, slot.label(), slot.len());
-            } else if let Some(transfer) = slot.outgoing() {
+            slot.set_timed(slot.is_timed() && self.sends_deadlines);
+            // After a reconnect, datagrams may be smaller than those that a request was queued for.
+            self.outbox.split_if_too_long(SlotId::caller(index), slot);
+            if let Some(transfer) = slot.outgoing() {
                 transfer.restart_fill();
             }
         }
@@ -143,7 +153,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.sides.callee = Callee::new(self.sides.callee.limit());
         (self.numbers, self.max_outgoing) = (CallNumbers::default(), self.max_incoming);
         self.outbox.set_max_datagram(MIN_DATAGRAM);
-        self.draining = false;
+        (self.draining, self.sends_deadlines) = (false, true);
     }
 
     /// Whether a call with a request of `len` bytes could start now.
@@ -174,6 +184,15 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.outbox.enqueue(SlotId::caller(index), slot, label, len as u32);
         self.totals.calls += 1;
         Ok((index, self.totals.calls, slot.data_mut()))
+    }
+
+    /// Has the request in a slot go with its deadline, as far as it has yet to go.
+    pub(crate) fn send_with_deadline(&mut self, index: u16) {
+        let slot = &mut self.sides.caller.slots_mut()[index];
+        slot.set_timed(self.sends_deadlines);
+        if slot.is_queued(Queue::Small.bit()) {
+            self.outbox.split_if_too_long(SlotId::caller(index), slot);
+        }
     }
 
     /// Ends the call in a slot, and queues a `CANCEL` if the callee may hold it. Says whether any
@@ -209,8 +228,9 @@ impl<S: Store, D: Default> Calls<S, D> {
         // Acknowledgements of short replies are not normally recorded. Closing must know that each
         // reply has arrived, so those are sent once more.
         for (slot, index) in self.sides.callee.slots_mut().iter_mut() {
-            if slot.state() == State::SendingWhole {
-                self.outbox.push_back(Queue::Small, SlotId::callee(index), slot);
+            let id = SlotId::callee(index);
+            if slot.state() == State::SendingWhole && !self.outbox.split_if_too_long(id, slot) {
+                self.outbox.push_back(Queue::Small, id, slot);
             }
         }
     }
@@ -319,6 +339,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         }
         *self.sides.callee.slots_mut() = SlotTable::default();
         self.outbox.forget(Role::Callee);
+        self.waiting = None;
     }
 
     /// Frees the queues that are empty.

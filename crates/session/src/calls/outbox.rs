@@ -101,11 +101,23 @@ impl<S: Store> Outbox<S> {
         }
     }
 
-    pub(super) fn set_max_datagram(&mut self, max_datagram: usize) {
-        self.whole_limit = whole_limit(max_datagram);
+    /// Says whether datagrams have become smaller.
+    pub(super) fn set_max_datagram(&mut self, max_datagram: usize) -> bool {
+        let limit = whole_limit(max_datagram);
+        limit < core::mem::replace(&mut self.whole_limit, limit)
     }
 
-    pub(super) fn fits_one_frame(&self, len: u32) -> bool {
+    /// Makes a message that was to go in one frame go in fragments, if it no longer fits a
+    /// datagram. Says whether it did. A peer that gets both forms takes the first to be whole.
+    pub(super) fn split_if_too_long<D>(&mut self, id: SlotId, slot: &mut Slot<S, D>) -> bool {
+        let is_too_long = !self.fits_one_frame(slot.whole_len());
+        if is_too_long {
+            self.enqueue_fragments(id, slot, slot.label(), slot.len());
+        }
+        is_too_long
+    }
+
+    fn fits_one_frame(&self, len: u32) -> bool {
         len <= self.whole_limit
     }
 

@@ -21,6 +21,12 @@ pub(crate) trait Source<D> {
 
     /// A range of it. Ranges are mostly asked for in order.
     fn range<'a>(&'a self, id: SlotId, data: &'a D, range: Range<usize>) -> &'a [u8];
+
+    /// How many more microseconds the caller waits for a call that was given a deadline.
+    fn micros_left(&self, data: &D) -> u32 {
+        let _ = data;
+        u32::MAX
+    }
 }
 
 /// The kinds of frame that went into a datagram.
@@ -29,7 +35,8 @@ pub(crate) struct Packed(u8);
 
 impl Packed {
     const WHOLE_REPLIES: u8 = 1 << Role::Callee as u8;
-    const FRAGMENTS_OR_CANCELS: u8 = 4;
+    /// Fragments, `CANCEL` or `RESUME`.
+    const NOT_WHOLES: u8 = 4;
     const REPORT_ACK: u8 = 8;
 
     /// Whether the frames must be [reported](Calls::frame_acked) when their packet is acknowledged.
@@ -88,7 +95,8 @@ impl<S: Store, D: Default> Calls<S, D> {
             // The next fragment of the shortest mostly fills the datagram by itself.
             Lead::Shortest(entry) => {
                 let slot = &mut self.sides.slots_mut(entry.id.role)[entry.id.index];
-                if let Some(transfer) = slot.outgoing()
+                if !needs_deadline(slot)
+                    && let Some(transfer) = slot.outgoing()
                     && let Some(range) = transfer.take_consecutive(packer.fragment_room())
                 {
                     let serial = transfer.serial();
@@ -179,8 +187,9 @@ impl<S: Store, D: Default> Calls<S, D> {
 
     fn pack_fragments(&mut self, queue: Queue, packer: &mut Packer<'_, '_, S, impl Source<D>>) {
         while let Some(id) = self.outbox.front(queue).filter(|_| packer.may_add()) {
-            let (room, slot) =
-                (packer.fragment_room(), &mut self.sides.slots_mut(id.role)[id.index]);
+            let slot = &mut self.sides.slots_mut(id.role)[id.index];
+            let deadline_len = if needs_deadline(slot) { Frame::DEADLINE_LEN as u32 } else { 0 };
+            let room = packer.fragment_room().saturating_sub(deadline_len);
             if room < BLOCK {
                 return;
             }
@@ -192,6 +201,10 @@ impl<S: Store, D: Default> Calls<S, D> {
                     Next::Fragment(range) => {
                         let (serial, has_more) = (transfer.serial(), !transfer.is_all_sent());
                         self.outbox.note_fragment(id, range.end - range.start);
+                        if deadline_len > 0 {
+                            let micros = packer.source.micros_left(slot.data());
+                            packer.writer.push(&Frame::Deadline(micros));
+                        }
                         add_fragment(packer, id, slot, (serial, range), &mut self.numbers);
                         if has_more {
                             continue;
@@ -215,6 +228,12 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 }
 
+/// Whether a `DEADLINE` is to go before a slot's next fragment. Only the first one has it.
+#[inline(always)]
+fn needs_deadline<S: Store, D>(slot: &mut Slot<S, D>) -> bool {
+    slot.is_timed() && slot.outgoing().is_some_and(|transfer| transfer.is_at_start())
+}
+
 /// Writes and logs the `CANCEL` or the `RESUME` that a slot owes, if any. Says whether it is done.
 /// A request in one frame needs neither, as it tells the callee just as well.
 #[inline(always)]
@@ -235,7 +254,7 @@ fn add_signal<S: Store, D>(
     if fits {
         slot.set_owes_resume(false);
         packer.log.push_back(record);
-        packer.packed.0 |= Packed::FRAGMENTS_OR_CANCELS | Packed::REPORT_ACK;
+        packer.packed.0 |= Packed::NOT_WHOLES | Packed::REPORT_ACK;
     }
     fits
 }
@@ -289,6 +308,13 @@ fn write_whole<S: Store, D>(
     if writer.room() < Whole::OVERHEAD + len {
         return None;
     }
+    if id.role == Role::Caller && slot.is_timed() {
+        core::hint::cold_path();
+        if writer.room() < Frame::DEADLINE_LEN + Whole::OVERHEAD + len {
+            return None;
+        }
+        writer.push(&Frame::Deadline(source.micros_left(slot.data())));
+    }
     let (direction, call, label) = (id.role.sends(), numbers.name(id, slot), slot.label());
     slot.leave_queue(Queue::Small.bit());
     let bytes = source.whole(id, slot.data(), len);
@@ -306,7 +332,7 @@ fn add_fragment<S: Store, D>(
     numbers: &mut CallNumbers,
 ) {
     packer.log.push_back(SentFrame::fragment(id, serial, range.clone()));
-    packer.packed.0 |= Packed::FRAGMENTS_OR_CANCELS | Packed::REPORT_ACK;
+    packer.packed.0 |= Packed::NOT_WHOLES | Packed::REPORT_ACK;
     write_fragment(packer.writer, id, slot, range, numbers, packer.source);
 }
 

@@ -1,6 +1,6 @@
 //! The record of one call, on the calling or on the serving side.
 
-use packet_codec::wire::{Direction, Fragment, Label};
+use packet_codec::wire::{Direction, Fragment, Frame, Label};
 
 use super::transfer::Transfer;
 use crate::storage::Store;
@@ -114,10 +114,12 @@ pub(crate) struct Slot<S: Store, D> {
     label: Label,
     state: State,
     at_peer: AtPeer,
-    /// One bit for each of the outbox's queues that has an entry for this slot.
+    /// One bit for each of the queues that has an entry for this slot.
     queued: u8,
     /// Caller only: the callee is to be told that the reply which is being received may go on.
     owes_resume: bool,
+    /// Caller only: the request goes with a `DEADLINE`. It is false while the slot is free.
+    is_timed: bool,
     /// Caller only: the next slot of the free list.
     next_free: u16,
     data: D,
@@ -135,6 +137,7 @@ impl<S: Store, D: Default> Default for Slot<S, D> {
             at_peer: AtPeer::Nothing,
             queued: 0,
             owes_resume: false,
+            is_timed: false,
             next_free: 0,
             data: D::default(),
             transfer: None,
@@ -158,9 +161,11 @@ impl<S: Store, D> Slot<S, D> {
         self.len
     }
 
-    /// The length of the message that the slot is to send in one frame, or else zero.
+    /// The length of the message that the slot is to send in one frame, with any `DEADLINE`, or
+    /// else zero.
     pub(super) fn whole_len(&self) -> u32 {
-        if self.state == State::SendingWhole { self.len } else { 0 }
+        let deadline = if self.is_timed { Frame::DEADLINE_LEN as u32 } else { 0 };
+        if self.state == State::SendingWhole { self.len + deadline } else { 0 }
     }
 
     #[inline(always)]
@@ -278,7 +283,21 @@ impl<S: Store, D> Slot<S, D> {
 
     #[inline(always)]
     pub(super) fn free(&mut self, at_peer: AtPeer) {
-        (self.state, self.at_peer) = (State::Free, at_peer);
+        (self.state, self.at_peer, self.is_timed) = (State::Free, at_peer, false);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_timed(&self) -> bool {
+        self.is_timed
+    }
+
+    pub(super) fn set_timed(&mut self, is_timed: bool) {
+        self.is_timed = is_timed;
+    }
+
+    /// Callee only: the request that is to run has so many bytes.
+    pub(super) fn set_len(&mut self, len: u32) {
+        self.len = len;
     }
 
     /// Caller only: whether the callee is still to be told that the call with this number ended.

@@ -108,6 +108,12 @@ impl<S: Store> Transfer<S> {
             && len.div_ceil(BLOCK) < self.coverage.missing_blocks()
     }
 
+    /// Whether the next range to be sent may be the message's first.
+    #[inline(always)]
+    pub(super) fn is_at_start(&self) -> bool {
+        self.cursor == 0
+    }
+
     /// Takes the next `room` bytes for sending, if they follow on from the last fragment and do not
     /// end the message. That is nearly every packet of a long message, and needs no search.
     #[inline(always)]

@@ -82,6 +82,12 @@ impl Controller for Builtin {
         }
     }
 
+    fn on_path_change(&mut self, path: &Path) {
+        if let Self::Timely(timely) = self {
+            timely.on_path_change(path);
+        }
+    }
+
     #[inline]
     fn window(&self) -> u32 {
         match self {

@@ -25,6 +25,13 @@ pub trait Controller: Clone {
         let _ = idle;
     }
 
+    /// What has been learnt of the path no longer holds: the peer has moved to another address, or
+    /// the recent losses have proved to be a fault of the path and no congestion. Packets may still
+    /// be in flight. A controller does best to start over.
+    fn on_path_change(&mut self, path: &Path) {
+        let _ = path;
+    }
+
     /// How many bytes may be in flight. A packet may start while fewer are, so one always can.
     fn window(&self) -> u32;
 

@@ -80,6 +80,10 @@ impl Controller for Timely {
         self.0.on_start(&inner);
     }
 
+    fn on_path_change(&mut self, path: &Path) {
+        self.on_start(path);
+    }
+
     #[inline(always)]
     fn on_feedback(&mut self, feedback: &Feedback) {
         let mut inner = timely_cc::Feedback::new(time(feedback.now), time(feedback.sent_at));

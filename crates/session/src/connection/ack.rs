@@ -3,11 +3,10 @@
 use packet_codec::wire::{Ack, FillAck};
 use rtt_clock::Instant;
 
-use super::Connection;
+use super::{Connection, Health};
 use crate::calls::Calls;
 use crate::congestion::{Controller, Feedback};
-use crate::handshake::CloseReason;
-use crate::recovery::{Arrival, SentPacket};
+use crate::recovery::{Arrival, SentPacket, Written};
 use crate::settings::Settings;
 use crate::storage::Store;
 
@@ -39,8 +38,10 @@ impl<S: Store, C: Controller> Connection<S, C> {
             feedback.sent_at = packet.sent_at;
             feedback.limited |= self.throttle.was_limited(number);
             self.loss.note_order(number < largest_before);
-            if self.has_lost {
-                self.cold.black_hole.packet_acked(&packet);
+            if self.health != Health::Well
+                && let Some(trouble) = &mut self.cold.trouble
+            {
+                trouble.watch.note_acked(number, &packet, arrival.now);
             }
             if packet.needs_ack_report {
                 for position in packet.frames() {
@@ -76,9 +77,10 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.sent.trim();
         while self.loss.is_oldest_lost(&self.sent, &self.rtt, feedback.now) {
             feedback.limited |= self.throttle.was_limited(self.sent.oldest_number());
-            let packet = self.lose_oldest(calls, settings, feedback.now);
-            feedback.lost_bytes += u32::from(packet.wire_bytes);
-            feedback.sent_at = feedback.sent_at.max(packet.sent_at);
+            if let Some(packet) = self.lose_oldest(calls, settings, feedback.now) {
+                feedback.lost_bytes += u32::from(packet.wire_bytes);
+                feedback.sent_at = feedback.sent_at.max(packet.sent_at);
+            }
         }
         if feedback.acked_bytes > 0 || feedback.lost_bytes > 0 {
             feedback.in_flight_bytes = self.sent.bytes_in_flight();
@@ -89,17 +91,20 @@ impl<S: Store, C: Controller> Connection<S, C> {
                 self.cold.rare.fill_back_offs += 1;
             }
         }
+        if self.health != Health::Well {
+            self.follow_watch(calls, settings, feedback.now);
+        }
     }
 
     /// Declares the oldest packet lost, and queues what it carried again. The log must be trimmed
-    /// and not empty.
+    /// and not empty. Gives the packet, if its loss may be a sign of congestion.
     #[cold]
     pub(super) fn lose_oldest(
         &mut self,
         calls: &mut Calls<S, impl Default>,
         settings: &Settings,
         now: Instant,
-    ) -> SentPacket {
+    ) -> Option<SentPacket> {
         let number = self.sent.oldest_number();
         let packet = self.sent.remove(number).unwrap_or_default();
         let mut is_requeued = false;
@@ -108,7 +113,6 @@ impl<S: Store, C: Controller> Connection<S, C> {
             is_requeued |= calls.frame_lost(*self.sent.frames().at(position));
         }
         self.sent.trim();
-        self.has_lost = true;
         self.asking.forget();
         self.granting.repeat(self.received.largest());
         self.cold.rare.retransmits += u64::from(is_requeued);
@@ -116,10 +120,11 @@ impl<S: Store, C: Controller> Connection<S, C> {
             self.liveness.request_probe();
         }
         self.loss.watch(number, packet.sent_at, &self.rtt, now);
-        if let Some(size) = self.cold.black_hole.packet_lost(&packet, settings.peer_timeout, now) {
-            self.begin_closing(calls, CloseReason::Mtu(size), now);
+        // A lost keepalive is no reason to watch the path.
+        if packet.frame_count == 0 && packet.written != Written::InTrial {
+            return Some(packet);
         }
-        packet
+        self.trouble().watch.note_lost(number, &packet, settings, now).then_some(packet)
     }
 
     #[inline(never)]

@@ -1,6 +1,8 @@
-//! The state that only loss, silence or RC3 fill calls for.
+//! The state that only loss, silence, a troubled path or RC3 fill calls for.
 
-use crate::recovery::BlackHoleWatch;
+use packet_codec::wire::Features;
+
+use super::path::Trouble;
 use crate::sending::HarmWatch;
 use crate::stats::Counters;
 use crate::storage::Store;
@@ -8,7 +10,11 @@ use crate::storage::Store;
 /// It lies apart from its connection, so that it takes no room in the cache beside the state that
 /// every packet needs. The parts are independent.
 pub(super) struct Cold<S: Store> {
-    pub(super) black_hole: BlackHoleWatch,
+    /// From the first loss or error report, until the session rests on a path that is well.
+    pub(super) trouble: Option<S::Boxed<Trouble>>,
+    /// The largest datagram that both hellos allow.
+    pub(super) ceiling: u16,
+    pub(super) peer_features: Features,
     /// Only with RC3 on.
     pub(super) harm: Option<S::Boxed<HarmWatch>>,
     /// How many packets of RC3 fill the peer allows in flight.
@@ -18,8 +24,8 @@ pub(super) struct Cold<S: Store> {
 
 impl<S: Store> Default for Cold<S> {
     fn default() -> Self {
-        let (black_hole, harm, fill_credit, rare) = Default::default();
-        Self { black_hole, harm, fill_credit, rare }
+        let (trouble, ceiling, peer_features, harm, fill_credit, rare) = Default::default();
+        Self { trouble, ceiling, peer_features, harm, fill_credit, rare }
     }
 }
 

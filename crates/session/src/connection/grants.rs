@@ -36,8 +36,15 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     /// The size of a full packet on the wire.
     #[inline(always)]
-    pub(crate) fn packet_bytes(&self) -> u32 {
+    pub(super) fn packet_bytes(&self) -> u32 {
         self.lifecycle.max_datagram() as u32 + WIRE_OVERHEAD
+    }
+
+    /// The size on the wire of the largest packet that the handshake allows. The peer's may be so
+    /// large whatever this side's path carries.
+    #[inline(always)]
+    pub(crate) fn largest_packet_bytes(&self) -> u32 {
+        u32::from(self.cold.ceiling) + WIRE_OVERHEAD
     }
 
     #[inline(always)]

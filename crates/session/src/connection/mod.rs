@@ -6,6 +6,7 @@
 mod ack;
 mod cold;
 mod grants;
+mod path;
 mod receive;
 mod tidy;
 mod timeout;
@@ -16,6 +17,7 @@ use packet_codec::wire::{Features, Flags, Header, Parameters, Token};
 use rtt_clock::{Instant, Nanos};
 
 use self::cold::Cold;
+use self::path::Health;
 pub use self::receive::Discard;
 use self::tidy::Tidy;
 pub(crate) use self::transmit::Occasion;
@@ -25,7 +27,7 @@ use crate::congestion::{Controller, Path};
 use crate::handshake::{Admitted, CloseReason, Lifecycle, Phase};
 use crate::recovery::{Liveness, LossDetector, Marks, Received, RoundTrip, SentLog};
 use crate::sending::{Asking, FillAcks, FillBackOff, Granting, Throttle};
-use crate::settings::{Settings, WIRE_OVERHEAD};
+use crate::settings::Settings;
 use crate::stats::{Counters, Gauges};
 use crate::storage::Store;
 
@@ -51,8 +53,10 @@ pub(crate) struct Connection<S: Store, C> {
     uses_ecn: bool,
     fill_acks: FillAcks<S>,
     traffic: Traffic,
-    /// Whether a packet has ever been lost. Until then, an acknowledgement has no news for `cold`.
-    has_lost: bool,
+    /// What `cold.trouble` holds, as far as every packet needs to know it.
+    health: Health,
+    /// Whether the device may join the next datagram with its neighbours.
+    may_batch: bool,
     cold: S::Boxed<Cold<S>>,
 }
 
@@ -82,7 +86,8 @@ impl<S: Store, C: Controller> Connection<S, C> {
             uses_ecn: false,
             fill_acks: FillAcks::default(),
             traffic: Traffic::default(),
-            has_lost: false,
+            health: Health::Well,
+            may_batch: true,
             cold: Default::default(),
         }
     }
@@ -119,7 +124,8 @@ impl<S: Store, C: Controller> Connection<S, C> {
         now: Instant,
     ) {
         let max_datagram = self.lifecycle.max_datagram();
-        calls.agree(peer, max_datagram);
+        calls.agree(peer, max_datagram, settings);
+        (self.cold.ceiling, self.cold.peer_features) = (max_datagram as u16, peer.features);
         self.sent.start(peer.credit, settings.shares(Features::GRANTS, peer.features));
         self.uses_ecn = settings.shares(Features::ECN, peer.features);
         self.rtt.start(rtt);
@@ -128,11 +134,14 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if settings.rc3.is_some() {
             self.cold.harm.get_or_insert_default().start(rtt);
         }
+        self.controller.on_start(&self.describe_path(rtt, settings, now));
+    }
 
-        let mut path = Path::new(now, rtt, max_datagram as u32 + WIRE_OVERHEAD);
+    fn describe_path(&self, rtt: Nanos, settings: &Settings, now: Instant) -> Path {
+        let mut path = Path::new(now, rtt, self.largest_packet_bytes());
         (path.link_rate, path.seed) = (settings.link_rate, self.receive_token().reversed().0);
         path.is_scheduled = self.sent.is_scheduled();
-        self.controller.on_start(&path);
+        path
     }
 
     /// Whether the acceptor may have given the session up because this host stood still for

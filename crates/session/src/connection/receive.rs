@@ -125,6 +125,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     ) -> Result<bool, Rejection> {
         match self.lifecycle.handle_control(header, frame, arrival.now) {
             Control::Challenged { peer, sent_at } => {
+                self.forget_handshake_trouble();
                 self.start(calls, &peer, arrival.at - sent_at, settings, arrival.now);
                 self.liveness.heard(arrival.now);
                 self.liveness.elicited(arrival.now);

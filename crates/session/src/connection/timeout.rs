@@ -2,7 +2,7 @@
 
 use rtt_clock::Instant;
 
-use super::Connection;
+use super::{Connection, Health};
 use crate::calls::Calls;
 use crate::congestion::{Controller, Feedback};
 use crate::handshake::{CloseReason, Phase};
@@ -30,10 +30,13 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if self.tidy.is_done() && calls.has_caller_slots() {
             self.tidy.postpone(now);
         }
-        let deadline = (self.probe_at(calls, settings).min(self.liveness.dead_at(settings)))
+        let mut deadline = (self.probe_at(calls, settings).min(self.liveness.dead_at(settings)))
             .min(self.tidy.due_at())
             .min(self.loss.deadline())
             .min(self.throttle.wake_at());
+        if self.health == Health::Troubled {
+            deadline = deadline.min(self.dead_end_at(settings));
+        }
         self.liveness.expect_wake(deadline);
         deadline
     }
@@ -56,6 +59,9 @@ impl<S: Store, C: Controller> Connection<S, C> {
                     _ => CloseReason::TimedOut(silence),
                 },
             );
+        }
+        if let Some(reason) = self.confirmed_dead_end(settings, now) {
+            return self.end(calls, reason);
         }
         if now >= self.loss.deadline() {
             self.detect_losses(calls, Feedback { now, ..Feedback::default() }, settings);
@@ -128,6 +134,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
             self.liveness.request_probe();
         }
         calls.shrink();
+        self.forget_past_trouble();
         self.fill_acks.shrink();
         self.received.shrink(now);
         if self.sent.shrink() && calls.pending() == 0 && !self.received.has_window() {
@@ -168,7 +175,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     #[inline(always)]
     fn probe_at(&self, calls: &Calls<S, impl Default>, settings: &Settings) -> Instant {
-        if self.liveness.is_probe_deferred() {
+        if self.liveness.is_probe_waiting() {
             return Instant::MAX;
         }
         self.liveness.probe_at(

@@ -6,11 +6,11 @@ use packet_codec::wire::{
 use rc3_fill::Fill;
 use rtt_clock::Instant;
 
-use super::Connection;
+use super::{Connection, Health};
 use crate::calls::{Calls, Packed, SlotId, Source};
 use crate::congestion::Controller;
 use crate::handshake::{CloseReason, Phase};
-use crate::recovery::{AckOwed, SentPacket};
+use crate::recovery::{AckOwed, SentPacket, Written};
 use crate::settings::{Grant, Settings, WIRE_OVERHEAD};
 use crate::storage::Store;
 
@@ -47,6 +47,8 @@ enum Kind {
     AskWithData,
     Fill,
     FillAcks,
+    /// A padded `PING`, which tries what the path carries.
+    Probe,
 }
 
 impl Transmit {
@@ -60,6 +62,11 @@ impl Transmit {
     #[inline]
     pub fn carries_data(self) -> bool {
         matches!(self.kind, Kind::Data | Kind::AskWithData | Kind::Fill)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_close(self) -> bool {
+        self.kind == Kind::Close
     }
 }
 
@@ -91,6 +98,9 @@ impl<S: Store, C: Controller> Connection<S, C> {
         }
         if !self.carries_messages() {
             return self.poll_handshake();
+        }
+        if self.health == Health::Troubled && self.poll_trial(calls, allow, now) {
+            return normal(Kind::Probe);
         }
         if self.resume(calls, allow, now) {
             if self.throttle.may_send(now, &self.sent, true, &self.controller) {
@@ -232,6 +242,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         match transmit.kind {
             Kind::Fill => self.write_fill(calls, buffer, occasion, source),
             Kind::FillAcks => self.write_fill_acks(buffer, transmit.level, occasion.grant),
+            Kind::Probe => self.write_probe(calls, buffer, occasion),
             Kind::Connect | Kind::Close => self.write_handshake(transmit.kind, buffer, occasion),
             kind => self.write_normal::<true, D>(calls, kind, buffer, occasion, source),
         }
@@ -312,6 +323,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
             wire_bytes: (len as u32 + WIRE_OVERHEAD) as u16,
             ack_eliciting,
             needs_ack_report: packed.needs_ack_report(),
+            written: if FIRST { Written::First } else { Written::Following },
             in_flight: true,
         });
         if ack_eliciting {
@@ -327,7 +339,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     /// The `PING` for the next packet, for which it makes room in the log.
     #[inline(always)]
-    fn ping(
+    pub(super) fn ping(
         &mut self,
         calls: &mut Calls<S, impl Default>,
         settings: &Settings,
@@ -364,16 +376,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// packet must go unacknowledged, so that the request comes again if the answer is lost.
     pub(crate) fn write_overloaded(&self, call: CallRef, buffer: &mut [u8]) -> usize {
         let (direction, label) = (Direction::Reply, Label { status: Status::OVERLOADED, code: 0 });
-        let mut writer = self.lifecycle.writer(buffer);
-        writer.push(&Frame::Whole(Whole { direction, call, label, bytes: &[] }));
-        writer.finish(&self.header(Flags::NONE))
-    }
-
-    /// Asks the callee to stop sending a reply. No log keeps this: each fragment draws another.
-    pub(crate) fn write_hold(&self, call: CallRef, buffer: &mut [u8]) -> usize {
-        let mut writer = self.lifecycle.writer(buffer);
-        writer.push(&Frame::Hold(call));
-        writer.finish(&self.header(Flags::NONE))
+        self.write_signal(&Frame::Whole(Whole { direction, call, label, bytes: &[] }), buffer)
     }
 
     /// The packet of fill that may go next, and its message.

@@ -34,12 +34,16 @@ pub enum CloseReason {
     /// The peer does not know the session.
     #[error("the peer reset the session: it has restarted, or had given this side up")]
     Reset,
-    /// Datagrams of this many bytes are lost, while smaller ones arrive.
-    #[error("the path drops datagrams of {0} bytes but carries smaller ones: lower the MTU")]
+    /// Datagrams of this many bytes are lost while smaller ones arrive, and the side that sends
+    /// them cannot make them smaller.
+    #[error("the path drops datagrams of {0} bytes but carries smaller ones: check its MTU")]
     Mtu(u32),
     /// This host has no way to send to the peer.
     #[error("there is no route to the peer: {0}")]
     NoRoute(&'static str),
+    /// The peer's host said that nothing listens on its port, and probes then went unanswered.
+    #[error("the peer's port is closed: its process has ended, or a firewall rejects the session")]
+    PortClosed,
 }
 
 impl CloseReason {

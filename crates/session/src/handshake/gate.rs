@@ -108,16 +108,31 @@ impl Gate {
     }
 
     fn cookie(&self, from: SocketAddr, confirm: &Hello) -> Token {
-        let address = match from.ip() {
-            IpAddr::V4(address) => address.to_ipv6_mapped(),
-            IpAddr::V6(address) => address,
-        };
         let mut hasher = SipHasher24::new_with_key(&self.key);
-        hasher.write(&address.octets());
-        hasher.write(&from.port().to_le_bytes());
+        hash_address(from, &mut hasher);
         hasher.write(&confirm.to_bytes());
         Token(hasher.finish())
     }
+
+    /// The value of the `PATH_CHALLENGE` for a session whose peer seems to be moving between two
+    /// addresses. Only one who receives at the second can know it. It changes with `period`.
+    pub(crate) fn path_challenge(&self, token: Token, ends: [SocketAddr; 2], period: u64) -> u64 {
+        // SipHash covers its input's length, so no such value is also a cookie or a nonce.
+        let mut hasher = SipHasher24::new_with_key(&self.key);
+        ends.into_iter().for_each(|end| hash_address(end, &mut hasher));
+        hasher.write(&token.0.to_le_bytes());
+        hasher.write(&period.to_le_bytes());
+        hasher.finish()
+    }
+}
+
+fn hash_address(address: SocketAddr, hasher: &mut impl Hasher) {
+    let ip = match address.ip() {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    };
+    hasher.write(&ip.octets());
+    hasher.write(&address.port().to_le_bytes());
 }
 
 impl core::fmt::Debug for Gate {

@@ -43,6 +43,7 @@ pub(crate) struct Lifecycle<S: Store> {
     crc: bool,
     shard: u8,
     peer_shard: u8,
+    /// The largest datagram to send. Until the handshake has ended, the largest to offer.
     max_datagram: u16,
     /// What outgoing datagrams bear.
     token: Token,
@@ -60,7 +61,7 @@ impl<S: Store> Lifecycle<S> {
             crc: settings.crc,
             shard: settings.shard,
             peer_shard: Header::ANY_SHARD,
-            max_datagram: MIN_DATAGRAM as u16,
+            max_datagram: MAX_DATAGRAM as u16,
             token: nonce,
             hello: None,
             reason: CloseReason::Closed,
@@ -80,8 +81,7 @@ impl<S: Store> Lifecycle<S> {
 
     fn agree(&mut self, peer: Parameters, max_datagram: usize) {
         self.crc |= peer.features.contains(Features::CRC);
-        self.max_datagram =
-            max_datagram.min(peer.max_datagram.into()).clamp(MIN_DATAGRAM, MAX_DATAGRAM) as u16;
+        self.set_max_datagram(max_datagram.min(peer.max_datagram.into()));
     }
 
     #[inline(always)]
@@ -108,6 +108,10 @@ impl<S: Store> Lifecycle<S> {
     #[inline(always)]
     pub(crate) fn max_datagram(&self) -> usize {
         self.max_datagram.into()
+    }
+
+    pub(crate) fn set_max_datagram(&mut self, len: usize) {
+        self.max_datagram = len.clamp(MIN_DATAGRAM, MAX_DATAGRAM) as u16;
     }
 
     #[inline(always)]
@@ -139,6 +143,17 @@ impl<S: Store> Lifecycle<S> {
         Writer::new(&mut buffer[..most], self.crc)
     }
 
+    /// Starts a datagram that is to be padded to `len` bytes, whatever the path is known to take.
+    pub(crate) fn writer_of<'a>(&self, len: usize, buffer: &'a mut [u8]) -> Writer<'a> {
+        let len = len.min(buffer.len());
+        Writer::new(&mut buffer[..len], self.crc)
+    }
+
+    /// The length of a datagram that holds a `PATH_CHALLENGE`, or its response.
+    pub(crate) fn path_challenge_len(&self) -> usize {
+        Header::LEN + Frame::PATH_CHALLENGE_LEN + if self.crc { wire::CRC_LEN } else { 0 }
+    }
+
     #[cold]
     pub(crate) fn write_connect(
         &mut self,
@@ -150,7 +165,8 @@ impl<S: Store> Lifecycle<S> {
         // The cookie covers these limits, so every attempt must state the same ones.
         let hello = self.hello.get_or_insert_default();
         if hello.parameters.max_datagram == 0 {
-            hello.parameters = settings.parameters(buffer.len(), grant);
+            hello.parameters =
+                settings.parameters(buffer.len().min(self.max_datagram.into()), grant);
         }
         let connect = Frame::Connect(**hello);
         // The challenge echoes the packet number, so a time in it dates the attempt that is answered.
@@ -169,8 +185,10 @@ impl<S: Store> Lifecycle<S> {
 
     #[cold]
     pub(crate) fn write_close(&self, buffer: &mut [u8], number: u64) -> usize {
-        let mut writer = self.writer(buffer);
+        // A peer challenges a new address only with as many bytes as have come from it.
+        let mut writer = self.writer_of(self.path_challenge_len(), buffer);
         writer.push(&Frame::Close(self.reason.to_code()));
+        writer.pad();
         writer.finish(&self.header(Flags::NONE, number))
     }
 

@@ -31,6 +31,11 @@ impl PeerHash {
         (address.ip(), address.port(), shard).hash(&mut hasher);
         Self(hasher.finish())
     }
+
+    /// Which of so many places the peer has.
+    pub(super) fn place_among(self, places: usize) -> usize {
+        self.0 as usize % places
+    }
 }
 
 /// A token bucket, as the time at which it would be full again.
@@ -64,7 +69,7 @@ pub(super) struct Crowd {
 
 impl Crowd {
     fn place(&mut self, peer: PeerHash) -> &mut Place {
-        &mut self.places[peer.0 as usize % PLACES]
+        &mut self.places[peer.place_among(PLACES)]
     }
 
     /// A session of this peer has shown that the path works in both directions.

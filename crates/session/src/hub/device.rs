@@ -49,6 +49,21 @@ pub trait Device {
     /// The longest UDP payload on a route. It must not change.
     fn max_datagram(&self, route: &Self::Route) -> usize;
 
+    /// Asks the host's routing table about a route, which may be slow. Gives the longest UDP payload
+    /// that the first hop is known to take. The hub asks only while it sets up or moves a session.
+    ///
+    /// # Errors
+    /// If the host has no route to the peer: why, and what to do about it.
+    fn look_up(&mut self, route: &mut Self::Route) -> Result<usize, &'static str> {
+        Ok(self.max_datagram(route))
+    }
+
+    /// Tells the device what the hub knows of a route. It may ignore any of it.
+    #[inline(always)]
+    fn advise(&mut self, route: &mut Self::Route, advice: Advice) {
+        let _ = (route, advice);
+    }
+
     /// Says whether the route's datagrams of normal priority are to be ECN-capable from now on.
     /// At first they are not. A device that cannot set the bits ignores this.
     #[inline(always)]
@@ -73,11 +88,46 @@ pub trait Device {
     fn flush(&mut self) {}
 
     /// A fresh reading of the hub's clock, if the device has one. With it, the time that handlers
-    /// and long bursts take is kept out of the round trips that the hub measures.
+    /// and long bursts take is kept out of the round trips that the hub measures, and a backlog of
+    /// slow handlers does not keep the hub from answering its peers.
     #[inline(always)]
     fn now(&mut self) -> Option<Instant> {
         None
     }
+}
+
+/// What a hub can [tell](Device::advise) its device about a route. Each holds until the next of its
+/// kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Advice {
+    /// The peer knows this host by this address, so datagrams are to leave from it. With `None`
+    /// the host chooses.
+    Source(Option<IpAddr>),
+    /// Whether datagrams may be joined into a batch, as GSO does. At first they may.
+    Batching(bool),
+    /// Whether the peer has not been heard lately. Its datagrams may then wait for a neighbour that
+    /// never answers, and must not use up the room of other peers'.
+    PeerIsSilent(bool),
+    /// This side is about to begin a session on the route, so the peer expects no particular port.
+    Connecting,
+    /// A connect on this route got no answer at all. A NAT may be holding a stale entry for its
+    /// port, so the next session with this peer does better on another.
+    Unanswered,
+}
+
+/// What the network or the host has [reported](super::Hub::handle_trouble) about a datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trouble {
+    /// The path takes no UDP payload longer than this.
+    TooBig(usize),
+    /// Nothing listens on the peer's port.
+    PortClosed,
+    /// This host or a router has no route to the peer, or forbids the way.
+    NoRoute,
+    /// This host no longer has the address that the datagram was to leave from.
+    SourceGone,
 }
 
 /// Why a [`Device`] takes no datagram now.

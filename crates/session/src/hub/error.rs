@@ -101,6 +101,7 @@ impl Cause {
         match label.status {
             Status::OK | Status::REPLY_TOO_LARGE => Self::ReplyTooLarge(limit),
             Status::REQUEST_TOO_LARGE => Self::RequestTooLarge { len: request_len, limit },
+            Status::EXPIRED => Self::DeadlineExceeded,
             Status::CLOSING => Self::SessionEnded(CloseReason::PeerClosed),
             _ => Self::Answered(label),
         }
@@ -126,7 +127,7 @@ pub enum Dropped {
     /// Its token names no session here.
     #[error("the datagram belongs to no session")]
     UnknownSession,
-    /// It has a session's token, but comes from another address than the peer's.
+    /// It has a session's token, but comes from an address that has not proved to be the peer's.
     #[error("the datagram does not come from its session's peer")]
     WrongAddress,
     /// It is a duplicate or a replay.

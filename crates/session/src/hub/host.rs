@@ -44,6 +44,8 @@ pub enum Notice {
     Reconnecting,
     /// A request of its that had stopped arriving was refused, to make room.
     Evicted,
+    /// Its session has followed it here, from this address.
+    Moved(SocketAddr),
     /// Its session ended.
     Ended(CloseReason),
 }

@@ -26,6 +26,8 @@ pub(super) struct Member<H: Host> {
     pub(super) queued: Queued,
     pub(super) progress: Progress,
     pub(super) peer: SocketAddr,
+    /// Once the peer has moved: where it was when the session began.
+    pub(super) first_address: Option<<StoreOf<H> as Store>::Boxed<Option<SocketAddr>>>,
     /// Whether the peer began the session.
     pub(super) is_accepted: bool,
     pub(super) orders: Option<<StoreOf<H> as Store>::Boxed<Orders>>,
@@ -71,9 +73,22 @@ impl<H: Host> Member<H> {
             queued: Queued::default(),
             progress: Progress::default(),
             peer,
+            first_address: None,
             is_accepted,
             orders: None,
         }
+    }
+
+    /// Whether the peer is at this address, or was when the session began.
+    #[inline]
+    pub(super) fn is_known_as(&self, address: SocketAddr) -> bool {
+        self.peer == address || self.first_address.as_deref() == Some(&Some(address))
+    }
+
+    /// Gives the address that the peer has left.
+    pub(super) fn move_to(&mut self, address: SocketAddr) -> SocketAddr {
+        self.first_address.get_or_insert_default().get_or_insert(self.peer);
+        core::mem::replace(&mut self.peer, address)
     }
 
     /// Whether a datagram from this address can be the peer's. IPv6 flow labels and scopes vary.
@@ -130,6 +145,8 @@ pub(super) type Holding<H> = SessionQueue<H, 1>;
 pub(super) type Probing<H> = SessionQueue<H, 4>;
 /// The sessions with RC3 fill, which goes once nothing else can.
 pub(super) type Filling<H> = SessionQueue<H, 2>;
+/// The sessions with requests that wait for their handlers.
+pub(super) type Backlogged<H> = SessionQueue<H, 5>;
 /// The sessions with [`Orders`].
 pub(super) type Ordered<H> = SessionQueue<H, 3>;
 

@@ -28,7 +28,11 @@ mod credit;
 
 mod crowd;
 
+mod closing;
+
 mod cookies;
+
+mod triage;
 
 mod timers;
 
@@ -52,7 +56,7 @@ mod sessions;
 
 mod driver;
 
-pub use device::{Blocked, Datagram, Device, SendTo};
+pub use device::{Advice, Blocked, Datagram, Device, SendTo, Trouble};
 pub use driver::{Handled, Hub, SessionUsage, Usage};
 pub use error::{Cause, ConnectError, Dropped, Failure, Refused};
 pub use host::{Host, Notice};
@@ -61,3 +65,4 @@ pub use message::{Buffer, InlineBuffer, Message};
 pub use sessions::{Deferred, Event, Handler, Request, Sessions};
 pub use settings::{HubSettings, HubSettingsError};
 pub use storage::{Bounded, Storage};
+pub use triage::{Triage, Waiting};

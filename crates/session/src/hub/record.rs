@@ -1,13 +1,16 @@
 //! The hub's part of a call's record: the message, and who must hear when the call ends.
 
+use core::cell::RefCell;
 use core::ops::Range;
 
 use carousel_wheel::TimerHandle;
+use rtt_clock::{Instant, Nanos};
 
 use super::budget::{Budgets, Charge, Pool, Share};
 use super::host::Host;
 use super::ledger::Ledger;
 use super::message::Buffer;
+use super::timers::Timers;
 use crate::calls::{SlotId, Source};
 
 /// The longest message that lies in the record itself, outside any budget.
@@ -36,6 +39,42 @@ pub(super) enum Watcher {
     Cancellation(TimerHandle),
     /// Callee only: the host, which has deferred the request.
     Responder,
+    /// Callee only: the hub, which holds the deadline of a request that is still arriving.
+    Arriving(Stay),
+    /// Callee only: the hub, in whose backlog the request waits for its handler.
+    Backlog(Stay),
+}
+
+/// When a request came and how long its caller waits, in microseconds so that a record holds both.
+/// It must be read within an hour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stay {
+    since: u32,
+    allowed: u32,
+}
+
+impl Stay {
+    pub(super) fn new(now: Instant, deadline: Instant) -> Self {
+        Self { since: (now.as_nanos() / 1000) as u32, allowed: to_micros(deadline - now) }
+    }
+
+    pub(super) fn since(self, now: Instant) -> Instant {
+        now - Nanos::from_micros(((now.as_nanos() / 1000) as u32).wrapping_sub(self.since).into())
+    }
+
+    pub(super) fn deadline(self, now: Instant) -> Instant {
+        deadline_after(self.since(now), self.allowed)
+    }
+}
+
+/// A time as a `DEADLINE` states it: rounded up, and `u32::MAX` for any that is too long.
+fn to_micros(span: Nanos) -> u32 {
+    u32::try_from(span.as_nanos().div_ceil(1000)).unwrap_or(u32::MAX)
+}
+
+/// The reverse. `Instant::MAX` is no deadline.
+pub(super) fn deadline_after(start: Instant, micros: u32) -> Instant {
+    if micros == u32::MAX { Instant::MAX } else { start + Nanos::from_micros(micros.into()) }
 }
 
 enum Payload<B> {
@@ -133,6 +172,26 @@ impl<H: Host> Record<H> {
         self.payload = Payload::Held(charge, buffer);
     }
 
+    /// Keeps a request's method, for a handler that will run later.
+    pub(super) fn begin_waiting(&mut self, method: u16, stay: Stay) {
+        (self.method, self.watcher) = (method, Watcher::Backlog(stay));
+    }
+
+    /// Puts back the buffer that was [taken](Self::take_buffer).
+    pub(super) fn restore_buffer(&mut self, taken: H::Buffer) {
+        if let Payload::Held(_, buffer) = &mut self.payload {
+            *buffer = taken;
+        }
+    }
+
+    /// The bytes in the record itself, unless it holds a buffer.
+    pub(super) fn inline(&self) -> Option<[u8; INLINE]> {
+        match self.payload {
+            Payload::Inline(bytes) => Some(bytes),
+            Payload::Held(..) => None,
+        }
+    }
+
     /// Stores a fragment in the buffer that the record holds for its message.
     #[inline(always)]
     pub(super) fn store(&mut self, offset: usize, bytes: &[u8]) {
@@ -166,10 +225,31 @@ impl<H: Host> Record<H> {
     }
 }
 
-/// Finds each outgoing message in its own record.
-pub(super) struct InRecord;
+/// Finds each outgoing message in its own record, and each deadline in its call's timer.
+pub(super) struct InRecord<'t, H: Host> {
+    /// The wheel lends its entries only mutably.
+    timers: RefCell<&'t mut Timers<H>>,
+    now: Instant,
+}
 
-impl<H: Host> Source<Record<H>> for InRecord {
+impl<'t, H: Host> InRecord<'t, H> {
+    #[inline(always)]
+    pub(super) fn new(timers: &'t mut Timers<H>, now: Instant) -> Self {
+        Self { timers: RefCell::new(timers), now }
+    }
+}
+
+impl<H: Host> Source<Record<H>> for InRecord<'_, H> {
+    #[inline(never)]
+    fn micros_left(&self, record: &Record<H>) -> u32 {
+        match record.watcher {
+            Watcher::Deadline(timer) => {
+                to_micros(self.timers.borrow_mut().time_left(timer, self.now))
+            }
+            _ => u32::MAX,
+        }
+    }
+
     #[inline(always)]
     fn whole<'a>(&'a self, _: SlotId, record: &'a Record<H>, len: usize) -> &'a [u8] {
         match &record.payload {

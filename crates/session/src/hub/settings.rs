@@ -46,6 +46,9 @@ pub struct HubSettings {
     /// Whether the hub and the peers that agree schedule each other. If not, credit only keeps
     /// the receive queues from overflowing. Default: yes.
     pub grants: bool,
+    /// Whether the device joins datagrams into batches, and follows
+    /// [`Advice::Batching`](super::Advice::Batching). Default: no.
+    pub sends_batches: bool,
 }
 
 /// A setting that is out of range.
@@ -82,6 +85,7 @@ impl HubSettings {
             fill_is_isolated: false,
             ecn: true,
             grants: true,
+            sends_batches: false,
         }
     }
 

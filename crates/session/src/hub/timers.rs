@@ -21,7 +21,7 @@ pub(super) enum Timer {
 pub(super) enum CallTimer {
     /// Due at once. The hub's time may be stale when a call is made, so its deadline is set here.
     StartDeadline(Nanos),
-    Deadline,
+    Deadline(Instant),
     /// Due at once. Whoever cancels a call has no handler to complete it with.
     Cancel,
 }
@@ -95,6 +95,15 @@ impl<H: Host> Timers<H> {
     pub(super) fn cancel(&mut self, handle: TimerHandle) {
         self.wheel.cancel(handle);
         self.read_next();
+    }
+
+    /// How long the call that has this timer may still take.
+    pub(super) fn time_left(&mut self, handle: TimerHandle, now: Instant) -> Nanos {
+        match self.wheel.get_mut(handle) {
+            Some(Timer::Call(_, _, CallTimer::StartDeadline(timeout))) => *timeout,
+            Some(Timer::Call(_, _, CallTimer::Deadline(at))) => *at - now,
+            _ => Nanos::MAX,
+        }
     }
 
     pub(super) fn pop(&mut self, now: Instant) -> Option<Timer> {

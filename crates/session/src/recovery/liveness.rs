@@ -77,6 +77,11 @@ impl Liveness {
         self.silent_since = now;
     }
 
+    #[inline(always)]
+    pub(crate) fn silent_since(&self) -> Instant {
+        self.silent_since
+    }
+
     /// A packet that elicits an answer has been sent, so the probe timer starts again.
     #[inline(always)]
     pub(crate) fn elicited(&mut self, now: Instant) {
@@ -106,9 +111,10 @@ impl Liveness {
         self.is_probe_deferred = is_deferred;
     }
 
+    /// Whether a probe waits for the host, so that no timer need ask for another.
     #[inline(always)]
-    pub(crate) fn is_probe_deferred(&self) -> bool {
-        self.is_probe_deferred
+    pub(crate) fn is_probe_waiting(&self) -> bool {
+        self.is_probe_deferred | self.probe_due
     }
 
     /// Whether calls are open, or the session is opening or closing.

@@ -1,6 +1,5 @@
 //! Getting packets through: acknowledgements, round trips, loss detection, and probing the peer.
 
-mod black_hole;
 mod liveness;
 mod loss;
 mod marks;
@@ -8,11 +7,10 @@ mod received;
 mod round_trip;
 mod sent;
 
-pub(crate) use black_hole::BlackHoleWatch;
 pub(crate) use liveness::{Awaiting, Liveness};
 pub(crate) use loss::LossDetector;
 pub(crate) use marks::Marks;
 pub use received::Arrival;
 pub(crate) use received::{AckOwed, Received};
 pub(crate) use round_trip::RoundTrip;
-pub(crate) use sent::{SentLog, SentPacket};
+pub(crate) use sent::{SentLog, SentPacket, Written};

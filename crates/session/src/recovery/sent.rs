@@ -12,6 +12,17 @@ use crate::storage::Store;
 /// has so many out.
 const SMALL_CREDIT: u16 = 64;
 
+/// How a packet came to be sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Written {
+    #[default]
+    First,
+    /// Straight after the one before it, so that a device may have sent the two in one batch.
+    Following,
+    /// As a `PING` that was padded to find out what the path carries.
+    InTrial,
+}
+
 /// A tracked packet.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SentPacket {
@@ -25,6 +36,7 @@ pub(crate) struct SentPacket {
     pub(crate) ack_eliciting: bool,
     /// Its calls must be told when it is acknowledged.
     pub(crate) needs_ack_report: bool,
+    pub(crate) written: Written,
     /// It is neither acknowledged nor declared lost.
     pub(crate) in_flight: bool,
 }
@@ -205,6 +217,11 @@ impl<S: Store> SentLog<S> {
         self.data_packets_in_flight < self.most_in_flight
             && self.packets.len() < S::ENTRIES / 2
             && !self.frames.is_full()
+    }
+
+    /// How many more packets the log can take, and still a ping.
+    pub(crate) fn free_places(&self) -> usize {
+        (S::ENTRIES - self.packets.len()).saturating_sub(1)
     }
 
     /// Whether the log cannot take even a ping.

@@ -77,7 +77,10 @@ impl<S: Store> Session<S> {
             | Frame::Marks(_)
             | Frame::Hold(_)
             | Frame::Resume(_)
-            | Frame::Favour(_) => Ok(Verdict::Nothing),
+            | Frame::Favour(_)
+            | Frame::PathChallenge(_)
+            | Frame::PathResponse(_)
+            | Frame::Deadline(_) => Ok(Verdict::Nothing),
             _ => Err(Rejection::Invalid),
         };
         verdict.unwrap_or_else(|rejection| match rejection {

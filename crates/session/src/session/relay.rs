@@ -8,10 +8,11 @@ use crate::congestion::{Controller, Feedback, Path};
 /// The controller of a lone session's connection. It holds what the connection has told it until
 /// that is [passed on](Self::pass_on), and answers with what it last [read](Self::read).
 ///
-/// One step of a connection tells its controller one thing at most.
+/// One step of a connection tells its controller one thing at most, and perhaps then of a new path.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Relay {
     news: Option<News>,
+    new_path: Option<Path>,
     window: u32,
     rate: Option<Rate>,
 }
@@ -32,6 +33,9 @@ impl Relay {
             Some(News::Feedback(feedback)) => controller.on_feedback(&feedback),
             Some(News::Idle(idle)) => controller.on_idle(idle),
             None => {}
+        }
+        if let Some(path) = self.new_path.take() {
+            controller.on_path_change(&path);
         }
     }
 
@@ -60,6 +64,10 @@ impl Controller for Relay {
 
     fn on_idle(&mut self, idle: Nanos) {
         self.hold(News::Idle(idle));
+    }
+
+    fn on_path_change(&mut self, path: &Path) {
+        self.new_path = Some(*path);
     }
 
     #[inline]

@@ -1,10 +1,13 @@
 //! The handler that the tests run. It writes down everything that it is told.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::vec::Vec;
 
 use packet_codec::wire::Label;
+use rtt_clock::{Instant, Nanos};
 
 use crate::hub::{
     CallId, Cause, Deferred, Event, Failure, Handler, Host, Message, Request, Sessions,
@@ -13,6 +16,8 @@ use crate::hub::{
 pub(super) const ECHO: u16 = 0;
 /// Defers the request until the test releases it.
 pub(super) const HOLD: u16 = 1;
+/// Echoes after keeping its node busy for the app's `work`.
+pub(super) const SPIN: u16 = 2;
 
 /// A call's tag, which is also the start of its request.
 pub(super) type Tag = u64;
@@ -41,6 +46,11 @@ pub(super) struct App {
     pub(super) events: Vec<Event>,
     pub(super) held: Vec<(Deferred, Vec<u8>)>,
     pub(super) refuses_peers: bool,
+    /// The deadline of each request that came with one.
+    pub(super) deadlines: BTreeMap<Tag, Instant>,
+    pub(super) work: Nanos,
+    /// How long handlers have taken in the node's present turn.
+    pub(super) busy: Rc<Cell<Nanos>>,
     /// Done within the next completion or event, in the midst of the hub's own work.
     pub(super) reaction: Option<Reaction>,
 }
@@ -89,6 +99,10 @@ impl<H: Host<Tag = Tag>> Handler<H> for App {
         let tag = Tag::from_le_bytes(*body.first_chunk().unwrap());
         assert!(*body == request(tag, body.len()), "request {tag} arrived changed");
         self.runs.push(tag);
+        self.deadlines.extend(sessions.deadline(&call).map(|deadline| (tag, deadline)));
+        if call.method() == SPIN {
+            self.busy.set(self.busy.get() + self.work);
+        }
         match call.method() {
             HOLD => self.held.push((sessions.defer(call), body.to_vec())),
             _ => sessions.reply(call, Label::default(), body),

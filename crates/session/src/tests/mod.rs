@@ -4,14 +4,19 @@
 
 mod app;
 mod net;
+mod nic;
 
+mod addresses;
 mod budgets;
 mod calls;
 mod crowds;
 mod device;
 mod imports;
 mod lone_session;
+mod mtu;
+mod overload;
 mod properties;
+mod reports;
 mod scheduling;
 mod sessions;
 mod wraps;

@@ -13,11 +13,12 @@ use rand_pcg::Pcg64Mcg;
 use rtt_clock::{Instant, Nanos};
 
 use super::app::{App, ECHO, Outcome, Tag, request};
+use super::nic::{MAX_DATAGRAM, Nic, Sent};
 use super::{ms, secs};
 use crate::Heap;
 use crate::hub::{
-    Bounded, CallId, Datagram, Dropped, Event, Host, Hub, HubSettings, Message, SendTo, SessionId,
-    Usage,
+    Advice, Bounded, CallId, Datagram, Dropped, Event, Host, Hub, HubSettings, Message, SessionId,
+    Trouble, Usage,
 };
 use crate::settings::WIRE_OVERHEAD;
 
@@ -54,6 +55,7 @@ pub(super) struct Faults {
 
 #[derive(Clone, Debug)]
 pub(super) struct Packet {
+    /// The places of its two addresses.
     pub(super) from: usize,
     pub(super) to: usize,
     pub(super) bytes: Vec<u8>,
@@ -69,6 +71,12 @@ pub(super) struct Node<H: Host> {
     pub(super) hub: Box<Hub<H>>,
     pub(super) app: App,
     pub(super) drops: Vec<Dropped>,
+    /// What its hub has told its device, but for what it says in every turn.
+    pub(super) advice: Vec<Advice>,
+    /// What its routing table says of every route.
+    pub(super) route_limit: usize,
+    /// The number of the [`address`] that it has. At first that is its own number.
+    pub(super) place: usize,
     settings: HubSettings,
     /// It does nothing before this time, and its datagrams wait.
     resumes_at: Instant,
@@ -88,17 +96,24 @@ pub(super) struct Net<H: TestHost = Heap> {
     pub(super) marks: fn(&Packet) -> bool,
     /// Drops the packets for which it holds.
     pub(super) filter: Box<dyn FnMut(&Packet) -> bool>,
+    /// GSO batches of more bytes than this are dropped.
+    pub(super) longest_batch: usize,
+    /// A packet that would wait longer than this for a link, with its own time on it, is dropped.
+    pub(super) longest_wait: Nanos,
     /// Every packet that was sent, whatever became of it.
     pub(super) log: Vec<Packet>,
-    /// By time of arrival, and then by order of sending.
-    in_flight: BTreeMap<(Instant, u64), Packet>,
+    /// By when each is read, and then by order of sending, with when it reaches its node's queue.
+    in_flight: BTreeMap<(Instant, u64), (Packet, Instant)>,
     serial: u64,
     last_tag: Tag,
     rng: Pcg64Mcg,
 }
 
-pub(super) fn address(node: usize) -> SocketAddr {
-    SocketAddr::from(([10, 0, 0, 1], 1 + node as u16))
+/// The places from here on are on another host.
+pub(super) const ELSEWHERE: usize = 1000;
+
+pub(super) fn address(place: usize) -> SocketAddr {
+    SocketAddr::from(([10, 0, 0, 1 + u8::from(place >= ELSEWHERE)], 1 + place as u16))
 }
 
 /// Nodes.
@@ -111,6 +126,8 @@ impl<H: TestHost> Net<H> {
             byte_time: Nanos::ZERO,
             marks: |_| false,
             filter: Box::new(|_| false),
+            longest_batch: usize::MAX,
+            longest_wait: Nanos::MAX,
             log: Vec::new(),
             in_flight: BTreeMap::new(),
             serial: 0,
@@ -120,7 +137,7 @@ impl<H: TestHost> Net<H> {
         for node in 0..nodes {
             let mut settings = HubSettings::for_host::<H>();
             change(node, &mut settings);
-            let node = net.boot(settings);
+            let node = net.boot(settings, node);
             net.nodes.push(node);
         }
         net
@@ -133,13 +150,16 @@ impl<H: TestHost> Net<H> {
         (net, session)
     }
 
-    fn boot(&mut self, settings: HubSettings) -> Node<H> {
+    fn boot(&mut self, settings: HubSettings, place: usize) -> Node<H> {
         let hub = Box::new(Hub::new(H::HOST, &settings, self.rng.random(), self.now).unwrap());
         let (app, drops, longest_queue) = Default::default();
         Node {
             hub,
             app,
             drops,
+            advice: Vec::new(),
+            route_limit: MAX_DATAGRAM,
+            place,
             settings,
             resumes_at: self.now,
             link_free_at: self.now,
@@ -149,7 +169,7 @@ impl<H: TestHost> Net<H> {
 
     /// Replaces a node without a goodbye, and gives what its app had seen.
     pub(super) fn restart(&mut self, node: usize) -> App {
-        let fresh = self.boot(self[node].settings);
+        let fresh = self.boot(self[node].settings, self[node].place);
         std::mem::replace(&mut self[node], fresh).app
     }
 
@@ -169,48 +189,77 @@ impl<H: TestHost> Net<H> {
     /// Delivers a packet once, whatever the faults.
     pub(super) fn inject(&mut self, packet: Packet, delay: Nanos) {
         self.serial += 1;
-        self.in_flight.insert((self.now + delay, self.serial), packet);
+        self.in_flight.insert((self.now + delay, self.serial), (packet, self.now + delay));
     }
 
-    fn send(&mut self, packet: Packet) {
+    fn send(&mut self, from: usize, Sent { to, bytes, after, batch_len }: Sent) {
+        let packet = Packet { from, to: usize::from(to.port() - 1), bytes };
         self.log.push(packet.clone());
-        if (self.filter)(&packet) || self.rng.random_bool(self.faults.loss) {
+        if (self.filter)(&packet)
+            || self.rng.random_bool(self.faults.loss)
+            || batch_len > self.longest_batch
+        {
             return;
         }
-        let on_link = self.cross_link(&packet);
+        let Some(on_link) = self.cross_link(&packet) else { return };
         for _ in 0..1 + u8::from(self.rng.random_bool(self.faults.duplication)) {
             let is_late = self.rng.random_bool(self.faults.reordering);
             let extra = if is_late { 1 << self.rng.random_range(10..25) } else { 0 };
-            self.inject(packet.clone(), ONE_WAY + on_link + Nanos::from_nanos(extra));
+            self.inject(packet.clone(), after + ONE_WAY + on_link + Nanos::from_nanos(extra));
         }
+    }
+
+    fn node_at(&self, place: usize) -> Option<usize> {
+        self.nodes.iter().position(|node| node.place == place)
     }
 
     /// Queues a packet for the link to its receiver, and gives the time until it has crossed.
-    fn cross_link(&mut self, packet: &Packet) -> Nanos {
-        let Some(node) = self.nodes.get_mut(packet.to) else { return Nanos::ZERO };
-        node.longest_queue = node.longest_queue.max(node.link_free_at - self.now);
+    fn cross_link(&mut self, packet: &Packet) -> Option<Nanos> {
+        let node = self.node_at(packet.to)?;
+        let node = &mut self.nodes[node];
         let bytes = packet.bytes.len() as u64 + u64::from(WIRE_OVERHEAD);
-        node.link_free_at = node.link_free_at.max(self.now) + self.byte_time * bytes;
-        node.link_free_at - self.now
+        let crossed_at = node.link_free_at.max(self.now) + self.byte_time * bytes;
+        (crossed_at - self.now <= self.longest_wait).then_some(())?;
+        node.longest_queue = node.longest_queue.max(node.link_free_at - self.now);
+        node.link_free_at = crossed_at;
+        Some(crossed_at - self.now)
+    }
+
+    /// Lets a node use its hub and its device, and then sends what that has been given.
+    fn with_nic<T>(&mut self, node: usize, act: impl FnOnce(&mut Node<H>, &mut Nic<'_>) -> T) -> T {
+        let (node, now) = (&mut self.nodes[node], self.now);
+        let (busy, place) = (node.app.busy.clone(), node.place);
+        let mut nic = Nic::new(now, &busy, node.route_limit);
+        let outcome = act(node, &mut nic);
+        node.resumes_at = node.resumes_at.max(now + busy.take());
+        node.advice.append(&mut nic.advice);
+        nic.sent.into_iter().for_each(|sent| self.send(place, sent));
+        outcome
     }
 
     /// One pass of a node's loop, with the packet that has come for it, if any.
-    fn turn(&mut self, node: usize, packet: Option<Packet>) {
-        let (now, is_lone) = (self.now, self.rng.random());
-        let (Node { hub, app, drops, .. }, mut sent) = (&mut self.nodes[node], Vec::new());
-        let mut buffer = [0; 1472];
-        let mut device = SendTo::new(&mut buffer, |bytes, to| {
-            sent.push(Packet { from: node, to: usize::from(to.port() - 1), bytes: bytes.into() });
+    fn turn(&mut self, node: usize, packet: Option<(Packet, Instant)>) {
+        let (now, is_lone, marks) = (self.now, self.rng.random(), self.marks);
+        self.with_nic(node, |Node { hub, app, drops, .. }, nic| {
+            if let Some((packet, arrived_at)) = packet {
+                let (from, to) = (address(packet.from), address(packet.to).ip());
+                let mut datagram = Datagram::new(&packet.bytes, &from, now);
+                (datagram.is_lone, datagram.to) = (is_lone, Some(&to));
+                (datagram.arrival.at, datagram.arrival.is_marked) = (arrived_at, marks(&packet));
+                drops.extend(hub.handle_datagram(&datagram, nic, app).err());
+            }
+            hub.handle_timeout(now + app.busy.get(), app);
+            hub.poll_transmit(nic, app);
         });
-        if let Some(packet) = packet {
-            let from = address(packet.from);
-            let mut datagram = Datagram { is_lone, ..Datagram::new(&packet.bytes, &from, now) };
-            datagram.arrival.is_marked = (self.marks)(&packet);
-            drops.extend(hub.handle_datagram(&datagram, &mut device, app).err());
-        }
-        hub.handle_timeout(now, app);
-        hub.poll_transmit(&mut device, app);
-        sent.into_iter().for_each(|packet| self.send(packet));
+    }
+
+    /// Tells a packet's sender of trouble with it. Says whether that was believed.
+    pub(super) fn report(&mut self, packet: &Packet, trouble: Trouble) -> bool {
+        let (node, now) = (self.node_at(packet.from).unwrap(), self.now);
+        self.with_nic(node, |Node { hub, .. }, nic| {
+            hub.handle_time(now);
+            hub.handle_trouble((address(packet.to), &packet.bytes), trouble, nic)
+        })
     }
 
     /// Runs the next thing that happens by `until`. Says whether there was one.
@@ -226,10 +275,10 @@ impl<H: TestHost> Net<H> {
         self.now = self.now.max(deadline.min(arrival));
         if deadline < arrival {
             self.turn(node, None);
-        } else if let Some((_, packet)) = self.in_flight.pop_first() {
-            match self.nodes.get(packet.to).map(|node| node.resumes_at - self.now) {
-                Some(Nanos::ZERO) => self.turn(packet.to, Some(packet)),
-                Some(wait) => self.inject(packet, wait),
+        } else if let Some(((_, serial), packet)) = self.in_flight.pop_first() {
+            match self.node_at(packet.0.to).map(|node| (node, self[node].resumes_at - self.now)) {
+                Some((node, Nanos::ZERO)) => self.turn(node, Some(packet)),
+                Some((_, wait)) => _ = self.in_flight.insert((self.now + wait, serial), packet),
                 None => {}
             }
         }
@@ -307,6 +356,17 @@ impl<H: TestHost> Net<H> {
     pub(super) fn release(&mut self, node: usize) {
         let Node { hub, app, .. } = &mut self[node];
         app.release(hub);
+    }
+
+    /// Drops every datagram of over so many bytes, from now on.
+    pub(super) fn narrow_to(&mut self, len: usize) {
+        self.filter = Box::new(move |packet| packet.bytes.len() > len);
+    }
+
+    /// The largest datagram that a node's only session sends.
+    pub(super) fn max_datagram(&self, node: usize) -> usize {
+        let hub = &self[node].hub;
+        hub.session_usage(hub.ids().next().unwrap()).unwrap().max_datagram
     }
 
     /// Drops the next packet that has such a frame.

@@ -7,11 +7,11 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rtt_clock::Nanos;
 
-use super::app::{App, ECHO, HOLD, Outcome, Reaction, Tag};
-use super::net::{Faults, LINK_RATE, Net, Small, TestHost, address};
+use super::app::{App, ECHO, HOLD, Outcome, Reaction, SPIN, Tag};
+use super::net::{ELSEWHERE, Faults, LINK_RATE, Net, Small, TestHost, address};
 use super::secs;
 use crate::Heap;
-use crate::hub::{CallId, HubSettings, SessionId};
+use crate::hub::{CallId, HubSettings, SessionId, Trouble};
 
 const NODES: usize = 3;
 
@@ -49,6 +49,14 @@ enum Step {
     React(u8),
     /// Delivers an old packet again.
     Replay(usize),
+    /// The network drops datagrams over this size from now on.
+    Narrow(usize),
+    /// Each `SPIN` request takes this long from now on.
+    Work(Nanos),
+    /// Goes to another address, or back to its own.
+    Move,
+    /// Hears of trouble with an old packet of its own, whatever became of that.
+    Report(usize, Trouble),
 }
 
 /// From a microsecond up, with each power of two as likely as the next.
@@ -62,19 +70,27 @@ fn len(longest: usize) -> impl Strategy<Value = usize> {
 
 /// Steps after which every call must still succeed.
 fn harmless_step(longest: usize) -> impl Strategy<Value = Step> {
-    let call = (1..NODES, prop_oneof![3 => Just(ECHO), 1 => Just(HOLD)], len(longest));
+    let call =
+        (1..NODES, prop_oneof![3 => Just(ECHO), 1 => Just(HOLD), 1 => Just(SPIN)], len(longest));
     prop_oneof![
         8 => call.prop_map(|(peer, method, len)| Step::Call { peer, method, len, timeout: None }),
         2 => len(longest).prop_map(|len| Step::CallBack { len }),
         5 => span(31).prop_map(Step::Wait),
         2 => Just(Step::Release),
         2 => any::<usize>().prop_map(Step::Replay),
+        1 => (512..2000usize).prop_map(Step::Narrow),
+        1 => span(24).prop_map(Step::Work),
     ]
 }
 
 fn any_step(longest: usize) -> impl Strategy<Value = Step> {
-    let timed = (1..NODES, ECHO..=HOLD, len(longest), span(26).prop_map(Some));
+    let timed = (1..NODES, ECHO..=SPIN, len(longest), span(26).prop_map(Some));
+    let troubles =
+        [Trouble::PortClosed, Trouble::NoRoute, Trouble::SourceGone, Trouble::TooBig(700)];
+    let report = (any::<usize>(), prop::sample::select(Vec::from(troubles)));
     prop_oneof![
+        1 => Just(Step::Move),
+        2 => report.prop_map(|(age, trouble)| Step::Report(age % 8, trouble)),
         30 => harmless_step(longest),
         3 => timed.prop_map(|(peer, method, len, timeout)| Step::Call { peer, method, len, timeout }),
         3 => Just(Step::CancelLast),
@@ -190,6 +206,21 @@ impl<H: TestHost> Run<H> {
                     2 => Reaction::CloseAll,
                     _ => Reaction::AbortAll,
                 });
+            }
+            Step::Narrow(len) => self.net.narrow_to(len),
+            Step::Work(span) => self.net[node].app.work = span,
+            Step::Move => {
+                let place = &mut self.net[node].place;
+                *place = if *place == node { ELSEWHERE + node } else { node };
+            }
+            Step::Report(age, trouble) => {
+                let place = self.net[node].place;
+                let packet =
+                    self.net.log.iter().filter(|packet| packet.from == place).nth_back(age);
+                packet
+                    .cloned()
+                    .into_iter()
+                    .for_each(|packet| _ = self.net.report(&packet, trouble));
             }
             Step::Replay(index) => {
                 if let Some(packet) = self.net.log.get(index % self.net.log.len().max(1)) {

@@ -15,15 +15,19 @@ pub(super) enum Entry {
 }
 
 impl Entry {
-    pub(super) fn new(key: &[u8], value: &[u8]) -> Self {
+    /// Gives `None` if the memory cannot be had.
+    pub(super) fn new(key: &[u8], value: &[u8]) -> Option<Self> {
         let len = key.len() + value.len();
         if len > INLINE_BYTES {
-            return Self::Heap { key_len: key.len(), bytes: [key, value].concat().into() };
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(len).ok()?;
+            [key, value].into_iter().for_each(|part| bytes.extend_from_slice(part));
+            return Some(Self::Heap { key_len: key.len(), bytes: bytes.into() });
         }
         let mut bytes = [0; INLINE_BYTES];
         bytes[..key.len()].copy_from_slice(key);
         bytes[key.len()..len].copy_from_slice(value);
-        Self::Inline { key_len: key.len() as u8, len: len as u8, bytes }
+        Some(Self::Inline { key_len: key.len() as u8, len: len as u8, bytes })
     }
 
     /// What an entry of these lengths is charged against the memory limit.

@@ -153,9 +153,14 @@ impl Store {
         self.shards[shard_of(hash)].lock()
     }
 
-    fn charge(&self, bytes: usize) -> Result<(), Error> {
-        let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= self.limit);
-        self.used.fetch_update(Relaxed, Relaxed, add).map(drop).map_err(|_| Error::Full)
+    /// Makes an entry and charges so much for it, or does neither.
+    fn new_entry(&self, key: &[u8], value: &[u8], charge: usize) -> Result<Entry, Error> {
+        let add = |used: usize| used.checked_add(charge).filter(|&sum| sum <= self.limit);
+        self.used.fetch_update(Relaxed, Relaxed, add).map_err(|_| Error::Full)?;
+        Entry::new(key, value).ok_or_else(|| {
+            self.used.fetch_sub(charge, Relaxed);
+            Error::Full
+        })
     }
 
     fn replace(&self, entry: &mut Entry, key: &[u8], value: &[u8]) -> Result<(), Error> {
@@ -164,8 +169,7 @@ impl Store {
             return Ok(());
         }
         let (old, new) = (entry.cost(), Entry::cost_of(key, value));
-        self.charge(new.saturating_sub(old))?;
-        *entry = Entry::new(key, value);
+        *entry = self.new_entry(key, value, new.saturating_sub(old))?;
         self.used.fetch_sub(old.saturating_sub(new), Relaxed);
         Ok(())
     }
@@ -181,8 +185,8 @@ impl Store {
             }
             self.resize(table, shard_of(hash))?;
         }
-        self.charge(Entry::cost_of(key, value))?;
-        table.insert_unique(hash, Entry::new(key, value), |entry| self.hash(entry.key()));
+        let entry = self.new_entry(key, value, Entry::cost_of(key, value))?;
+        table.insert_unique(hash, entry, |entry| self.hash(entry.key()));
         Ok(())
     }
 

@@ -1,14 +1,15 @@
 //! Endpoints on kernel sockets.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::ToSocketAddrs;
 
 use rondo_transport_udp::{UdpConfig, UdpTransport};
 
 use crate::{Config, Endpoint, OpenError};
 
 impl Endpoint {
-    /// An endpoint on a kernel UDP socket, with the default settings. Port 0 picks a free one.
+    /// An endpoint on a kernel UDP socket, with the default settings. Port 0 picks a free one. Of a
+    /// name's addresses, it takes the first that can be bound.
     ///
     /// # Errors
     /// If the address cannot be resolved or bound.
@@ -22,7 +23,7 @@ impl Endpoint {
     /// # Errors
     /// If the address cannot be resolved or bound, or a setting is out of range.
     pub fn bind_with(address: impl ToSocketAddrs, config: Config) -> Result<Self, OpenError> {
-        Self::new(UdpTransport::bind_with(resolve(address)?, &udp_config(&config))?, config)
+        Ok(Self::bind_group(address, 1, config)?.remove(0))
     }
 
     /// `count` endpoints behind one address, one for each thread of a server. The kernel spreads
@@ -35,7 +36,7 @@ impl Endpoint {
         count: usize,
         config: Config,
     ) -> Result<Vec<Self>, OpenError> {
-        let transports = UdpTransport::bind_group(resolve(address)?, count, &udp_config(&config))?;
+        let transports = bind_any(address, count, &udp_config(&config))?;
         transports.into_iter().map(|transport| Self::new(transport, config.clone())).collect()
     }
 }
@@ -46,7 +47,21 @@ fn udp_config(config: &Config) -> UdpConfig {
     udp
 }
 
-fn resolve(address: impl ToSocketAddrs) -> io::Result<SocketAddr> {
-    let found = address.to_socket_addrs()?.next();
-    found.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "the name resolves to no address"))
+fn bind_any(
+    addresses: impl ToSocketAddrs,
+    count: usize,
+    config: &UdpConfig,
+) -> Result<Vec<UdpTransport>, OpenError> {
+    let mut first_error = None;
+    for address in addresses.to_socket_addrs()? {
+        match UdpTransport::bind_group(address, count, config) {
+            Ok(transports) => return Ok(transports),
+            // Another server has the name, and a second on its other address would split its clients.
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error.into()),
+            Err(error) => _ = first_error.get_or_insert(error),
+        }
+    }
+    let no_address =
+        || io::Error::new(io::ErrorKind::NotFound, "the name resolves to no address").into();
+    Err(first_error.map_or_else(no_address, OpenError::Bind))
 }

@@ -2,6 +2,8 @@
 
 mod batch;
 mod bind;
+mod blocking;
+mod farewell;
 mod wait;
 
 use std::net::SocketAddr;
@@ -10,24 +12,25 @@ use std::ops::{Deref, DerefMut};
 use rondo_session::Arrival;
 use rondo_session::congestion::{Builtin, Controller};
 use rondo_session::hub::{Datagram, Hub};
-use rondo_transport::{Limits, Receive, Transmit, Transport};
+use rondo_transport::{Limits, Receive, Report, Transmit, Transport};
 use rondo_transport_udp::UdpTransport;
 use rtt_clock::{Instant, Nanos};
 
 use self::batch::Batch;
 use crate::buffer::Trimmer;
-use crate::host::{Device, Handler, Host};
+use crate::host::{Device, Handler, Host, trouble_of};
 use crate::responder::Answer;
 use crate::{
-    App, Config, ConfigError, Context, Drops, OpenError, Reply, SessionId, SessionStats, Stats,
-    Wait,
+    App, Config, ConfigError, Context, Drops, OpenError, Reply, RequestId, SessionId, SessionStats,
+    Stats, Wait,
 };
 
 /// One thread's client and server. Its owner calls [`poll`](Self::poll) in a loop, with
 /// [`wait`](Self::wait) between the turns. It dereferences to a [`Context`], which makes the calls.
 ///
 /// Dropping it aborts its sessions, and their calls get no completion. To let them finish,
-/// [`shut_down`](Context::shut_down) first.
+/// [`shut_down`](Context::shut_down) first. With over 64 sessions to one peer, dropping it waits for
+/// as long as that peer keeps answering their closes.
 ///
 /// It can move to another thread, but two threads cannot use it at once:
 ///
@@ -101,7 +104,12 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
 
     /// Reads one burst, calls `app` back, runs the timers, and sends what waits. It never blocks.
     /// Says whether any datagram came or went.
+    ///
+    /// Once handlers have taken a millisecond, the rest of the burst's requests wait for later polls.
     pub fn poll(&mut self, app: &mut impl App) -> bool {
+        while let Some(report) = self.transport.take_report() {
+            self.handle_report(report);
+        }
         let (rx, tx) = self.transport.split();
         let (driver, device, handler) = (&mut self.driver, &mut Device(tx), &mut Handler(app));
         let (started, mut picked_up) = (driver.hub.now(), None);
@@ -124,6 +132,15 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         let has_sent = driver.transmit(device, handler);
         driver.trimmer.run(now, driver.hub.active_at());
         has_sent || picked_up.is_some()
+    }
+
+    #[cold]
+    fn handle_report(&mut self, report: Report) {
+        let (hub, device) = (&mut self.driver.hub, &mut Device(self.transport.split().1));
+        if let Some(trouble) = trouble_of(report.trouble) {
+            hub.handle_time(device.0.now());
+            hub.handle_trouble((report.peer, report.quoted()), trouble, device);
+        }
     }
 
     /// The address that peers connect to.
@@ -172,6 +189,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             rtt: usage.rtt.into(),
             rate: controller.rate(),
             window: controller.window(),
+            max_datagram: usage.max_datagram,
             counters: usage.counters,
             gauges: usage.gauges,
         })
@@ -241,6 +259,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     fn collect_answers(&mut self) {
         self.hub.host().mailbox().collect(&mut self.answers);
         for (deferred, Reply { label, message }) in self.answers.drain(..) {
+            self.hub.host().mailbox().forget(RequestId(deferred.id()));
             self.hub.respond(deferred, label, message.0);
         }
     }
@@ -259,19 +278,6 @@ impl<T: Transport, C: Controller> DerefMut for Endpoint<T, C> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Context {
         Context::of_mut(&mut self.driver.hub)
-    }
-}
-
-impl<T: Transport, C: Controller> Drop for Endpoint<T, C> {
-    /// Tells the peers once, so that they need not wait for a timeout.
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            return;
-        }
-        for session in self.sessions().collect::<Vec<_>>() {
-            self.abort(session);
-        }
-        while self.driver.hub.poll_transmit(&mut Device(self.transport.split().1), &mut ()) {}
     }
 }
 

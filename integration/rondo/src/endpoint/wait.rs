@@ -1,6 +1,5 @@
-//! Passing the time between polls, and the loops built on that.
+//! Passing the time between polls, and the loop built on that.
 
-use std::net::SocketAddr;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -8,9 +7,7 @@ use rondo_session::congestion::Controller;
 use rondo_transport::{Transmit, Transport};
 use rtt_clock::Nanos;
 
-use crate::{
-    App, CallError, Context, Endpoint, Event, Message, Method, Request, SessionId, Upcoming, Wait,
-};
+use crate::{App, Endpoint, Wait};
 
 /// After a message, the next is likely soon, and waking from sleep takes tens of microseconds.
 const SPIN: Nanos = Nanos::from_micros(200);
@@ -75,66 +72,5 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             }
             self.wait(LOOK_AGAIN);
         }
-    }
-
-    /// Makes one call, and polls until it completes. Everything else that happens meanwhile goes to
-    /// `app`. The call takes the tag `u64::MAX`, which no other pending call may have.
-    ///
-    /// # Errors
-    /// If the call is refused or fails.
-    pub fn call_blocking<'a>(
-        &mut self,
-        app: &mut impl App,
-        session: SessionId,
-        method: Method,
-        request: impl Into<Message<'a>>,
-    ) -> Result<Message<'static>, CallError> {
-        self.call(session, method, request, BLOCKING_TAG)?;
-        let mut blocking = Blocking { app, result: None };
-        loop {
-            self.run_until(&mut blocking, |blocking| blocking.result.is_some());
-            if let Some(result) = blocking.result.take() {
-                return result;
-            }
-        }
-    }
-}
-
-const BLOCKING_TAG: u64 = u64::MAX;
-
-/// Keeps one call's result, and passes everything else on.
-struct Blocking<'a, A> {
-    app: &'a mut A,
-    result: Option<Result<Message<'static>, CallError>>,
-}
-
-impl<A: App> App for Blocking<'_, A> {
-    fn on_request(&mut self, cx: &mut Context, request: Request<'_>, body: Message<'_>) {
-        self.app.on_request(cx, request, body);
-    }
-
-    fn on_completion(
-        &mut self,
-        cx: &mut Context,
-        tag: u64,
-        result: Result<Message<'_>, CallError>,
-    ) {
-        if tag == BLOCKING_TAG {
-            self.result = Some(result.map(Message::into_owned));
-        } else {
-            self.app.on_completion(cx, tag, result);
-        }
-    }
-
-    fn on_event(&mut self, cx: &mut Context, event: Event) {
-        self.app.on_event(cx, event);
-    }
-
-    fn accepts(&mut self, peer: SocketAddr) -> bool {
-        self.app.accepts(peer)
-    }
-
-    fn prefetch(&mut self, upcoming: Upcoming<'_>) {
-        self.app.prefetch(upcoming);
     }
 }

@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Node;
-use super::orders::{Call, ClientId, Order, Outcome, Promise};
+use super::orders::{Call, ClientId, Deadline, Order, Outcome, Promise};
 use super::relay::FIRST_TAG;
 use crate::{
-    CallError, CloseReason, ConnectError, Endpoint, Message, Method, OpenError, SessionStats,
+    CallError, CloseReason, ConnectError, Endpoint, Message, Method, OpenError, Refusal,
+    SessionStats,
 };
 
 const STOPPED: CallError = CallError::Connect(ConnectError::ShuttingDown);
+/// How long after a deadline the node's thread may take to say whether the request has left. If it
+/// is stuck in a handler, or gone after a `fork`, the call counts as one that may have run.
+const GRACE: Duration = Duration::from_millis(20);
 
 /// Async calls to one peer. Clones share one session, and any task or thread can use them.
 ///
@@ -64,7 +68,8 @@ impl Client {
     /// A clone whose calls fail with [`CallError::DeadlineExceeded`] unless they complete within
     /// `timeout`, any wait for room included. It needs a runtime with timers.
     ///
-    /// Unlike a timeout around the future, this tells whether the call may have run.
+    /// Unlike a timeout around the future, this tells whether the call may have run, and the peer
+    /// does not start a call that it could not end in time.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { shared: Arc::clone(&self.shared), timeout: Some(timeout) }
@@ -120,9 +125,14 @@ impl Client {
         deadline: Option<Instant>,
     ) -> Outcome {
         let Shared { node, id: client, peer, .. } = &*self.shared;
-        let request = request.into_owned();
+        let request = request.try_into_owned().ok_or(CallError::Refused(Refusal::WouldBlock))?;
+        let shared =
+            deadline.map(|at| Deadline::after(at.saturating_duration_since(Instant::now())));
         let (promise, mut outcome) = Promise::new(permit);
-        let (tag, call) = (FIRST_TAG + node.0.next_serial(), Call { method, request, promise });
+        let (tag, call) = (
+            FIRST_TAG + node.0.next_serial(),
+            Call { method, request, promise, deadline: shared.clone() },
+        );
         if !node.0.orders.give(Order::Call { client: *client, peer: *peer, tag, call }) {
             return Err(STOPPED);
         }
@@ -133,10 +143,15 @@ impl Client {
                 std::mem::forget(cancel);
                 outcome
             }
-            // Only the endpoint knows whether any of the request has left.
             None => {
+                let is_withdrawn = shared.is_some_and(|deadline| deadline.claim());
                 drop(cancel);
-                outcome.await
+                if is_withdrawn {
+                    return Err(CallError::DeadlineExceeded { may_have_run: false });
+                }
+                // Only the endpoint knows whether any of the request has left.
+                let unknown = Err(CallError::DeadlineExceeded { may_have_run: true });
+                timeout(GRACE, outcome).await.unwrap_or(Ok(unknown))
             }
         };
         match outcome {

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -39,6 +40,38 @@ pub(super) struct Call {
     pub(super) method: Method,
     pub(super) request: Message<'static>,
     pub(super) promise: Promise<Outcome>,
+    pub(super) deadline: Option<Arc<Deadline>>,
+}
+
+/// What a client and the node's thread share of a call with a timeout, so that the client can give
+/// up without the thread.
+pub(super) struct Deadline {
+    at: Option<std::time::Instant>,
+    is_claimed: AtomicBool,
+}
+
+impl Deadline {
+    pub(super) fn after(time_left: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            at: std::time::Instant::now().checked_add(time_left),
+            is_claimed: false.into(),
+        })
+    }
+
+    pub(super) fn time_left(&self) -> Duration {
+        self.at.map_or(Duration::MAX, |at| at.saturating_duration_since(std::time::Instant::now()))
+    }
+
+    /// The thread claims the call to start it, and the client to withdraw it. Says whether the
+    /// other has not.
+    pub(super) fn claim(&self) -> bool {
+        !self.is_claimed.swap(true, Ordering::AcqRel)
+    }
+
+    /// The thread could not start the call after all.
+    pub(super) fn release(&self) {
+        self.is_claimed.store(false, Ordering::Release);
+    }
 }
 
 /// There are at most two for each permit, one for each client, and three besides.

@@ -162,7 +162,8 @@ impl<A> Relay<A> {
     }
 }
 
-/// Starts a call or fails it, or else gives it back to wait.
+/// Starts a call or fails it, or else gives it back to wait. One that its client has withdrawn is
+/// dropped.
 fn start(
     cx: &mut Context,
     started: &mut HashMap<u64, (CallId, Promise<Outcome>)>,
@@ -170,10 +171,19 @@ fn start(
     tag: u64,
     call: Call,
 ) -> Option<Call> {
+    if call.deadline.as_ref().is_some_and(|deadline| !deadline.claim()) {
+        return None;
+    }
     match cx.call(session, call.method, call.request, tag) {
-        Ok(id) => _ = started.insert(tag, (id, call.promise)),
+        Ok(id) => {
+            if let Some(deadline) = call.deadline {
+                cx.set_timeout(id, deadline.time_left());
+            }
+            started.insert(tag, (id, call.promise));
+        }
         // A session that is closing soon ends, and then the call fails with the reason.
         Err(Refused { reason: Refusal::WouldBlock | Refusal::Closed, message }) => {
+            call.deadline.iter().for_each(|deadline| deadline.release());
             return Some(Call { request: message, ..call });
         }
         Err(refused) => call.promise.keep(Err(refused.into())),

@@ -15,7 +15,8 @@ use crate::{Event, Message, Method, Reply, RequestId, Router};
 ///
 /// [`Config::max_deferred`](crate::Config::max_deferred) bounds an endpoint's tasks. A task that
 /// panics, or whose runtime shuts down, fails its call alone with
-/// [`Unanswered`](crate::CallError::Unanswered).
+/// [`Unanswered`](crate::CallError::Unanswered). No handler starts for a caller that has gone, and
+/// a running one can [ask](crate::is_awaited).
 #[derive(Clone, Debug)]
 pub struct Tasks {
     runtime: Handle,
@@ -130,10 +131,15 @@ impl Router {
             let place = running.as_ref().map(|running| Place::take(running, responder.id()));
             let handler = Arc::clone(&handler);
             runtime.spawn(async move {
+                if !responder.is_awaited() {
+                    return;
+                }
+                let mut interest = responder.interest();
                 let handling = async move {
                     // Given back before the answer leaves, so that the caller's next call finds room.
                     let _permit = permit;
-                    handler(body).await.into()
+                    let mut future = pin!(interest.scope(|| handler(body)));
+                    poll_fn(|cx| interest.scope(|| future.as_mut().poll(cx))).await.into()
                 };
                 let reply: Option<Reply<'static>> = match place {
                     Some(place) => place.run(handling).await,

@@ -5,7 +5,7 @@ use rondo_netsim::HostId;
 
 use crate::cluster::{Cluster, Node};
 use crate::ledger::State;
-use crate::plan::Script;
+use crate::plan::{HOST_MTUS, Script};
 
 /// Enough for the largest workload at the lowest rate, after the longest timeout.
 const PATIENCE: Nanos = Nanos::from_secs(400);
@@ -14,6 +14,15 @@ const SETTLING: Nanos = Nanos::from_millis(200);
 
 pub(crate) fn run(cluster: &mut Cluster) {
     cluster.world.tell(HostId::from_index(0), format_args!("the network heals"));
+    for endpoint in cluster.nodes.iter().map(|node| &node.endpoint) {
+        // No handshake agrees on such a size.
+        let sizes =
+            endpoint.sessions().filter_map(|id| Some(endpoint.session_stats(id)?.max_datagram));
+        let is_odd = |size: &usize| {
+            *size > 0 && ![28, 48].iter().any(|headers| HOST_MTUS.contains(&(size + headers)))
+        };
+        cluster.world.tally.add("session: narrowed", sizes.filter(is_odd).count() as u64);
+    }
     cluster.net.heal();
     cluster.world.is_hostile = false;
     demand(cluster, "calls never completed", |cluster| cluster.world.ledger.pending == 0);
@@ -44,7 +53,13 @@ pub(crate) fn run(cluster: &mut Cluster) {
 fn try_surviving_sessions(cluster: &mut Cluster) {
     for host in cluster.hosts() {
         for session in Vec::from_iter(cluster.nodes[host].endpoint.sessions()) {
-            let Some(state) = call(cluster, host, session, 40) else { continue };
+            let mut state = call(cluster, host, session, 40).cloned();
+            if state == Some(State::Failed(rondo::CallError::Overloaded)) {
+                // It may have taken a high slot, for which the peer has no room. A rest frees those.
+                cluster.run_for(Nanos::from_secs(3));
+                state = call(cluster, host, session, 40).cloned();
+            }
+            let Some(state) = state else { continue };
             match state {
                 State::Succeeded => cluster.world.tally.add("session: survived", 1),
                 State::Failed(rondo::CallError::SessionEnded { .. }) => {}
@@ -58,9 +73,8 @@ fn try_surviving_sessions(cluster: &mut Cluster) {
 fn try_new_sessions(cluster: &mut Cluster) {
     for host in cluster.hosts() {
         let (here, there) = (&cluster.nodes[host], (host.index() + 1) % cluster.nodes.len());
-        let there = &cluster.nodes[there];
+        let (peer, there) = (cluster.net.address(HostId::from_index(there)), &cluster.nodes[there]);
         let len = here.config.max_message.min(there.config.max_message).min(10_000);
-        let peer = there.endpoint.local_addr();
         // A straggling confirmation may open a session, and take what this one needs, just then.
         let succeeded = (0..3).any(|_| {
             let session = cluster.act(host, |app, cx| app.connect(cx, peer));

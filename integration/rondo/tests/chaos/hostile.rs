@@ -4,6 +4,7 @@ use rondo::Nanos;
 use rondo_netsim::{HostId, LinkId};
 
 use crate::cluster::Cluster;
+use crate::plan::LEAST_MTU;
 
 #[derive(Clone, Copy, Debug)]
 enum Trouble {
@@ -15,14 +16,15 @@ enum Trouble {
     Pause,
     StepClock,
     Restart,
+    Move,
 }
 
 pub(crate) fn run(cluster: &mut Cluster) {
-    use Trouble::{Block, ChangeFaults, Meddle, Pause, Replay, Restart, ShutDown, StepClock};
+    use Trouble::{Block, ChangeFaults, Meddle, Move, Pause, Replay, Restart, ShutDown, StepClock};
     let (plan, dice) = (cluster.world.plan, &mut cluster.world.dice);
     let mut troubles = vec![Meddle, Meddle, Replay, ChangeFaults];
     if !plan.mild {
-        troubles.extend([ShutDown, Block, Block, Pause, Pause, StepClock, Restart]);
+        troubles.extend([ShutDown, Block, Block, Pause, Pause, StepClock, Restart, Move, Move]);
     }
     troubles.retain(|_| dice.chance(0.6));
     let trouble_chance = dice.pick(&[0.05, 0.15, 0.4]);
@@ -50,7 +52,7 @@ fn work(cluster: &mut Cluster, host: HostId, other: HostId) {
     // Now and then a host is its own peer, unless that leaves corruption with no CRC to meet.
     let is_checked = cluster.nodes[host].config.crc || !cluster.world.plan.corrupts;
     let peer = if is_checked && cluster.world.dice.chance(0.03) { host } else { other };
-    let peer = cluster.nodes[peer].endpoint.local_addr();
+    let peer = cluster.net.address(peer);
     cluster.act(host, |app, cx| {
         let wants_more = cx.session_count() == 0 || app.world.dice.chance(0.06);
         let session = wants_more.then(|| app.connect(cx, peer)).flatten();
@@ -79,7 +81,7 @@ fn cause(cluster: &mut Cluster, trouble: Trouble, host: HostId, other: HostId) {
         Trouble::ChangeFaults => {
             let faults = world.plan.faults(&mut world.dice);
             world.tell(host, format_args!("{faults:?}"));
-            world.has_black_holes |= faults.mtu.is_some();
+            world.has_black_holes |= faults.mtu.is_some_and(|mtu| mtu < LEAST_MTU);
             net.update_link(LinkId::FromHost(host), |link| link.faults = faults);
         }
         Trouble::ShutDown => cluster.act(host, |app, cx| {
@@ -101,6 +103,20 @@ fn cause(cluster: &mut Cluster, trouble: Trouble, host: HostId, other: HostId) {
             }
         }
         Trouble::StepClock => net.step_clock(host, span),
+        Trouble::Move => {
+            // Few enough addresses that a host comes back to an old one, or takes another's.
+            let mut address = net.address(host);
+            address.set_port(7000 + world.dice.below(3) as u16);
+            if world.dice.chance(0.5) {
+                let last = 1 + world.dice.below(8) as u8;
+                address.set_ip(match world.plan.uses_ipv6 {
+                    true => [0xfd00, 0, 0, 0, 0, 0, 0, last.into()].into(),
+                    false => [10, 0, 0, last].into(),
+                });
+            }
+            let moved = net.set_address(host, address);
+            world.tell(host, format_args!("moves to {address}: {moved:?}"));
+        }
         Trouble::Restart => {
             let crashed = world.dice.chance(0.7);
             cluster.restart(host, crashed);

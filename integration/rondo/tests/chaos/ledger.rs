@@ -30,7 +30,7 @@ pub(crate) struct Call {
     was_handled: bool,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum State {
     Pending,
     Succeeded,

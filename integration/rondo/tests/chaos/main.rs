@@ -26,7 +26,7 @@ use std::thread;
 use cluster::Cluster;
 use tally::Tally;
 
-const USUAL_SEEDS: Range<u64> = 0..500;
+const USUAL_SEEDS: Range<u64> = 0..1000;
 
 /// Gives `None` if a check failed, which the panic's message has then explained.
 fn run(seed: u64, tells_story: bool) -> Option<Tally> {

@@ -8,6 +8,9 @@ use rondo_netsim::{Faults, HostConfig, Link, Queueing, Topology};
 
 use crate::dice::Dice;
 
+/// A path that carries this much can carry any session, in IPv6 too.
+pub(crate) const LEAST_MTU: usize = 560;
+pub(crate) const HOST_MTUS: [usize; 6] = [576, 1280, 1500, 1500, 1500, 9000];
 pub(crate) const LONGEST_MESSAGE: usize = 4 << 20;
 
 /// What holds for the whole of a seed.
@@ -18,6 +21,8 @@ pub(crate) struct Plan {
     /// The faults are mild enough that no session may give its peer up.
     pub(crate) mild: bool,
     pub(crate) corrupts: bool,
+    /// The chance that a link, when its faults change, drops packets over some size.
+    pub(crate) narrows: f64,
     pub(crate) tiny_pools: bool,
     pub(crate) uses_ipv6: bool,
     pub(crate) steps: usize,
@@ -94,6 +99,7 @@ impl Plan {
             topology,
             mild,
             corrupts: dice.chance(0.25),
+            narrows: dice.pick(&[0.0, 0.0, 0.2, 0.7]),
             tiny_pools: dice.chance(0.4),
             uses_ipv6: dice.chance(0.1),
             steps: dice.scale(10, 150),
@@ -114,7 +120,7 @@ impl Plan {
         let mut host = HostConfig::default();
         host.addr = self.uses_ipv6.then(|| format!("[fd00::{}]:7", index + 1).parse().unwrap());
         host.rack = dice.below(self.topology.racks);
-        host.mtu = dice.pick(&[576, 1280, 1500, 1500, 1500, 9000]);
+        host.mtu = dice.pick(&HOST_MTUS);
         if self.tiny_pools && !self.mild {
             host.receive_ring = dice.scale(2, 512) as u32;
             host.fill_ring = dice.scale(0, 512) as u32;
@@ -171,7 +177,9 @@ impl Plan {
         faults.corruption = if self.corrupts { dice.percent(most) } else { 0.0 };
         let heavy = dice.chance(0.2).then_some(3.0 * most as f64 / 100.0);
         faults.loss = heavy.unwrap_or_else(|| dice.percent(3 * most));
-        faults.mtu = (!self.mild && dice.chance(0.04)).then(|| dice.scale(600, 1400));
+        let least = if !self.mild && dice.chance(0.1) { 300 } else { LEAST_MTU };
+        faults.mtu = dice.maybe(self.narrows, |dice| dice.pick(&[1500, 1500, 9000]));
+        faults.mtu = faults.mtu.map(|most| dice.scale(least, most));
         faults
     }
 

@@ -261,11 +261,22 @@ impl App for Service<'_> {
             Event::Abandoned(request) => {
                 assert!(!cx.is_awaited(request), "an abandoned request is still awaited");
                 self.world.tally.add("request: abandoned", 1);
+                for responder in self.memory.responders.values() {
+                    assert!(responder.is_awaited() || !cx.is_awaited(responder.id()));
+                    assert!(responder.id() != request || !responder.is_awaited());
+                }
                 // The others get their answer all the same, which must then reach nobody.
                 self.memory.responders.retain(|&number, responder| {
                     responder.id() != request
                         || self.world.ledger.call(number).script.when != When::Abandoned
                 });
+            }
+            Event::Moved(session) => {
+                assert!(
+                    self.memory.sessions.contains_key(&session),
+                    "{session:?} moved out of turn"
+                );
+                self.world.tally.add("session: moved", 1);
             }
             other => panic!("the simulation does not know {other:?}"),
         }

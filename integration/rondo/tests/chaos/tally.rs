@@ -28,6 +28,7 @@ const HARD_PATHS: &[&str] = &[
     "dropped: no_slot",
     "dropped: replayed",
     "dropped: unknown_session",
+    "dropped: wrong_address",
     "packets: duplicate frames",
     "packets: false losses",
     "packets: fill",
@@ -42,6 +43,8 @@ const HARD_PATHS: &[&str] = &[
     "session: Reset",
     "session: TimedOut",
     "session: Unreachable",
+    "session: moved",
+    "session: narrowed",
 ];
 
 #[derive(Debug, Default, PartialEq)]

@@ -1,8 +1,8 @@
 //! What goes on the wire: how many packets, how full, and how large.
 
 use packet_codec::wire::{Flags, Frame};
-use rondo::{CloseReason, Config, DropReason};
-use rondo_netsim::{Faults, HostConfig, HostId, LinkId, Topology, Verdict};
+use rondo::{Config, DropReason};
+use rondo_netsim::{Faults, HostConfig, HostId, Topology};
 
 use crate::sim::*;
 
@@ -87,43 +87,6 @@ fn both_sides_keep_to_the_lower_mtu() {
             assert_eq!(largest.max(), Some(mtus[0].min(mtus[1]) - 28), "{mtus:?}");
         }
     }
-}
-
-#[test]
-fn a_path_that_drops_large_packets_gives_an_error_that_names_the_mtu() {
-    for narrow in [CLIENT, SERVER] {
-        for (len, is_open) in [(1300, true), (100_000, true), (1300, false), (100_000, false)] {
-            let mut sim = Sim::pair(Config::default(), Config::default());
-            sim.net.update_link(LinkId::FromHost(narrow), |link| link.faults.mtu = Some(1200));
-            let line = sim.connect(CLIENT, SERVER);
-            if is_open {
-                sim.echo(line, 1000);
-            }
-            let call = sim.start(line, ECHO, pattern(len, 0));
-            let (reason, _) = ending(sim.finish(call));
-            assert!(matches!(reason, CloseReason::Mtu(1173..)), "{len} bytes: {reason}");
-            assert!(reason.to_string().contains("MTU") && sim.took(call) < secs(3));
-            sim.assert_nothing_held();
-        }
-    }
-}
-
-#[test]
-fn losses_far_apart_are_not_taken_for_a_narrow_path() {
-    let (mut sim, line) = Sim::plain();
-    let drop_large = |sim: &mut Sim, mut count: u32| {
-        sim.net.set_filter(move |packet| {
-            let is_hit = packet.payload().len() > 1000 && count > 0;
-            count -= u32::from(is_hit);
-            if is_hit { Verdict::Drop } else { Verdict::Pass }
-        });
-    };
-    drop_large(&mut sim, u32::MAX);
-    let given_up = sim.try_start(line, ECHO, pattern(100_000, 0), Some(ms(500))).unwrap();
-    sim.finish(given_up).unwrap_err();
-    sim.run_for(secs(10));
-    drop_large(&mut sim, 1);
-    sim.echo(line, 1300);
 }
 
 #[test]

@@ -137,7 +137,9 @@ fn injecting_a_call_or_a_close_takes_both_the_token_and_the_address() {
         exchange(&mut scene.sim, CLIENT, &bytes);
     }
     for bytes in forgeries(token) {
-        assert!(scene.intrude(&bytes).is_empty());
+        for answer in scene.intrude(&bytes) {
+            assert!(answer.frames().all(|frame| matches!(frame, Frame::PathChallenge(_))));
+        }
         let mut other_port = scene.sim.addr(CLIENT);
         other_port.set_port(1);
         scene.sim.net.inject(other_port, SERVER, &bytes);

@@ -109,14 +109,15 @@ async fn a_timeout_tells_whether_the_call_may_have_run() {
     };
     client.call(ECHO, "").await.unwrap();
 
-    // The deadline is only looked at when the future is polled.
-    let running = begin(hasty.call(WORK, "runs"));
+    let running = begin(client.call(WORK, "runs"));
     let _responder = soon(held.recv()).await;
     assert!(!timed_out(hasty.call(WORK, "waits for the peer's slot").await));
     let filler = begin(client.call(WORK, "takes the last permit"));
     assert!(!timed_out(hasty.call(WORK, "waits for a permit").await));
-    drop(filler);
-    assert!(timed_out(running.await));
+    drop((filler, running));
+    let less_hasty = client.with_timeout(Duration::from_millis(500));
+    assert!(timed_out(less_hasty.call(WORK, "runs too").await));
+    let _second_responder = soon(held.recv()).await;
 
     soon(client.with_timeout(Duration::MAX).call(ECHO, "")).await.unwrap();
     assert!(held.is_empty());
@@ -283,4 +284,33 @@ async fn aborting_fails_the_open_calls_at_once() {
         };
         assert_eq!((reason, may_have_run), (CloseReason::Aborted, ran));
     }
+}
+
+#[tokio::test]
+async fn a_timeout_holds_while_the_nodes_thread_is_stuck() {
+    let ((enter, mut entered), (release, released)) =
+        (tokio::sync::mpsc::unbounded_channel(), std::sync::mpsc::channel::<()>());
+    let stuck = node(echo().inline(WORK, move |cx, request, body| {
+        enter.send(()).unwrap();
+        let _ = released.recv();
+        cx.reply(request, body);
+    }));
+    let (router, mut held) = holding();
+    let server = node(router);
+    let client = stuck.client(server.local_addr()).with_timeout(Duration::from_millis(500));
+    let sent = begin(client.call(WORK, "sent"));
+    let _responder = soon(held.recv()).await;
+
+    let other = node(()).client(stuck.local_addr());
+    let blocker = begin(other.call(WORK, ""));
+    soon(entered.recv()).await;
+    let (sent, unsent) = soon(async { tokio::join!(sent, client.call(WORK, "never sent")) }).await;
+    assert!(matches!(sent, Err(CallError::DeadlineExceeded { may_have_run: true, .. })));
+    assert!(matches!(unsent, Err(CallError::DeadlineExceeded { may_have_run: false, .. })));
+
+    // What was said not to have run stays so when the thread goes on.
+    drop(release);
+    soon(blocker).await.unwrap();
+    soon(client.with_timeout(Duration::MAX).call(ECHO, "")).await.unwrap();
+    assert!(held.is_empty());
 }

@@ -151,3 +151,36 @@ async fn a_panic_on_the_nodes_thread_is_reported_and_leaves_no_call_hanging() {
     assert!(!soon(client.call(ECHO, "")).await.unwrap_err().may_have_run());
     assert!(fragile.stats().await.is_err());
 }
+
+#[tokio::test]
+async fn no_task_starts_for_a_caller_that_has_gone_and_a_running_one_can_tell() {
+    // Its tasks run only when the test lets them.
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let (tell, mut told) = unbounded_channel();
+    let server = node(echo().on_tokio(WORK, &Tasks::new(runtime.handle().clone()), move |body| {
+        let tell = tell.clone();
+        async move {
+            tell.send(("started", body.to_vec())).unwrap();
+            while rondo::is_awaited() {
+                tokio::task::yield_now().await;
+            }
+            tell.send(("noticed", body.to_vec())).unwrap();
+            body
+        }
+    }));
+    let client = node(()).client(server.local_addr());
+    let [early, late] = ["early", "late"].map(|name| work(&client, name));
+    until(&server, |stats| stats.deferred == 2).await;
+    early.abort();
+    until(&server, |stats| stats.gauges.requests_open == 1).await;
+
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let thread = std::thread::spawn(move || _ = runtime.block_on(stopped));
+    assert_eq!(soon(told.recv()).await, Some(("started", b"late".to_vec())));
+    late.abort();
+    assert_eq!(soon(told.recv()).await, Some(("noticed", b"late".to_vec())));
+    until(&server, holds_nothing).await;
+    drop(stop);
+    thread.join().unwrap();
+    assert!(told.is_empty());
+}

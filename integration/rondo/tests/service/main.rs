@@ -4,6 +4,7 @@
 
 mod common;
 mod group;
+mod overload;
 mod router;
 mod workers;
 

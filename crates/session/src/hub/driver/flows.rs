@@ -4,13 +4,13 @@
 //! the same index. That type, and with it every handler, is then the same whatever the controller
 //! and the device.
 
-use core::net::IpAddr;
 use core::ops::{Index, IndexMut};
 
 use packet_codec::wire::Token;
 use rtt_clock::Instant;
 
 use crate::connection::Connection;
+use crate::hub::closing::CloseTurn;
 use crate::hub::credit::Activity;
 use crate::hub::host::{Host, MapOf, StoreOf};
 use crate::hub::ids::SessionId;
@@ -29,6 +29,7 @@ pub(super) struct Flow<H: Host, C, R> {
     /// Its peer's claim on the hub's link, and its own place among the sessions that wait to send.
     pub(super) claim: Option<Key>,
     pub(super) place: Option<Key>,
+    pub(super) close_turn: CloseTurn,
 }
 
 /// Which side began a session.
@@ -38,18 +39,8 @@ pub(super) enum Origin {
     Connecting,
     /// This one.
     Connected,
-    /// The peer, which dialled the address `local` and showed a cookie that was made at `issued`.
-    Accepted { local: Option<IpAddr>, issued: Instant },
-}
-
-impl Origin {
-    /// The local address that the peer dialled.
-    pub(super) fn local(self) -> Option<IpAddr> {
-        match self {
-            Self::Accepted { local, .. } => local,
-            _ => None,
-        }
-    }
+    /// The peer, which showed a cookie that was made at `issued`.
+    Accepted { issued: Instant },
 }
 
 /// A session has a flow from its first turn, or from being accepted, until it is removed. `tokens`
@@ -74,10 +65,10 @@ impl<H: Host, C, R> Flows<H, C, R> {
         origin: Origin,
     ) {
         self.tokens.insert(connection.receive_token(), id);
-        let (alarm, activity) = (Alarm::OFF, Activity::default());
+        let (alarm, (activity, claim, place, close_turn)) = (Alarm::OFF, Default::default());
         self.slab.insert(
             id.index,
-            Some(Flow { connection, route, alarm, activity, origin, claim: None, place: None }),
+            Some(Flow { connection, route, alarm, activity, origin, claim, place, close_turn }),
         );
     }
 

@@ -1,8 +1,10 @@
 //! The hub itself, which moves datagrams and time between its host and its sessions.
 
+mod backlog;
 mod ending;
 mod flows;
 mod orders;
+mod paths;
 mod reader;
 mod receive;
 mod strangers;
@@ -20,6 +22,7 @@ use self::flows::Flows;
 pub use self::receive::Handled;
 use self::turns::Turns;
 pub use self::usage::{SessionUsage, Usage};
+use super::closing::Closing;
 use super::cookies::Cookies;
 use super::credit::Credits;
 use super::crowd::Crowd;
@@ -36,7 +39,8 @@ use crate::stats::Counters;
 ///
 /// It dereferences to [`Sessions`], which connects, calls and replies. Its owner loops over:
 ///
-/// 1. [`handle_datagram`](Self::handle_datagram), for each datagram that has come.
+/// 1. [`handle_datagram`](Self::handle_datagram), for each datagram that has come, and
+///    [`handle_trouble`](Self::handle_trouble) for each error that the network has reported.
 /// 2. [`handle_timeout`](Self::handle_timeout).
 /// 3. [`poll_transmit`](Self::poll_transmit).
 /// 4. A wait for the next datagram, until [`poll_deadline`](Self::poll_deadline) at the latest.
@@ -57,6 +61,11 @@ pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
     crowd: Crowd,
     probing: Probing<H>,
     turns: Turns<H>,
+    closing: Closing<H>,
+    /// Whether a datagram has come since the backlog was last looked at.
+    has_read: bool,
+    /// The value of the last `PATH_CHALLENGE`, and when it was sent.
+    last_challenge: (u64, Instant),
     /// How long this host stood still, if it did so since the last timeout. Else zero.
     pause: Nanos,
     /// The totals of the sessions that have ended.
@@ -96,7 +105,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         settings.validate::<H>()?;
         let offer = |feature, is_on| if is_on { feature } else { Features::NONE };
         let extensions = offer(Features::GRANTS, settings.grants && controller.takes_grants())
-            .with(offer(Features::ECN, settings.ecn));
+            .with(offer(Features::ECN, settings.ecn))
+            .with(Features::MIGRATION)
+            .with(Features::DEADLINES);
         Ok(Self {
             sessions: Sessions::new(host, settings, extensions, now),
             inbound: Inbound::new(settings, extensions.contains(Features::GRANTS)),
@@ -107,6 +118,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             probing: Probing::default(),
             credits: Credits::new(settings),
             turns: Turns::new(settings),
+            closing: Closing::new(),
+            has_read: false,
+            last_challenge: (0, now),
             pause: Nanos::ZERO,
             retired: Counters::default(),
         })

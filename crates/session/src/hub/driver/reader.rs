@@ -1,17 +1,20 @@
 //! Taking each frame of a session's datagram to its one handler.
 
+use core::net::IpAddr;
+
 use packet_codec::wire::{Ack, CallRef, Direction, Flags, Frame, Frames, Header, Whole};
+use rtt_clock::Instant;
 
 use super::flows::Flow;
-use super::strangers::send_reset;
 use crate::calls::Rejection;
 use crate::congestion::Controller;
-use crate::hub::device::Device;
+use crate::handshake::write_reset;
+use crate::hub::device::{Advice, Datagram, Device};
 use crate::hub::error::Dropped;
 use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
 use crate::hub::inbound::Inbound;
-use crate::hub::record::Record;
+use crate::hub::record::{Record, deadline_after};
 use crate::hub::sessions::{Handler, Sessions};
 use crate::recovery::Arrival;
 
@@ -31,19 +34,20 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
     pub(super) fn handle_frames(
         &mut self,
         (header, mut frames): (&Header, Frames<'_>),
-        arrival: &Arrival,
+        datagram: &Datagram<'_>,
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<usize, Dropped> {
-        let (id, mut messages, mut outcome) = (self.id, 0, Ok(()));
+        let (id, arrival, mut messages, mut outcome) = (self.id, &datagram.arrival, 0, Ok(()));
         while !frames.is_empty() {
             let result = if let Some((whole, rest)) = frames.split_whole() {
                 if rest.is_empty() {
                     (frames, messages) = (rest, messages + 1);
-                    handle_whole(self.sessions, id, &whole, handler)
+                    handle_whole(self.sessions, id, &whole, device, handler)
                 } else {
                     let (mut run, mut count) = (frames, 0);
-                    let result = handle_wholes(self.sessions, id, &mut run, &mut count, handler);
+                    let result =
+                        handle_wholes(self.sessions, id, &mut run, &mut count, device, handler);
                     (frames, messages) = (run, messages + count);
                     result
                 }
@@ -53,6 +57,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
                     id,
                     &fragment,
                     || self.flow.connection.is_scheduled(),
+                    device,
                     handler,
                 );
                 if matches!(result, Ok(()) | Err(Rejection::Duplicate)) {
@@ -60,10 +65,10 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
                 }
                 result.map_err(|rejection| (rejection, fragment.call))
             } else {
-                let result;
-                (frames, result) =
-                    self.again().handle_signal(*header, frames, *arrival, device, handler);
-                result.map_err(|rejection| (rejection, CallRef::default()))
+                let (packet, context) = ((*header, frames), (*arrival, datagram.to.copied()));
+                let (rest, result) = self.again().handle_signal(packet, context, device, handler);
+                frames = rest;
+                result.map(|requests| messages += requests)
             };
             if let Err((rejection, call)) = result {
                 self.again().handle_rejection(call, rejection, &mut outcome, device)?;
@@ -100,7 +105,9 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Rejection::Held => {
                 *outcome = Err(Dropped::Held);
                 let Flow { connection, route, .. } = self.flow;
-                let _ = device.send(route, 0, |buffer| connection.write_hold(call, buffer));
+                // Each fragment that still comes draws another.
+                let _ = device
+                    .send(route, 0, |buffer| connection.write_signal(&Frame::Hold(call), buffer));
             }
             Rejection::NoRoom => {
                 *outcome = Err(Dropped::NoSlot);
@@ -121,17 +128,17 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
         self.flow.connection.handle_ack(&mut member.calls, ack, &arrival, settings, released);
     }
 
-    /// Reads the next frame, which carries no message, and gives back those that follow. Its
+    /// Reads the next frame, which carries no message, of a datagram that came `to` an address.
+    /// Gives back the frames that follow, and how many requests it has read with a `DEADLINE`. Its
     /// arguments come by value so that the path of a message need not keep them in memory.
     #[inline(never)]
     fn handle_signal<'f>(
         mut self,
-        header: Header,
-        mut frames: Frames<'f>,
-        arrival: Arrival,
+        (header, mut frames): (Header, Frames<'f>),
+        (arrival, to): (Arrival, Option<IpAddr>),
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
-    ) -> (Frames<'f>, Result<(), Rejection>) {
+    ) -> (Frames<'f>, Result<usize, (Rejection, CallRef)>) {
         let (id, sessions, mut result) = (self.id, &mut *self.sessions, Ok(()));
         let (member, connection) = (&mut sessions.table[id], &mut self.flow.connection);
         match frames.next() {
@@ -147,8 +154,24 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Some(Ok(Frame::Cancel(call))) => result = sessions.handle_cancel(id, call, handler),
             Some(Ok(Frame::Close(code))) => {
                 connection.handle_close(&mut member.calls, code);
-                let local = self.flow.origin.local();
-                send_reset(member.peer, local, &header, sessions.settings.shard, device);
+                let shard = sessions.settings.shard;
+                let _ = device
+                    .send(&mut self.flow.route, 0, |buffer| write_reset(buffer, &header, shard));
+            }
+            Some(Ok(Frame::Deadline(micros))) => {
+                return self.handle_timed(
+                    frames,
+                    deadline_after(arrival.at, micros),
+                    device,
+                    handler,
+                );
+            }
+            Some(Ok(Frame::PathChallenge(value))) => {
+                let (route, response) = (&mut self.flow.route, Frame::PathResponse(value));
+                // The peer is about to know this host by that address.
+                device.advise(route, Advice::Source(to));
+                let _ = device.send(route, 0, |buffer| connection.write_signal(&response, buffer));
+                connection.probe_new_path();
             }
             Some(Ok(Frame::Demand(demand)))
                 if connection.is_scheduled() && header.flags.contains(Flags::TRACKED) =>
@@ -160,10 +183,36 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Some(Ok(Frame::Resume(call))) => member.calls.handle_resume(call),
             Some(Ok(Frame::Favour(packets))) => member.calls.favour_oldest(packets),
             Some(Ok(Frame::Marks(count))) => connection.handle_marks(count),
-            Some(Ok(Frame::Confirm(_) | Frame::Unknown(_) | Frame::Demand(_))) => {}
+            Some(Ok(
+                Frame::Confirm(_) | Frame::Unknown(_) | Frame::Demand(_) | Frame::PathResponse(_),
+            )) => {}
             _ => result = Err(Rejection::Invalid),
         }
-        (frames, result)
+        (frames, result.map(|()| 0).map_err(|rejection| (rejection, CallRef::default())))
+    }
+
+    /// Reads the request, or the part of one, that follows a `DEADLINE`. Before any other frame
+    /// that means nothing.
+    fn handle_timed<'f>(
+        self,
+        frames: Frames<'f>,
+        deadline: Instant,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> (Frames<'f>, Result<usize, (Rejection, CallRef)>) {
+        let mut rest = frames.clone();
+        let (call, result) = match rest.next() {
+            Some(Ok(Frame::Whole(whole))) if whole.direction == Direction::Request => (
+                whole.call,
+                self.sessions.handle_request(self.id, (&whole, deadline), device, handler),
+            ),
+            Some(Ok(Frame::Fragment(part))) if part.direction == Direction::Request => (
+                part.call,
+                self.sessions.handle_timed_fragment(self.id, (&part, deadline), device, handler),
+            ),
+            _ => return (frames, Ok(0)),
+        };
+        (rest, result.map(|()| 1).map_err(|rejection| (rejection, call)))
     }
 }
 
@@ -175,6 +224,7 @@ fn handle_wholes<H: Host>(
     id: SessionId,
     frames: &mut Frames<'_>,
     messages: &mut usize,
+    device: &mut impl Device,
     handler: &mut impl Handler<H>,
 ) -> Result<(), (Rejection, CallRef)> {
     let (mut unread, mut count, mut result) = (frames.clone(), 0, Ok(()));
@@ -182,7 +232,7 @@ fn handle_wholes<H: Host>(
         && let Some((whole, rest)) = unread.split_whole()
     {
         (unread, count) = (rest, count + 1);
-        result = handle_whole(sessions, id, &whole, handler);
+        result = handle_whole(sessions, id, &whole, device, handler);
     }
     (*frames, *messages) = (unread, count);
     result
@@ -193,10 +243,11 @@ fn handle_whole<H: Host>(
     sessions: &mut Sessions<H>,
     id: SessionId,
     whole: &Whole<'_>,
+    device: &mut impl Device,
     handler: &mut impl Handler<H>,
 ) -> Result<(), (Rejection, CallRef)> {
     let result = match whole.direction {
-        Direction::Request => sessions.handle_request(id, whole, handler),
+        Direction::Request => sessions.handle_request(id, (whole, Instant::MAX), device, handler),
         Direction::Reply => sessions.handle_reply(id, whole, handler),
     };
     result.map_err(|rejection| (rejection, whole.call))

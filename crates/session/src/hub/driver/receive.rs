@@ -1,5 +1,7 @@
 //! One received datagram: finding its session, and the order in which its parts are read.
 
+use core::net::IpAddr;
+
 use packet_codec::wire::{self, Flags, Frame, Frames, Header, ParseError, Token};
 
 use super::Hub;
@@ -9,7 +11,7 @@ use super::strangers::Stranger;
 use crate::congestion::Controller;
 use crate::connection::Discard;
 use crate::hub::crowd::PeerHash;
-use crate::hub::device::{Datagram, Device};
+use crate::hub::device::{Advice, Datagram, Device};
 use crate::hub::error::Dropped;
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
@@ -44,6 +46,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         handler: &mut impl Handler<H>,
     ) -> Result<Handled, Dropped> {
         self.handle_time(datagram.arrival.now);
+        self.has_read = true;
         let (header, frames) = wire::parse(datagram.payload).map_err(|error| match error {
             ParseError::Crc => Dropped::Crc,
             _ => Dropped::Malformed,
@@ -72,7 +75,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             (&mut self.sessions, &mut self.flows[id], &datagram.arrival);
         let member = &mut sessions.table[id];
         if !member.is_from_peer(datagram.from) {
-            return Err(Dropped::WrongAddress);
+            let (from, to, len) = (*datagram.from, datagram.to.copied(), datagram.payload.len());
+            let stranger = Stranger { header, from, to, len };
+            return self.handle_other_address(id, stranger, frames.clone(), device, handler);
         }
         flow.connection.handle_header(&mut member.calls, &header, arrival).map_err(dropped)?;
         let is_early = self.credits.note(&mut flow.activity, arrival.now);
@@ -82,7 +87,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             report_connected(sessions, id, handler);
         }
         if header.flags.contains(Flags::CONTROL) {
-            self.handle_control(id, header, frames, *arrival, handler)?;
+            let context = (*arrival, datagram.to.copied());
+            self.handle_control(id, (header, frames), context, device, handler)?;
             return Ok(Handled::default());
         }
         handler.prefetch(frames.clone());
@@ -98,7 +104,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             }
             frames = rest;
         }
-        let outcome = reader.handle_frames((&header, frames), arrival, device, handler);
+        let outcome = reader.handle_frames((&header, frames), datagram, device, handler);
         let Flow { connection, claim, activity, .. } = reader.flow;
         if is_early {
             if matches!(outcome, Ok(1..)) {
@@ -128,9 +134,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     fn handle_control(
         &mut self,
         id: SessionId,
-        header: Header,
-        frames: Frames<'_>,
-        arrival: Arrival,
+        (header, frames): (Header, Frames<'_>),
+        (arrival, to): (Arrival, Option<IpAddr>),
+        device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Dropped> {
         let sessions = &mut self.sessions;
@@ -150,6 +156,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                 .handle_control(calls, (&header, &frame), &arrival, settings)
                 .map_err(|_| Dropped::Malformed)?;
             if has_cookie {
+                // The cookie is for this address, whichever the host comes to prefer.
+                device.advise(&mut self.flows[id].route, Advice::Source(to));
                 self.flows.change_token(id, header.token);
                 sessions.fail_calls_over_limits(id, handler);
             }

@@ -12,7 +12,7 @@ use crate::congestion::Controller;
 use crate::connection::Connection;
 use crate::handshake::{write_refusal, write_reset};
 use crate::hub::cookies::Spent;
-use crate::hub::device::Device;
+use crate::hub::device::{Advice, Device};
 use crate::hub::error::{ConnectError, Dropped};
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
@@ -24,6 +24,7 @@ const RESET_LEN: usize = Header::LEN + 4 + wire::CRC_LEN;
 const REFUSAL_LEN: usize = RESET_LEN + 4;
 
 /// A datagram that no session has claimed: its header, its addresses and its length.
+#[derive(Clone, Copy)]
 pub(super) struct Stranger {
     pub(super) header: Header,
     pub(super) from: SocketAddr,
@@ -105,7 +106,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if is_scheduled {
             grant = self.inbound.first_credit(grant, now);
         }
-        send_once(device, from, stranger.to, |buffer| {
+        let Ok((mut route, most)) = find_route(device, from, stranger.to) else { return Ok(()) };
+        device.advise(&mut route, Advice::PeerIsSilent(true));
+        let _ = device.send(&mut route, 0, |buffer| {
+            // The challenge offers datagrams as long as its buffer.
+            let most = most.min(buffer.len());
+            let buffer = &mut buffer[..most];
             let len =
                 gate.write_challenge(buffer, from, &stranger.header, connect, settings, grant, now);
             if len == 0 {
@@ -134,8 +140,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             send_reset(peer, local, header, self.sessions.settings.shard, device);
             return Err(Dropped::BadCookie);
         };
-        let route = find_route(device, peer, local).map_err(|_| Dropped::WrongAddress)?;
-        let (issued, max_datagram) = (admitted.issued(), device.max_datagram(&route));
+        let (route, max_datagram) =
+            find_route(device, peer, local).map_err(|_| Dropped::WrongAddress)?;
+        let issued = admitted.issued();
         let denied = || (!handler.accepts(peer)).then_some(Refusal::Denied);
         if let Some(refusal) = self.reason_to_refuse().or_else(denied) {
             self.sessions.host().log(peer, Notice::Refused(refusal));
@@ -148,7 +155,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let path = (&admitted, max_datagram);
         let connection = Connection::accept(calls, controller, &sessions.settings, path, now);
         self.credits.note_accepted();
-        self.flows.insert(id, connection, route, Origin::Accepted { local, issued });
+        self.flows.insert(id, connection, route, Origin::Accepted { issued });
         sessions.host().log(peer, Notice::Accepted);
         handler.on_event(sessions, Event::Accepted(id));
         Ok(Some(id))
@@ -169,7 +176,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 }
 
 /// Tells a peer that the session which `header` names is not here.
-pub(super) fn send_reset(
+fn send_reset(
     peer: SocketAddr,
     local: Option<IpAddr>,
     header: &Header,
@@ -179,27 +186,30 @@ pub(super) fn send_reset(
     send_once(device, peer, local, |buffer| write_reset(buffer, header, shard));
 }
 
-/// A route that the protocol can work on, or why there is none.
+/// A route that the protocol can work on and the longest datagram that it is known to take, or why
+/// there is none.
 pub(super) fn find_route<D: Device>(
     device: &mut D,
     peer: SocketAddr,
     local: Option<IpAddr>,
-) -> Result<D::Route, &'static str> {
-    let route = device.route(peer, local)?;
-    if device.max_datagram(&route) < MIN_DATAGRAM {
+) -> Result<(D::Route, usize), &'static str> {
+    let mut route = device.route(peer, local)?;
+    let most = device.look_up(&mut route)?.min(device.max_datagram(&route));
+    if most < MIN_DATAGRAM {
         return Err("the MTU leaves less than 512 bytes for a datagram: raise it");
     }
-    Ok(route)
+    Ok((route, most))
 }
 
-/// Sends a datagram if it can go now. If not, the peer asks again.
-fn send_once(
+/// Sends a datagram to an unproven address, if it can go now. If not, the peer asks again.
+pub(super) fn send_once(
     device: &mut impl Device,
     peer: SocketAddr,
     local: Option<IpAddr>,
     write: impl FnOnce(&mut [u8]) -> usize,
 ) {
-    if let Ok(mut route) = find_route(device, peer, local) {
+    if let Ok(mut route) = device.route(peer, local) {
+        device.advise(&mut route, Advice::PeerIsSilent(true));
         let _ = device.send(&mut route, 0, write);
     }
 }

@@ -55,6 +55,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     pub fn poll_deadline(&mut self) -> Instant {
         let now = self.sessions.now;
         if !self.sessions.ready.is_empty()
+            || !self.sessions.backlogged.is_empty()
             || self.pause > Nanos::ZERO
             || self.sessions.may_resume_replies()
         {
@@ -93,6 +94,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         sessions.host().log(sessions.table[id].peer, Notice::Reconnecting);
         let (member, old) = (&mut sessions.table[id], connection.receive_token());
         let (controller, nonce) = (self.pattern.clone(), self.cookies.nonce());
+        let ceiling = connection.ceiling();
         connection.reconnect(
             &mut member.calls,
             controller,
@@ -100,6 +102,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             nonce,
             sessions.now,
         );
+        connection.limit_offer(ceiling);
         sessions.ready.join(id, &mut member.queued);
         self.flows.change_token(id, old);
     }

@@ -8,7 +8,8 @@ use super::strangers::find_route;
 use crate::congestion::Controller;
 use crate::connection::{Allow, Connection, Occasion};
 use crate::handshake::CloseReason;
-use crate::hub::device::{Blocked, Device};
+use crate::hub::crowd::PeerHash;
+use crate::hub::device::{Advice, Blocked, Device};
 use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
 use crate::hub::member::{Ended, Filling};
@@ -22,7 +23,8 @@ use crate::sending::FillBackOff;
 const TURN: usize = 44;
 /// The most that one `poll_transmit` sends, so that acknowledgements are read in good time.
 const ROUND: usize = 4 * TURN;
-/// How soon to try again a route whose next hop is being resolved.
+/// How soon to try again a route whose next hop is being resolved. The wait grows with the peer's
+/// silence, so that hundreds of dead neighbours do not keep the hub busy.
 const RESOLVE_RETRY: Nanos = Nanos::from_micros(200);
 /// How long sessions count as contending for the link, once two have waited for it together.
 const SHARED_FOR: Nanos = Nanos::from_micros(200);
@@ -95,7 +97,8 @@ impl<H: Host> Turns<H> {
 
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Sends what may go now, up to 176 datagrams, and flushes the device. Then it tells `handler`
-    /// of the sessions that have ended, and of their calls. Says whether anything was sent.
+    /// of the sessions that have ended, and of their calls. If slow handlers have left a backlog of
+    /// requests, it may run those for a millisecond. Says whether anything was sent or run.
     #[inline(always)]
     pub fn poll_transmit(
         &mut self,
@@ -105,15 +108,32 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if self.sessions.may_resume_replies() {
             self.sessions.resume_replies(handler);
         }
-        if self.sessions.ready.is_empty() & self.turns.is_idle() & !self.inbound.is_contended() {
+        let is_idle = self.sessions.ready.is_empty() & self.sessions.backlogged.is_empty();
+        if is_idle & self.turns.is_idle() & !self.inbound.is_contended() {
             device.flush();
             return false;
         }
         let has_sent = self.send_round(device);
-        if !self.turns.ended.is_empty() {
-            self.remove_ended(handler);
+        if self.turns.ended.is_empty() & self.sessions.backlogged.is_empty() {
+            return has_sent;
         }
-        has_sent
+        self.finish_round(device, handler) | has_sent
+    }
+
+    /// Says whether any request ran. Peers have had their acknowledgements first.
+    #[cold]
+    fn finish_round(
+        &mut self,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> bool {
+        self.remove_ended(device, handler);
+        let has_run = !self.sessions.backlogged.is_empty() && self.serve_backlog(device, handler);
+        if has_run {
+            self.send_round(device);
+            self.remove_ended(device, handler);
+        }
+        has_run
     }
 
     #[inline(never)]
@@ -250,7 +270,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         (allow, most): (Allow, usize),
         device: &mut impl Device<Route = R>,
     ) -> Stop {
-        let Some(Flow { connection, route, alarm, activity, .. }) = self.flows.get_mut(id) else {
+        let Some(Flow { connection, route, alarm, activity, close_turn, .. }) =
+            self.flows.get_mut(id)
+        else {
             return self.take_first_turn(id, allow, device);
         };
         let (sessions, turns) = (&mut self.sessions, &mut self.turns);
@@ -259,6 +281,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if let Some(back_off) = &mut turns.back_off {
             connection.share_back_off(back_off);
         }
+        let source = InRecord::new(&mut sessions.timers, now);
+        device.advise(route, Advice::PeerIsSilent(connection.is_peer_silent(now)));
         let (last, mut retry_at) = (turns.left.saturating_sub(most), Instant::MAX);
         let stop = 'turn: loop {
             let is_limited = turns.gate.exists()
@@ -274,12 +298,20 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             if turns.left == last {
                 break Stop::More;
             }
+            if transmit.is_close()
+                && !self
+                    .closing
+                    .admit((id, close_turn), PeerHash::of(member.peer, connection.peer_shard()))
+            {
+                break Stop::Done;
+            }
             let grant = self.inbound.credit_for(connection, (&self.credits, activity), now);
             let occasion = Occasion { settings, now, grant, shares_link: now < turns.shared_until };
             device.set_ecn(route, connection.wants_marks(calls));
+            device.advise(route, Advice::Batching(connection.may_batch()));
             let mut len = 0;
             let mut sent = device.send(route, transmit.level(), |buffer| {
-                len = connection.write(calls, transmit, buffer, occasion, &InRecord);
+                len = connection.write(calls, transmit, buffer, occasion, &source);
                 len
             });
             if transmit.carries_data() && sent.is_ok() {
@@ -291,7 +323,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                 match sent {
                     Ok(()) => turns.left -= 1,
                     Err(Blocked::Resolving) => {
-                        retry_at = now + RESOLVE_RETRY;
+                        retry_at = now + RESOLVE_RETRY.max(connection.silence(now) / 8);
                         break 'turn Stop::Done;
                     }
                     Err(Blocked::Full) => {
@@ -309,7 +341,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                     break;
                 }
                 sent = device.send(route, 0, |buffer| {
-                    len = connection.write_follower(calls, buffer, occasion, &InRecord);
+                    len = connection.write_follower(calls, buffer, occasion, &source);
                     len
                 });
             }
@@ -324,11 +356,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             turns.ended.push(id, reason, &mut member.queued);
         }
         // Writing a whole turn takes long enough to show in the round trips that are measured.
-        if stop == Stop::More
-            && turns.left < ROUND - TURN / 2
-            && let Some(now) = device.now()
-        {
-            self.handle_time(now);
+        if stop == Stop::More && turns.left < ROUND - TURN / 2 {
+            self.read_clock(device);
         }
         stop
     }
@@ -343,10 +372,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     ) -> Stop {
         let (member, settings) = (&mut self.sessions.table[id], &self.sessions.settings);
         match find_route(device, member.peer, None) {
-            Ok(route) => {
+            Ok((mut route, max_datagram)) => {
+                device.advise(&mut route, Advice::Connecting);
                 let (controller, nonce) = (self.pattern.clone(), self.cookies.nonce());
-                let connection =
+                let mut connection =
                     Connection::connect(controller, settings, nonce, self.sessions.now);
+                connection.limit_offer(max_datagram);
                 self.flows.insert(id, connection, route, Origin::Connecting);
                 self.follow_orders_of(id);
                 self.take_turn(id, (allow, TURN), device)
@@ -389,9 +420,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return;
         }
         self.follow_orders();
-        if let Some(now) = device.now() {
-            self.handle_time(now);
-        }
+        self.read_clock(device);
         let sessions = &mut self.sessions;
         let (calls, settings, now) =
             (&mut sessions.table[id].calls, &sessions.settings, sessions.now);
@@ -401,8 +430,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         {
             let grant = self.inbound.credit_for(connection, (&self.credits, activity), now);
             let (occasion, mut len) = (Occasion { settings, now, grant, shares_link: false }, 0);
+            let source = InRecord::new(&mut sessions.timers, now);
+            device.advise(route, Advice::PeerIsSilent(false));
             let _ = device.send(route, 0, |buffer| {
-                len = connection.write(calls, transmit, buffer, occasion, &InRecord);
+                len = connection.write(calls, transmit, buffer, occasion, &source);
                 len
             });
             device.flush();

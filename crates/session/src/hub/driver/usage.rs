@@ -41,6 +41,8 @@ pub struct SessionUsage {
     pub is_accepted: bool,
     /// The smoothed round trip, with the peer's delay in answering.
     pub rtt: Nanos,
+    /// The longest UDP payload that it now sends; zero until the handshake has ended.
+    pub max_datagram: usize,
     /// Its totals.
     pub counters: Counters,
     /// Its present amounts.
@@ -74,11 +76,13 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             peer: member.peer,
             is_accepted: member.is_accepted,
             rtt: Nanos::ZERO,
+            max_datagram: 0,
             counters: member.calls.counters(),
             gauges: member.calls.gauges(),
         };
         if let Some(flow) = self.flows.get(session) {
-            usage.rtt = flow.connection.rtt();
+            (usage.rtt, usage.max_datagram) =
+                (flow.connection.rtt(), flow.connection.max_datagram());
             usage.counters += flow.connection.counters();
             usage.gauges += flow.connection.gauges();
         }

@@ -251,7 +251,7 @@ impl<H: Host> Inbound<H> {
                 }
             }
             if was_granted {
-                pacing.refund(connection.packet_bytes().saturating_sub(bytes));
+                pacing.refund(connection.largest_packet_bytes().saturating_sub(bytes));
             } else {
                 pacing.book_arrival(bytes, connection.unloaded_rtt(), now);
             }
@@ -341,7 +341,8 @@ impl<H: Host> Inbound<H> {
     ) {
         let Some(key) = *place else { return };
         let (granted, largest) = (connection.granted(), connection.largest_received());
-        let (claim, packet_bytes) = (&mut self.claims[key].claim, connection.packet_bytes());
+        let (claim, packet_bytes) =
+            (&mut self.claims[key].claim, connection.largest_packet_bytes());
         let Some(wanted) = claim.wanted(granted) else { return self.review(connection, place) };
         let most = match reason {
             Reason::Rank => {

@@ -87,8 +87,12 @@ impl<H: Host> Sessions<H> {
     /// Makes a call fail with [`Cause::DeadlineExceeded`] unless it completes within `timeout`.
     /// That counts from the next [`handle_timeout`](crate::hub::Hub::handle_timeout), which is due
     /// at once. For a call that has ended or been cancelled, this does nothing.
+    ///
+    /// If the request has yet to leave, the peer is told, and does not start it once it is too late.
     pub fn set_timeout(&mut self, call: CallId, timeout: Nanos) {
-        self.act_soon(call, CallTimer::StartDeadline(timeout));
+        if self.act_soon(call, CallTimer::StartDeadline(timeout)) {
+            self.table[call.session].calls.send_with_deadline(call.slot);
+        }
     }
 
     /// Gives a call up, and tells the peer. It completes as [`Cause::Cancelled`], unless its reply
@@ -97,16 +101,19 @@ impl<H: Host> Sessions<H> {
         self.act_soon(call, CallTimer::Cancel);
     }
 
-    fn act_soon(&mut self, call: CallId, what: CallTimer) {
+    /// Says whether the call was still pending.
+    fn act_soon(&mut self, call: CallId, what: CallTimer) -> bool {
         let slot = self.table.get(call.session).and_then(|member| {
             member.calls.slot(SlotId::caller(call.slot)).filter(|slot| slot.is_open())
         });
         let is_pending = |record: &Record<H>| {
             record.serial() == call.serial && !matches!(record.watcher(), Watcher::Cancellation(_))
         };
-        if slot.is_some_and(|slot| is_pending(slot.data())) {
+        let is_pending = slot.is_some_and(|slot| is_pending(slot.data()));
+        if is_pending {
             self.set_call_timer((call.session, call.slot), what, self.now);
         }
+        is_pending
     }
 
     /// Sets an open call's one timer, in place of any that it has.
@@ -117,7 +124,7 @@ impl<H: Host> Sessions<H> {
         }
         if let Some(handle) = self.timers.insert(Timer::Call(session, slot, what), at, self.now) {
             record.set_watcher(match what {
-                CallTimer::StartDeadline(_) | CallTimer::Deadline => Watcher::Deadline(handle),
+                CallTimer::StartDeadline(_) | CallTimer::Deadline(_) => Watcher::Deadline(handle),
                 CallTimer::Cancel => Watcher::Cancellation(handle),
             });
         }
@@ -131,9 +138,10 @@ impl<H: Host> Sessions<H> {
     ) {
         match what {
             CallTimer::StartDeadline(timeout) => {
-                self.set_call_timer((session, slot), CallTimer::Deadline, self.now + timeout);
+                let at = self.now + timeout;
+                self.set_call_timer((session, slot), CallTimer::Deadline(at), at);
             }
-            CallTimer::Deadline => self.fail(session, slot, Cause::DeadlineExceeded, handler),
+            CallTimer::Deadline(_) => self.fail(session, slot, Cause::DeadlineExceeded, handler),
             CallTimer::Cancel => self.fail(session, slot, Cause::Cancelled, handler),
         }
     }

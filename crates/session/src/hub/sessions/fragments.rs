@@ -1,12 +1,16 @@
 //! Messages that arrive in fragments: admitting them, storing each part, and delivering the whole.
 
 use packet_codec::wire::{Direction, Fragment};
+use rtt_clock::Instant;
 
+use super::requests::Arrived;
 use super::{Handler, Sessions};
-use crate::calls::{Rejection, Stored};
+use crate::calls::{Rejection, SlotId, Stored};
+use crate::hub::device::Device;
 use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
 use crate::hub::message::Message;
+use crate::hub::record::{Stay, Watcher};
 
 impl<H: Host> Sessions<H> {
     /// `can_wait` says whether the peer would hold a reply back until there is room for it.
@@ -16,35 +20,58 @@ impl<H: Host> Sessions<H> {
         id: SessionId,
         fragment: &Fragment<'_>,
         can_wait: impl FnOnce() -> bool,
+        device: &mut impl Device,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
-        if self.table[id].calls.is_receiving(fragment) {
-            self.store(id, fragment, handler)
-        } else {
-            self.handle_first_fragment(id, *fragment, can_wait(), handler)
+        if self.table[id].calls.is_receiving(fragment)
+            || self.admit(id, *fragment, can_wait(), handler)?
+        {
+            self.store(id, fragment, device, handler)?;
         }
+        Ok(())
     }
 
-    /// The first of a message's fragments to arrive, whichever part of the message that is.
+    /// A fragment of a request, which a `DEADLINE` has gone before.
     #[inline(never)]
-    fn handle_first_fragment(
+    pub(in crate::hub) fn handle_timed_fragment(
+        &mut self,
+        id: SessionId,
+        (fragment, deadline): (&Fragment<'_>, Instant),
+        device: &mut impl Device,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), Rejection> {
+        if self.table[id].calls.is_receiving(fragment)
+            || self.admit(id, *fragment, false, handler)?
+        {
+            let record = self.table[id].calls.data_mut(SlotId::receiving(fragment));
+            record.set_watcher(Watcher::Arriving(Stay::new(self.now, deadline)));
+            self.store(id, fragment, device, handler)?;
+        }
+        Ok(())
+    }
+
+    /// Begins the message of the first fragment to arrive, whichever part of it that is. Says
+    /// whether the message is to be collected.
+    #[inline(never)]
+    fn admit(
         &mut self,
         id: SessionId,
         fragment: Fragment<'_>,
         can_wait: bool,
         handler: &mut impl Handler<H>,
-    ) -> Result<(), Rejection> {
+    ) -> Result<bool, Rejection> {
         let (member, slot) = (&mut self.table[id], fragment.call.slot);
         if member.calls.is_holding(&fragment) {
             return Err(Rejection::Held);
         }
         let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
         let refusal = member.calls.announce(&fragment, may_grow)?;
-        let is_admitted = match fragment.direction {
-            Direction::Request => self.admit_request((id, slot), fragment.total, refusal, handler),
-            Direction::Reply => self.admit_reply((id, slot), fragment.total, can_wait, handler)?,
-        };
-        if is_admitted { self.store(id, &fragment, handler) } else { Ok(()) }
+        match fragment.direction {
+            Direction::Request => {
+                Ok(self.admit_request((id, slot), fragment.total, refusal, handler))
+            }
+            Direction::Reply => self.admit_reply((id, slot), fragment.total, can_wait, handler),
+        }
     }
 
     #[inline(always)]
@@ -52,6 +79,7 @@ impl<H: Host> Sessions<H> {
         &mut self,
         id: SessionId,
         fragment: &Fragment<'_>,
+        device: &mut impl Device,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
         let member = &mut self.table[id];
@@ -63,7 +91,12 @@ impl<H: Host> Sessions<H> {
                 ((id, fragment.call.slot), fragment.label, record.take_buffer());
             match fragment.direction {
                 Direction::Request => {
-                    self.run_if_room(call, label.code, Message::Owned(buffer), handler)
+                    let deadline = match record.set_watcher(Watcher::None) {
+                        Watcher::Arriving(stay) => stay.deadline(self.now),
+                        _ => Instant::MAX,
+                    };
+                    let (method, body) = (label.code, Message::Owned(buffer));
+                    self.serve(Arrived { call, method, body, deadline }, device, handler);
                 }
                 Direction::Reply => self.handle_reassembled_reply(call, label, buffer, handler),
             }

@@ -43,6 +43,7 @@ pub trait Handler<H: Host> {
     fn on_event(&mut self, sessions: &mut Sessions<H>, event: Event) {}
 
     /// Whether to open a session with a peer, which has proved that it receives at this address.
+    /// It is asked again before such a session follows its peer to another host.
     fn accepts(&mut self, peer: SocketAddr) -> bool {
         true
     }
@@ -91,4 +92,6 @@ pub enum Event {
     /// Nobody waits any more for a deferred request: it was cancelled, or its session ended.
     /// [Respond](Sessions::respond) all the same, with anything, to free its place in the budgets.
     Abandoned(RequestId),
+    /// A session has followed its peer to another [address](Sessions::peer) or port.
+    Moved(SessionId),
 }

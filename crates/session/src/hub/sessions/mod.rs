@@ -1,5 +1,6 @@
 //! The part of a hub that its owner and its handler can use: everything but I/O.
 
+mod backlog;
 mod calling;
 mod completing;
 mod fragments;
@@ -15,18 +16,21 @@ use carousel_wheel::Rate;
 use packet_codec::wire::Features;
 use rtt_clock::Instant;
 
+pub(super) use self::backlog::SLICE;
+use self::backlog::Stopwatch;
 pub use self::handler::{Event, Handler, Request};
 pub use self::serving::Deferred;
 use super::budget::Budgets;
 use super::error::ConnectError;
 use super::host::Host;
 use super::ids::SessionId;
-use super::member::{Holding, Member, Ordered, Ready};
+use super::member::{Backlogged, Holding, Member, Ordered, Ready};
 use super::record::INLINE;
 use super::settings::HubSettings;
 use super::storage::Tables;
 use super::table::SessionTable;
 use super::timers::Timers;
+use super::triage::Triage;
 use crate::settings::Settings;
 
 /// Connects, calls and replies. A [`Handler`] is lent it, and a [`Hub`](super::Hub) dereferences to
@@ -41,6 +45,9 @@ pub struct Sessions<H: Host> {
     pub(super) ready: Ready<H>,
     pub(super) ordered: Ordered<H>,
     pub(super) holding: Holding<H>,
+    pub(super) backlogged: Backlogged<H>,
+    stopwatch: Stopwatch,
+    triage: Triage,
     /// The bytes of replies that were arriving when those that wait were last tried.
     replies_at_last_try: usize,
     pub(super) timers: Timers<H>,
@@ -52,6 +59,8 @@ pub struct Sessions<H: Host> {
     pub(super) overloaded: u64,
     /// Whether the request of the current callback is still to be answered or deferred.
     is_unanswered: bool,
+    /// When its caller gives up, or `Instant::MAX` if that is not known.
+    deadline: Instant,
     is_shutting_down: bool,
     max_sessions: usize,
     next_eviction: Instant,
@@ -65,14 +74,23 @@ impl<H: Host> Sessions<H> {
             budgets: Budgets::new(settings),
             ready: Ready::default(),
             holding: Holding::default(),
+            backlogged: Backlogged::default(),
+            stopwatch: Stopwatch::default(),
+            triage: Triage::new(1),
             replies_at_last_try: 0,
             timers: Timers::new(),
             ordered: Ordered::default(),
-            settings: Settings { kept_reply_len: INLINE as u16, extensions, ..settings.session },
+            settings: Settings {
+                kept_reply_len: INLINE as u16,
+                extensions,
+                sends_batches: settings.sends_batches,
+                ..settings.session
+            },
             now,
             active_at: Instant::ZERO,
             overloaded: 0,
             is_unanswered: false,
+            deadline: Instant::MAX,
             is_shutting_down: false,
             max_sessions: settings.max_sessions,
             next_eviction: Instant::ZERO,

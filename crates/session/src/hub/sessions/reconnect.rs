@@ -9,7 +9,7 @@ use crate::hub::ids::SessionId;
 
 impl<H: Host> Sessions<H> {
     /// The session on which to call `peer`: `last` if that is with `peer` and takes calls, and else
-    /// a new one.
+    /// a new one. A session that has followed `peer` to another address still counts.
     ///
     /// Keep what this gives, and pass it as `last` before the next call. It may be used in the
     /// completion of a call that failed because its session ended, to try that call again.
@@ -26,7 +26,7 @@ impl<H: Host> Sessions<H> {
         let takes_calls = |&id: &SessionId| {
             self.table
                 .get(id)
-                .is_some_and(|member| member.peer == peer && !member.calls.is_draining())
+                .is_some_and(|member| member.is_known_as(peer) && !member.calls.is_draining())
         };
         last.filter(takes_calls).map_or_else(|| self.connect(peer), Ok)
     }

@@ -3,11 +3,12 @@
 use core::marker::PhantomData;
 
 use packet_codec::wire::{CallRef, Status, Whole};
-use rtt_clock::Nanos;
+use rtt_clock::{Instant, Nanos};
 
 use super::{Event, Handler, Request, Sessions};
 use crate::calls::{NewRequest, Rejection, Role, SlotId, State};
 use crate::hub::budget::Pool;
+use crate::hub::device::Device;
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::{RequestId, SessionId};
 use crate::hub::message::{Buffer, Message};
@@ -16,56 +17,82 @@ use crate::hub::record::Watcher;
 /// Looking for stalled requests visits every session, so it is done no more often than this.
 const EVICTION_INTERVAL: Nanos = Nanos::from_millis(10);
 
+/// A request that has arrived whole, and has taken its slot.
+pub(super) struct Arrived<'a, H: Host> {
+    pub(super) call: (SessionId, u16),
+    pub(super) method: u16,
+    pub(super) body: Message<'a, H::Buffer>,
+    /// `Instant::MAX` unless a `DEADLINE` came with it.
+    pub(super) deadline: Instant,
+}
+
 impl<H: Host> Sessions<H> {
-    /// A request in one frame.
+    /// A request in one frame. `device` lends its clock.
     #[inline(always)]
     pub(in crate::hub) fn handle_request(
         &mut self,
         id: SessionId,
-        request: &Whole<'_>,
+        (request, deadline): (&Whole<'_>, Instant),
+        device: &mut impl Device,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
         let (member, slot) = (&mut self.table[id], request.call.slot);
         let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
         let NewRequest { data, refusal } = member.calls.handle_request(request, may_grow)?;
         let (method, body) = (request.label.code, Message::Borrowed(request.bytes));
-        if data.is_clear() && refusal.is_none() && self.budgets.can_serve(&member.share) {
+        if data.is_clear()
+            && refusal.is_none()
+            && deadline == Instant::MAX
+            && self.budgets.can_serve(&member.share)
+            && self.stopwatch.may_skip(method)
+        {
             self.run((id, slot), method, body, handler);
         } else {
-            self.vacate_and_run((id, slot), method, body, refusal, handler);
+            let arrived = Arrived { call: (id, slot), method, body, deadline };
+            self.vacate_and_serve(arrived, refusal, device, handler);
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn vacate_and_run(
+    fn vacate_and_serve(
         &mut self,
-        (id, slot): (SessionId, u16),
-        method: u16,
-        body: Message<'_, H::Buffer>,
+        request: Arrived<'_, H>,
         refusal: Option<Status>,
+        device: &mut impl Device,
         handler: &mut impl Handler<H>,
     ) {
+        let (id, slot) = request.call;
         match self.make_way(id, slot, refusal, handler) {
             Some(status) => self.decline(id, slot, status),
-            None => self.run_if_room((id, slot), method, body, handler),
+            None => self.serve(request, device, handler),
         }
     }
 
-    /// Runs a request that is whole, unless the budgets could not hold its answer.
+    /// Runs a request now or later, unless the budgets could not hold its answer.
     #[inline(never)]
-    pub(super) fn run_if_room(
+    pub(super) fn serve(
         &mut self,
-        (id, slot): (SessionId, u16),
-        method: u16,
-        body: Message<'_, H::Buffer>,
+        request: Arrived<'_, H>,
+        device: &mut impl Device,
         handler: &mut impl Handler<H>,
     ) {
-        if self.budgets.can_serve(&self.table[id].share) {
-            self.run((id, slot), method, body, handler);
-        } else {
+        let (id, slot) = request.call;
+        if !self.budgets.can_serve(&self.table[id].share) {
             self.decline(id, slot, Status::OVERLOADED);
+        } else if request.deadline == Instant::MAX && self.stopwatch.may_skip(request.method) {
+            self.run(request.call, request.method, request.body, handler);
+        } else {
+            self.serve_by_the_clock(request, device, handler);
         }
+    }
+
+    /// Runs a request's handler, which can ask for its deadline.
+    #[inline(never)]
+    pub(super) fn run_arrived(&mut self, request: Arrived<'_, H>, handler: &mut impl Handler<H>) {
+        self.deadline = request.deadline;
+        self.run(request.call, request.method, request.body, handler);
+        self.deadline = Instant::MAX;
     }
 
     /// Runs a request's handler, and answers for one that does not.

@@ -1,6 +1,7 @@
 //! Answering requests, now or later.
 
 use packet_codec::wire::{Label, Status};
+use rtt_clock::Instant;
 
 use super::{Request, Sessions};
 use crate::calls::SlotId;
@@ -35,11 +36,16 @@ impl<H: Host> Sessions<H> {
         self.answer(request.session, request.slot, label, reply);
     }
 
+    /// When the caller of the current callback's request gives up, if it has said so.
+    pub fn deadline(&self, _: &Request<'_>) -> Option<Instant> {
+        (self.deadline != Instant::MAX).then_some(self.deadline)
+    }
+
     /// Puts off the answer to the request of the current callback.
     pub fn defer(&mut self, request: Request<'_>) -> Deferred {
         self.is_unanswered = false;
         let (Request { session, slot, .. }, member) = (&request, &mut self.table[request.session]);
-        // The count has just risen for this request, so no other has the same.
+        // The count has risen since the slot's last request, so that had another.
         let serial = member.calls.counters().requests;
         let record = member.calls.data_mut(SlotId::callee(*slot));
         let charged_bytes = record.defer(serial);

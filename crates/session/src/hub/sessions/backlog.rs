@@ -1,0 +1,191 @@
+//! Keeping the hub responsive behind slow handlers.
+//!
+//! A handler normally runs while its datagram is read. Once handlers have kept the hub from its
+//! peers for a [`SLICE`], at a stretch or by taking most of its time, further requests are only stored and acknowledged. They then run a slice
+//! at a time, a request of each session in turn, with the network served in between.
+
+use packet_codec::wire::Status;
+use rtt_clock::{Instant, Nanos};
+
+use super::requests::Arrived;
+use super::{Handler, Sessions};
+use crate::calls::SlotId;
+use crate::hub::budget::Pool;
+use crate::hub::device::Device;
+use crate::hub::host::Host;
+use crate::hub::ids::SessionId;
+use crate::hub::message::Message;
+use crate::hub::record::{INLINE, Stay, Watcher};
+use crate::hub::triage::Waiting;
+
+/// How long handlers may run before the network has its turn. One that has started is not stopped.
+pub(in crate::hub) const SLICE: Nanos = Nanos::from_millis(1);
+/// A method that has once run within this time is not timed at each call.
+const QUICK: Nanos = Nanos::from_micros(20);
+/// How many calls of such methods run between two readings of the clock.
+const UNTIMED_CALLS: u8 = 15;
+
+/// Says which handlers to time, as reading the clock would be a large part of a small call.
+#[derive(Debug, Default)]
+pub(super) struct Stopwatch {
+    /// Bit `method % 64` for each quick method. None is set while there is a backlog.
+    quick: u64,
+    untimed_left: u8,
+    /// Slow handlers have lately taken over half of the time, by as much as this lies ahead.
+    even_at: Instant,
+}
+
+impl Stopwatch {
+    #[inline(always)]
+    fn is_quick(&self, method: u16) -> bool {
+        self.quick >> (method % 64) & 1 != 0
+    }
+
+    /// Whether a handler may run with no look at the clock. If so, that is counted.
+    #[inline(always)]
+    pub(super) fn may_skip(&mut self, method: u16) -> bool {
+        let may_skip = self.untimed_left > 0 && self.is_quick(method);
+        self.untimed_left -= u8::from(may_skip);
+        may_skip
+    }
+
+    fn note_run(&mut self, method: u16, started: Instant, ended: Instant) {
+        if ended - started < QUICK {
+            self.quick |= 1 << (method % 64);
+        } else {
+            self.charge(started, ended);
+        }
+    }
+
+    /// A slow handler has run, so the network is owed as much time. Old debts lapse.
+    fn charge(&mut self, started: Instant, ended: Instant) {
+        let took = ended - started;
+        self.even_at = (self.even_at.max(started) + took * 2).min(ended + took.max(SLICE * 2));
+    }
+}
+
+impl<H: Host> Sessions<H> {
+    /// Runs a request if there is still time for that, and else adds it to the backlog.
+    #[inline(always)]
+    pub(super) fn serve_by_the_clock(
+        &mut self,
+        request: Arrived<'_, H>,
+        device: &mut impl Device,
+        handler: &mut impl Handler<H>,
+    ) {
+        let (started, method) = (device.now().unwrap_or(self.now), request.method);
+        if started >= request.deadline {
+            self.decline(request.call.0, request.call.1, Status::EXPIRED);
+        } else if started - self.now > SLICE
+            || self.stopwatch.even_at - started > SLICE
+            || !self.backlogged.is_empty()
+        {
+            self.put_in_backlog(request, started);
+        } else {
+            self.stopwatch.untimed_left = UNTIMED_CALLS;
+            self.run_arrived(request, handler);
+            if !self.stopwatch.is_quick(method) {
+                self.stopwatch.note_run(method, started, device.now().unwrap_or(started));
+            }
+        }
+    }
+
+    #[cold]
+    fn put_in_backlog(&mut self, request: Arrived<'_, H>, now: Instant) {
+        let Arrived { call: (id, slot), method, body, deadline } = request;
+        let (member, len) = (&mut self.table[id], body.len());
+        let record = member.calls.data_mut(SlotId::callee(slot));
+        match body {
+            // It came in fragments, and is charged already.
+            Message::Owned(buffer) => record.restore_buffer(buffer),
+            Message::Borrowed(bytes) if len <= INLINE => record.copy_in(bytes),
+            Message::Borrowed(_) => {
+                let has_room = self.budgets.has_room(Pool::RequestsIn, &member.share, len);
+                let Some(Ok(buffer)) = has_room.then(|| body.into_buffer()) else {
+                    self.triage.note_waste(now);
+                    return self.decline(id, slot, Status::OVERLOADED);
+                };
+                record.expect(buffer, Pool::RequestsIn, &mut self.budgets, &mut member.share);
+            }
+        }
+        record.begin_waiting(method, Stay::new(now, deadline));
+        member.calls.push_waiting(slot, len as u32);
+        if self.backlogged.is_empty() {
+            self.triage.note_idle(now);
+        }
+        self.backlogged.join(id, &mut member.queued);
+        self.stopwatch.quick = 0;
+    }
+
+    /// Whether the datagrams that wait should be read before more of the backlog runs. They have as
+    /// long as the last handlers took, so neither a backlog nor a flood keeps the other waiting.
+    pub(in crate::hub) fn owes_the_network(&self) -> bool {
+        self.now < self.stopwatch.even_at
+    }
+
+    /// Runs the next request of the first session in the backlog, after refusing those before it
+    /// that are not worth running. The session then goes to the back.
+    pub(in crate::hub) fn serve_backlog(
+        &mut self,
+        id: SessionId,
+        device: &mut impl Device,
+        handler: &mut impl Handler<H>,
+    ) {
+        self.backlogged.pop(&mut self.table[id].queued);
+        while let Some((slot, len)) = self.table[id].calls.pop_waiting() {
+            if self.serve_waiting((id, slot), len as usize, device, handler) {
+                break;
+            }
+        }
+        let member = &mut self.table[id];
+        if member.calls.waiting_len() > 0 {
+            self.backlogged.join(id, &mut member.queued);
+        }
+        self.ready.join(id, &mut member.queued);
+    }
+
+    /// Says whether a handler ran.
+    fn serve_waiting(
+        &mut self,
+        call @ (id, slot): (SessionId, u16),
+        len: usize,
+        device: &mut impl Device,
+        handler: &mut impl Handler<H>,
+    ) -> bool {
+        let (member, now) = (&mut self.table[id], self.now);
+        let others = member.calls.waiting_len() + self.backlogged.len();
+        let record = member.calls.data_mut(SlotId::callee(slot));
+        let Watcher::Backlog(stay) = record.watcher() else {
+            // It was cancelled.
+            self.triage.note_waste(now);
+            return false;
+        };
+        record.set_watcher(Watcher::None);
+        let (method, deadline) = (record.method(), stay.deadline(now));
+        let refusal =
+            self.triage.refusal(Waiting { method, since: stay.since(now), deadline }, others, now);
+        let lacks_room = !self.budgets.can_serve(&member.share);
+        if let Some(status) = refusal.or(lacks_room.then_some(Status::OVERLOADED)) {
+            self.decline(id, slot, status);
+            return false;
+        }
+        let inline = record.inline();
+        let body = match &inline {
+            Some(bytes) => Message::Borrowed(&bytes[..len]),
+            None => Message::Owned(record.take_buffer()),
+        };
+        self.run_arrived(Arrived { call, method, body, deadline }, handler);
+        let ended = device.now().unwrap_or(now);
+        self.triage.note_run_time(method, ended - now);
+        if ended - now >= QUICK {
+            self.stopwatch.charge(now, ended);
+        }
+        if ended < deadline {
+            self.triage.note_served();
+        } else {
+            self.triage.note_waste(deadline);
+        }
+        self.active_at = ended;
+        true
+    }
+}
