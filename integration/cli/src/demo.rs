@@ -1,4 +1,4 @@
-//! `rondo demo`: a short tour, in which each step is a run of `rondo bench --local`.
+//! `rondo demo`: a short tour, in which each step is a run of `rondo bench`.
 
 use std::process::{Command, Stdio};
 
@@ -6,11 +6,15 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use crate::bench::report::{call_rate, digits, latency};
+use crate::link::Address;
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  rondo demo\n  rondo demo --json")]
+#[command(after_help = "Examples:\n  rondo demo\n  rondo demo --json\n  rondo demo 10.0.0.1:7400")]
 pub(crate) struct Args {
+    /// Tour the path to this `rondo serve`, and not this host. It leaves a million keys in the store
+    #[arg(value_name = "ADDR")]
+    server: Option<Address>,
     #[command(flatten)]
     format: Format,
 }
@@ -71,20 +75,31 @@ const STEPS: [Step; 6] = [
     },
 ];
 
-pub(crate) fn run(Args { format }: Args) -> anyhow::Result<()> {
+pub(crate) fn run(Args { server, format }: Args) -> anyhow::Result<()> {
     let say = |text: String| if format.json { Ok(()) } else { output::line(text) };
-    let links =
+    let local =
         [("udp", "Kernel UDP on loopback"), ("memif", "DPDK on shared memory (memif; no NIC)")];
-    let links = if cfg!(feature = "dpdk") { &links[..] } else { &links[..1] };
-    say("A server and a client, each a process on a core of its own. Every reply is checked."
-        .into())?;
+    let (links, setting) = match &server {
+        Some(server) => (&[("udp", "Kernel UDP")][..], format!("A client of {server}.")),
+        None => (
+            if cfg!(feature = "dpdk") { &local[..] } else { &local[..1] },
+            "A server and a client, each a process on a core of its own.".into(),
+        ),
+    };
+    say(format!("{setting} Every reply is checked."))?;
+    // A server that has been toured before has counted already.
+    let count_on = |server| rondo(&format!("kv {server} incr counter 0"));
+    let counted =
+        server.as_ref().map(count_on).transpose()?.and_then(|report| report["value"].as_i64());
     let mut runs = Vec::new();
     for (link, title) in links {
+        let target = server.as_ref().map_or(format!("--local {link}"), Address::to_string);
         say(format!("\n{title}"))?;
         for Step { name, flags, describe } in STEPS {
-            let arguments = format!("bench --local {link} {flags}");
-            let mut report = bench(&arguments).with_context(|| format!("`rondo {arguments}`"))?;
-            let exact = report["counter"].is_null() || report["counter"] == report["calls"];
+            let arguments = format!("bench {target} {flags}");
+            let mut report = rondo(&arguments)?;
+            let expected = report["calls"].as_i64().map(|calls| calls + counted.unwrap_or(0));
+            let exact = report["counter"].is_null() || report["counter"].as_i64() == expected;
             ensure!(exact, "`rondo {arguments}` left the counter at {}", report["counter"]);
             let text = describe(&|field| report[field].as_f64().unwrap_or(f64::NAN));
             say(format!("  {name:11} {text}"))?;
@@ -94,18 +109,20 @@ pub(crate) fn run(Args { format }: Args) -> anyhow::Result<()> {
     }
     if format.json {
         let links: Vec<_> = links.iter().map(|(link, _)| link).collect();
-        return output::line(json!({ "runs": runs, "settings": { "links": links } }));
+        return output::line(
+            json!({ "runs": runs, "settings": { "links": links, "server": server } }),
+        );
     }
     if cfg!(debug_assertions) {
         say("\nThis is a debug build: add --release for Rondo's real speed.".into())?;
     }
-    say("\nEach line is one run of `rondo bench --local`: see `rondo bench --help`.".into())
+    say("\nEach line is one run of `rondo bench`: see `rondo bench --help`.".into())
 }
 
-fn bench(arguments: &str) -> anyhow::Result<Value> {
+fn rondo(arguments: &str) -> anyhow::Result<Value> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(arguments.split(' ')).arg("--json").stdin(Stdio::null()).stderr(Stdio::inherit());
-    let output = command.output()?;
-    ensure!(output.status.success(), "it failed ({})", output.status);
+    let output = command.output().with_context(|| format!("cannot run `rondo {arguments}`"))?;
+    ensure!(output.status.success(), "`rondo {arguments}` failed ({})", output.status);
     Ok(serde_json::from_slice(&output.stdout)?)
 }

@@ -113,26 +113,54 @@ impl Visit for Question<'_> {
     }
 }
 
+/// A value in JSON: text, or else an array of its bytes.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Shown<'a> {
+    Text(&'a str),
+    Bytes(Option<&'a [u8]>),
+    Count(i64),
+}
+
+impl<'a> Shown<'a> {
+    fn of(value: &'a Option<Vec<u8>>) -> Self {
+        match value.as_deref().map(str::from_utf8) {
+            Some(Ok(text)) => Self::Text(text),
+            _ => Self::Bytes(value.as_deref()),
+        }
+    }
+}
+
+/// The field that holds an answer.
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Field<'a> {
+    Value(Shown<'a>),
+    Stored(bool),
+    Deleted(bool),
+    Values(Vec<Shown<'a>>),
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    settings: Value,
+    #[serde(flatten)]
+    answer: Field<'a>,
+}
+
 impl Answer {
-    /// A value that is not UTF-8 becomes an array of its bytes.
-    fn to_json(&self) -> Value {
-        let shown = |value: &Option<Vec<u8>>| match value.as_deref().map(str::from_utf8) {
-            Some(Ok(text)) => json!(text),
-            _ => json!(value),
-        };
+    fn field(&self) -> Field<'_> {
         match self {
-            Self::Value(value) => json!({ "value": shown(value) }),
-            Self::Stored => json!({ "stored": true }),
-            Self::Deleted(existed) => json!({ "deleted": existed }),
-            Self::Count(sum) => json!({ "value": sum }),
-            Self::Values(values) => {
-                json!({ "values": values.iter().map(shown).collect::<Value>() })
-            }
+            Self::Value(value) => Field::Value(Shown::of(value)),
+            Self::Stored => Field::Stored(true),
+            Self::Deleted(existed) => Field::Deleted(*existed),
+            Self::Count(sum) => Field::Value(Shown::Count(*sum)),
+            Self::Values(values) => Field::Values(values.iter().map(Shown::of).collect()),
         }
     }
 
     fn print(&self) -> anyhow::Result<()> {
-        let line = |value: &[u8]| output::write(&[value, b"\n"].concat());
+        let line = |value: &[u8]| output::write(value).and_then(|()| output::write(b"\n"));
         match self {
             Self::Value(Some(value)) if std::io::stdout().is_terminal() => line(value),
             Self::Value(Some(value)) => output::write(value),
@@ -148,12 +176,11 @@ impl Answer {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let answer = args.remote.visit(&args.server, args.question()?)?;
     if args.format.json {
-        let mut report = answer.to_json();
-        report["settings"] = serde_json::to_value(&args.remote)?;
-        report["settings"]["server"] = json!(args.server);
-        report["settings"]["operation"] = json!(args.operation);
-        report["settings"]["key"] = json!(args.key.to_string_lossy());
-        output::line(report)?;
+        let mut settings = serde_json::to_value(&args.remote)?;
+        settings["server"] = json!(args.server);
+        settings["operation"] = json!(args.operation);
+        settings["key"] = json!(args.key.to_string_lossy());
+        output::json_line(&Report { settings, answer: answer.field() })?;
     } else {
         answer.print()?;
     }

@@ -10,6 +10,8 @@ use rustix::process::{Pid, Signal};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::units::Size;
+
 /// The cores that the calling thread may run on.
 pub(crate) fn allowed_cores() -> Vec<usize> {
     let Ok(set) = sched_getaffinity(None) else { return Vec::new() };
@@ -37,6 +39,26 @@ pub(crate) fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
 pub(crate) fn die_with(parent: i32) -> anyhow::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     anyhow::ensure!(rustix::process::getppid() == Pid::from_raw(parent), "the parent has gone");
+    Ok(())
+}
+
+/// Whether the process could now allocate so much more. Failing later would abort it.
+pub(crate) fn has_memory_for(bytes: usize) -> bool {
+    const HEADROOM: usize = 16 << 20;
+    let mut trial = Vec::<u8>::new();
+    let has_memory = trial.try_reserve_exact(bytes.saturating_add(HEADROOM)).is_ok();
+    // The compiler may otherwise leave out an allocation that nothing uses.
+    std::hint::black_box(trial);
+    has_memory
+}
+
+/// Fails with a message that names `what` needs the memory, unless it can be had.
+pub(crate) fn ensure_memory_for(bytes: u64, what: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        usize::try_from(bytes).is_ok_and(has_memory_for),
+        "there is not enough memory for {what}, which takes {}: choose a smaller size, or raise `ulimit -v`",
+        Size::from_bytes(bytes),
+    );
     Ok(())
 }
 

@@ -22,7 +22,7 @@ impl Format {
     /// Prints `report` as one line of JSON, or as its text and a newline. A report holds its
     /// figures at the top level, and what was asked for in a `settings` field.
     pub(crate) fn print(self, report: &(impl Serialize + Display)) -> anyhow::Result<()> {
-        if self.json { line(serde_json::to_string(report)?) } else { line(report) }
+        if self.json { json_line(report) } else { line(report) }
     }
 }
 
@@ -31,10 +31,24 @@ pub(crate) fn line(text: impl Display) -> anyhow::Result<()> {
     write(format!("{text}\n").as_bytes())
 }
 
-/// Writes to standard output. A reader that left early, as `head` does, is no failure.
+/// Writes `value` as one line of JSON, piece by piece, so that a large one is never held as text.
+pub(crate) fn json_line(value: &impl Serialize) -> anyhow::Result<()> {
+    stream(|stdout| {
+        let mut buffered = io::BufWriter::new(stdout);
+        serde_json::to_writer(&mut buffered, value)?;
+        buffered.write_all(b"\n").and_then(|()| buffered.flush())
+    })
+}
+
+/// Writes to standard output.
 pub(crate) fn write(bytes: &[u8]) -> anyhow::Result<()> {
+    stream(|stdout| stdout.write_all(bytes))
+}
+
+/// A reader that left early, as `head` does, is no failure.
+fn stream(write: impl FnOnce(&mut io::StdoutLock<'_>) -> io::Result<()>) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
     }

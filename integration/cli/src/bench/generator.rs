@@ -3,6 +3,8 @@
 //! It reads no clock. A call is timed from the poll that starts it to the poll that completes it,
 //! so a closed loop accounts for every nanosecond, the generator's own included.
 
+use std::time::Duration;
+
 use rondo::{
     App, CallError, CloseReason, Context, Event, Instant, Message, Nanos, Refusal, SessionId,
 };
@@ -43,6 +45,7 @@ pub(super) struct Tally {
     pub(super) slow_calls: u64,
     pub(super) errors: u64,
     pub(super) overloaded: u64,
+    pub(super) timed_out: u64,
     pub(super) first_error: Option<Failure>,
 }
 
@@ -51,6 +54,8 @@ impl Tally {
     fn fail(&mut self, failure: Failure) {
         self.errors += 1;
         self.overloaded += u64::from(failure.call_error() == Some(&CallError::Overloaded));
+        self.timed_out +=
+            u64::from(matches!(failure.call_error(), Some(CallError::DeadlineExceeded { .. })));
         self.first_error.get_or_insert(failure);
     }
 }
@@ -69,6 +74,7 @@ pub(super) struct Generator {
     /// How far a slot moves among the sessions after each call, where they outnumber the slots.
     stride: u32,
     pub(super) pace: Pace,
+    pub(super) call_timeout: Option<Duration>,
     /// The sequence numbers of this phase's first call, of the next, and of the first not to make.
     first: u64,
     next: u64,
@@ -91,6 +97,7 @@ impl Generator {
             free: Vec::new(),
             stride: 0,
             pace: Pace::Closed,
+            call_timeout: None,
             first: 0,
             next: 0,
             end: 0,
@@ -184,7 +191,13 @@ impl Generator {
     fn start(&mut self, cx: &mut Context, index: u32, started: Instant) -> bool {
         let slot = &mut self.slots[index as usize];
         let session = self.sessions[slot.session as usize];
-        match self.workload.start(cx, session, (self.next, index.into()), &mut slot.expected) {
+        match self.workload.start(
+            cx,
+            session,
+            (self.next, index.into()),
+            self.call_timeout,
+            &mut slot.expected,
+        ) {
             Ok(()) => slot.started = started,
             Err(failure) => return self.refused(failure),
         }

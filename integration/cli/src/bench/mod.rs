@@ -31,6 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
   rondo bench --local udp --in-flight 1                              latency
   rondo bench --local udp --in-flight 1024                           call rate
   rondo bench --local udp --size 4MiB --reply-size 32 --in-flight 2  bandwidth
+  rondo bench --local udp --workload sleep --rate 4000 --call-timeout 100ms  overload
   rondo bench 10.0.0.1:7400 --workload ycsb-b --rate 500k --json
   rondo bench 10.0.0.1:7400 --workload incr --calls 100k --loss 10% --duplicate 10%")]
 pub(crate) struct Args {
@@ -51,8 +52,8 @@ pub(crate) fn run(Args { progress, format, mut settings }: Args) -> anyhow::Resu
     let start =
         |link| LocalServer::start(link, settings.workers, config.max_sessions, &mut settings.link);
     let mut server = settings.local.map(start).transpose()?;
-    let peer = match &server {
-        Some(server) => server.address,
+    let peer = &match &server {
+        Some(server) => vec![server.address],
         None => settings.server.as_ref().context("no server was named")?.resolve()?,
     };
     let bench = Bench { settings: &settings, config, peer, server: server.as_mut(), progress };
@@ -66,7 +67,8 @@ pub(crate) fn run(Args { progress, format, mut settings }: Args) -> anyhow::Resu
 struct Bench<'a> {
     settings: &'a Settings,
     config: Config,
-    peer: SocketAddr,
+    /// The server's addresses.
+    peer: &'a [SocketAddr],
     server: Option<&'a mut LocalServer>,
     progress: bool,
 }
@@ -81,8 +83,9 @@ impl Job for Bench<'_> {
             os::pin(core)?;
         }
         let interrupted = os::interruption()?;
-        let endpoint = self.settings.link.endpoint(transports.remove(0), self.config)?;
-        Run::new(self.settings, endpoint, self.server, &interrupted, self.progress)
-            .measure(self.peer)
+        let mut endpoint = self.settings.link.endpoint(transports.remove(0), self.config)?;
+        let peer = link::find_server(&mut endpoint, self.peer, Duration::MAX);
+        let peer = peer.with_context(|| format!("cannot connect to any of {:?}", self.peer))?;
+        Run::new(self.settings, endpoint, self.server, &interrupted, self.progress).measure(peer)
     }
 }

@@ -12,6 +12,8 @@ pub(super) struct Figures {
     pub(super) errors: u64,
     /// The errors that were refusals by an overloaded server.
     pub(super) overloaded: u64,
+    /// The errors that were calls which passed `--call-timeout`.
+    pub(super) timed_out: u64,
     pub(super) slow_calls: u64,
     /// Calls of an open loop that were due, but never found a place in flight.
     pub(super) unsent: u64,
@@ -104,6 +106,13 @@ impl fmt::Display for Report<'_> {
             digits(run.seconds),
             run.errors
         )?;
+        if run.overloaded + run.timed_out > 0 {
+            writeln!(
+                f,
+                "errors      {} refused as overloaded, {} timed out",
+                run.overloaded, run.timed_out
+            )?;
+        }
         if run.unsent > 0 {
             writeln!(f, "unsent      {}: --rate is more than could be done", run.unsent)?;
         }

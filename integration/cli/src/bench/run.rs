@@ -89,6 +89,7 @@ impl<'a, T: Transport> Run<'a, T> {
             }
         }
         self.generator.workload = workload;
+        self.generator.call_timeout = settings.call_timeout.map(|timeout| timeout.duration());
         let mut phase = Phase {
             name: "warming up",
             in_flight: settings.in_flight(),
@@ -257,6 +258,7 @@ impl<'a, T: Transport> Run<'a, T> {
             calls: tally.calls,
             errors: tally.errors,
             overloaded: tally.overloaded,
+            timed_out: tally.timed_out,
             slow_calls: tally.slow_calls,
             unsent: (offered as u64).saturating_sub(self.generator.started()),
             seconds,

@@ -72,6 +72,9 @@ pub(super) struct Settings {
     /// Open loop: start this many calls a second, and time each from when it was due
     #[arg(long)]
     pub(super) rate: Option<CallRate>,
+    /// A deadline for each call
+    #[arg(long, value_name = "TIME")]
+    pub(super) call_timeout: Option<Time>,
     /// Keys to load and use, for YCSB
     #[arg(long, value_name = "N", default_value_t = ycsb::RECORDS, value_parser = from_one)]
     pub(super) records: u32,
@@ -118,6 +121,9 @@ impl Settings {
         if self.work.duration() > longest {
             return Err(usage(format!("--work must be at most {longest:?}")));
         }
+        if self.call_timeout == Some(Time::default()) {
+            return Err(usage("--call-timeout must be above zero"));
+        }
         if self.workload == Kind::Echo {
             let size = self.size.unwrap_or(Size::from_bytes(32));
             let shortest = Size::from_bytes(Pattern::SHORTEST_ASKING as u64);
@@ -131,6 +137,8 @@ impl Settings {
                 )));
             }
         }
+        let (size, reply_size) = self.sizes().unwrap_or_default();
+        crate::os::ensure_memory_for(size.bytes() + reply_size.bytes(), "a request and its reply")?;
         let most = if self.rate.is_some() { 4096 } else { 32 };
         let fitting = (64 << 20) / self.largest_message().max(1);
         self.in_flight.get_or_insert(fitting.clamp(1, most) as u32);

@@ -1,6 +1,8 @@
 //! What each call asks, and how its reply is checked.
 
-use rondo::{CallError, Context, Message, Method, SessionId};
+use std::time::Duration;
+
+use rondo::{CallError, CallId, Context, Message, Method, SessionId};
 use rondo_kv::{ClientError, Operation, decode};
 
 use super::ycsb::{self, Mix};
@@ -92,14 +94,17 @@ impl Workload {
         cx: &mut Context,
         session: SessionId,
         (sequence, tag): (u64, u64),
+        timeout: Option<Duration>,
         expected: &mut Expected,
     ) -> Result<(), Failure> {
-        if let Self::ShortEcho(windows) = self {
+        if let (Self::ShortEcho(windows), None) = (self, timeout) {
             let phase = Phase::of(sequence);
             *expected = Expected::Window(phase);
             cx.call(session, methods::ECHO, windows.at(phase), tag).map_err(CallError::from)?;
         } else {
-            *expected = self.start_other(cx, session, sequence, tag)?;
+            let call;
+            (call, *expected) = self.start_other(cx, session, sequence, tag)?;
+            timeout.into_iter().for_each(|timeout| cx.set_timeout(call, timeout));
         }
         Ok(())
     }
@@ -111,34 +116,37 @@ impl Workload {
         session: SessionId,
         sequence: u64,
         tag: u64,
-    ) -> Result<Expected, Failure> {
+    ) -> Result<(CallId, Expected), Failure> {
+        let phase = Phase::of(sequence);
+        let mut call = |method, request: Message<'_>, expected| {
+            Ok((cx.call(session, method, request, tag).map_err(CallError::from)?, expected))
+        };
         let ycsb::Operation { record, is_update } = match self {
             Self::Ycsb(mix) => mix.operation(sequence),
             Self::Incr { highest } => {
-                Operation::Incr(COUNTER, 1).start(cx, session, tag)?;
-                return Ok(Expected::CountAbove(*highest));
+                let call = Operation::Incr(COUNTER, 1).start(cx, session, tag)?;
+                return Ok((call, Expected::CountAbove(*highest)));
             }
-            Self::Work(method, time) => {
-                cx.call(session, *method, time, tag).map_err(CallError::from)?;
-                return Ok(Expected::Request);
-            }
+            Self::Work(method, time) => return call(*method, time.into(), Expected::Request),
             Self::Bytes(Windows { method, requests, request_len, .. }) => {
-                let phase = Phase::of(sequence);
-                cx.call(session, *method, requests.window(phase, *request_len), tag)
-                    .map_err(CallError::from)?;
-                return Ok(Expected::Window(phase));
+                return call(
+                    *method,
+                    requests.window(phase, *request_len),
+                    Expected::Window(phase),
+                );
             }
-            Self::Load | Self::ShortEcho(_) => {
-                ycsb::Operation { record: sequence as u32, is_update: true }
+            Self::ShortEcho(windows) => {
+                return call(methods::ECHO, windows.at(phase).into(), Expected::Window(phase));
             }
+            Self::Load => ycsb::Operation { record: sequence as u32, is_update: true },
         };
         let key = ycsb::key(record);
         if is_update {
-            Operation::Put(&key, &ycsb::value(record, sequence)).start(cx, session, tag)?;
-            return Ok(Expected::Stored);
+            let call =
+                Operation::Put(&key, &ycsb::value(record, sequence)).start(cx, session, tag)?;
+            return Ok((call, Expected::Stored));
         }
-        Operation::Get(&key).start(cx, session, tag)?;
-        Ok(Expected::ValueOf(record))
+        Ok((Operation::Get(&key).start(cx, session, tag)?, Expected::ValueOf(record)))
     }
 
     #[inline(always)]

@@ -2,18 +2,24 @@
 
 mod dpdk;
 mod host;
+mod mtu;
 
 use std::fmt;
 
 use serde::Serialize;
 
+use crate::link::Address;
 use crate::output::Format;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rondo doctor
+  rondo doctor 10.0.0.1:7400          also measures the path's MTU, to a `rondo serve`
   rondo doctor --eal \"-a 3b:00.0\"     also starts DPDK, and describes that port")]
 pub(crate) struct Args {
+    /// A server to measure the path's MTU to, as host:port
+    #[arg(value_name = "ADDR")]
+    server: Option<Address>,
     /// Start DPDK with these EAL arguments, and fail unless it finds a port
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
     eal: Option<String>,
@@ -79,8 +85,13 @@ impl fmt::Display for Report {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut findings = host::examine();
+    findings.push(mtu::of_interfaces());
+    findings.extend(args.server.as_ref().map(mtu::of_path));
     findings.extend(dpdk::examine(args.eal.as_deref()));
-    let report = Report { findings, settings: serde_json::json!({ "eal": args.eal }) };
+    let report = Report {
+        findings,
+        settings: serde_json::json!({ "eal": args.eal, "server": args.server }),
+    };
     args.format.print(&report)?;
     match report.findings.iter().find(|finding| finding.status == Status::Fail) {
         Some(failed) => anyhow::bail!("{}: {}", failed.check, failed.detail),

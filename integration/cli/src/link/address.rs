@@ -1,21 +1,36 @@
 //! Addresses as people type them.
 
 use std::fmt;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::str::FromStr;
 
 use anyhow::Context;
 use serde::Serialize;
 
-/// `host:port`, where the host is an IPv4 address, a bracketed IPv6 address or a name.
+/// `host:port`, where the host is an IPv4 address, a bracketed IPv6 address or a name. An IPv6
+/// address may have a scope: `[fe80::2%eth0]:7400`.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Address(String);
 
 impl Address {
-    /// Looks the name up. IPv4 wins, as `localhost` has both and servers listen on IPv4 by default.
-    pub(crate) fn resolve(&self) -> anyhow::Result<SocketAddr> {
-        let found = self.0.to_socket_addrs().with_context(|| format!("cannot resolve {self}"))?;
-        found.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{self} has no address"))
+    /// Looks the name up, and gives at least one address. IPv4 comes first, as `localhost` has both
+    /// and servers listen on IPv4 by default.
+    pub(crate) fn resolve(&self) -> anyhow::Result<Vec<SocketAddr>> {
+        let mut found =
+            rondo::udp::resolve(&self.0).with_context(|| format!("cannot resolve {self}"))?;
+        anyhow::ensure!(!found.is_empty(), "{self} has no address");
+        found.sort_by_key(SocketAddr::is_ipv6);
+        Ok(found)
+    }
+
+    /// The first of those that is this host's own, to listen on, or else the first.
+    pub(crate) fn resolve_local(&self) -> anyhow::Result<SocketAddr> {
+        let found = self.resolve()?;
+        let is_own = |&(mut address): &SocketAddr| {
+            address.set_port(0);
+            UdpSocket::bind(address).is_ok()
+        };
+        Ok(found.iter().copied().find(is_own).unwrap_or(found[0]))
     }
 }
 
@@ -27,7 +42,11 @@ impl FromStr for Address {
         let text = text.trim();
         if text.parse::<SocketAddr>().is_err() {
             let (host, port) = text.rsplit_once(':').ok_or(SHAPE)?;
-            if host.is_empty() || host.contains([':', '[', '/']) {
+            let scoped =
+                host.strip_prefix('[').and_then(|host| host.strip_suffix(']')?.split_once('%'));
+            let is_scoped = scoped
+                .is_some_and(|(ip, scope)| ip.parse::<Ipv6Addr>().is_ok() && !scope.is_empty());
+            if !is_scoped && (host.is_empty() || host.contains([':', '[', '/'])) {
                 return Err(SHAPE);
             }
             port.parse::<u16>().map_err(|_| "the port must be a number up to 65535")?;

@@ -7,7 +7,7 @@ use rondo::dpdk::{Config, DpdkTransport, Eal, Port};
 use super::{Flags, Interface, Role};
 use crate::output::usage;
 
-pub(super) fn open(flags: &Flags, role: Role) -> anyhow::Result<Vec<DpdkTransport>> {
+pub(super) fn open(flags: &Flags, role: Role<'_>) -> anyhow::Result<Vec<DpdkTransport>> {
     let (port, listen) = match role {
         Role::Server { listen, .. } => (listen.port(), Some(listen.ip())),
         Role::Client { .. } => (0, None),

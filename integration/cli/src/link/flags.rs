@@ -43,7 +43,7 @@ pub(crate) struct Flags {
     /// What carries the datagrams
     #[arg(long, default_value = "udp")]
     pub(crate) transport: Backend,
-    /// The largest IP packet to send
+    /// The largest IP packet to send. A session sends smaller ones where its path needs that
     #[arg(long, default_value_t = 1500, value_parser = clap::value_parser!(u16).range(576..))]
     pub(crate) mtu: u16,
     /// The congestion controller
@@ -70,6 +70,9 @@ pub(crate) struct Flags {
     /// Send each message in a datagram of its own
     #[arg(long)]
     pub(crate) no_pack: bool,
+    /// On sockets, hand the kernel single datagrams and no GSO batches
+    #[arg(long)]
+    pub(crate) no_gso: bool,
     /// Protect each datagram with a CRC32C
     #[arg(long)]
     pub(crate) crc: bool,
@@ -190,6 +193,7 @@ impl Flags {
             self.dpdk.vlan.map(|vlan| format!("--vlan={vlan}")),
             Some(if self.rc3 { "--rc3" } else { "--refuse-fill" }.into()),
             self.no_pack.then(|| "--no-pack".into()),
+            self.no_gso.then(|| "--no-gso".into()),
             self.crc.then(|| "--crc".into()),
         ];
         always.into_iter().chain(if_given.into_iter().flatten()).collect()

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::Context;
 use rondo::transport::{Capture, Faulty, Pcap, Transport};
 use rondo::udp::{UdpConfig, UdpTransport};
+use rondo::{CallError, Endpoint};
 
 use crate::output::usage;
 pub(crate) use address::{Address, Interface};
@@ -23,14 +24,15 @@ pub(crate) const NO_DPDK: &str =
     "this rondo was built without DPDK: install libdpdk-dev, and build with `--features dpdk`";
 
 #[derive(Clone, Copy)]
-pub(crate) enum Role {
+pub(crate) enum Role<'a> {
     Server {
         listen: SocketAddr,
         threads: u8,
         accepts_fill: bool,
     },
     Client {
-        server: SocketAddr,
+        /// The server's addresses.
+        server: &'a [SocketAddr],
         /// How long a DPDK link may take to come up.
         #[cfg_attr(not(feature = "dpdk"), expect(dead_code))]
         patience: Duration,
@@ -49,7 +51,7 @@ pub(crate) trait Job {
 }
 
 /// Opens the transports that the flags describe, and runs `job` on them.
-pub(crate) fn open<J: Job>(flags: &Flags, role: Role, job: J) -> anyhow::Result<J::Output> {
+pub(crate) fn open<J: Job>(flags: &Flags, role: Role<'_>, job: J) -> anyhow::Result<J::Output> {
     match flags.transport {
         Backend::Udp if flags.dpdk.any() => {
             Err(usage("--eal, --ip, --gateway, --dpdk-port and --vlan need --transport dpdk"))
@@ -62,10 +64,11 @@ pub(crate) fn open<J: Job>(flags: &Flags, role: Role, job: J) -> anyhow::Result<
     }
 }
 
-fn open_udp(flags: &Flags, role: Role) -> anyhow::Result<Vec<UdpTransport>> {
+fn open_udp(flags: &Flags, role: Role<'_>) -> anyhow::Result<Vec<UdpTransport>> {
     let mut config = UdpConfig::default();
     config.mtu = flags.mtu.into();
     config.dscp = flags.dscp();
+    config.gso = !flags.no_gso;
     let (address, count) = match role {
         Role::Server { listen, threads, accepts_fill } => {
             config.fill = accepts_fill;
@@ -73,16 +76,40 @@ fn open_udp(flags: &Flags, role: Role) -> anyhow::Result<Vec<UdpTransport>> {
         }
         Role::Client { server, .. } => {
             config.fill = flags.rc3;
-            let own: IpAddr = match server.ip() {
-                IpAddr::V4(ip) if ip.is_loopback() => Ipv4Addr::LOCALHOST.into(),
-                IpAddr::V6(ip) if ip.is_loopback() => ip.into(),
-                IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-                IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-            };
-            ((own, 0).into(), 1)
+            ((own_address(server), 0).into(), 1)
         }
     };
     Ok(UdpTransport::bind_group(address, count.into(), &config)?)
+}
+
+/// The address to bind, to reach any of a server's.
+pub(crate) fn own_address(server: &[SocketAddr]) -> IpAddr {
+    let has_ipv6 = || std::net::UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok();
+    match server {
+        [only] if only.ip().is_loopback() && only.is_ipv4() => Ipv4Addr::LOCALHOST.into(),
+        [only] if only.ip().is_loopback() => only.ip(),
+        _ if server.iter().any(SocketAddr::is_ipv6) && has_ipv6() => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    }
+}
+
+/// The first of a server's addresses to answer. A lone one is not tried.
+pub(crate) fn find_server<T: Transport>(
+    endpoint: &mut Endpoint<T>,
+    addresses: &[SocketAddr],
+    timeout: Duration,
+) -> Result<SocketAddr, CallError> {
+    if let [only] = addresses {
+        return Ok(*only);
+    }
+    let session = endpoint.connect_blocking(&mut (), addresses, timeout)?;
+    let server = endpoint.peer(session).unwrap_or(addresses[0]);
+    endpoint.abort(session);
+    while endpoint.session_count() > 0 {
+        endpoint.wait(timeout);
+        endpoint.poll(&mut ());
+    }
+    Ok(server)
 }
 
 fn wrap<T: Transport + Send + 'static, J: Job>(

@@ -1,7 +1,7 @@
 //! What `call` and `kv` share: an endpoint for one short visit to a server.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rondo::{CallError, Config, Endpoint, Transport};
 use rondo_kv::ClientError;
@@ -34,15 +34,16 @@ pub(crate) trait Visit {
 struct Visitor<'a, V> {
     remote: &'a Remote,
     config: Config,
-    server: SocketAddr,
+    server: &'a Address,
+    addresses: &'a [SocketAddr],
     visit: V,
 }
 
 impl Remote {
     pub(crate) fn visit<V: Visit>(&self, server: &Address, visit: V) -> anyhow::Result<V::Output> {
-        let (config, server) = (self.link.config()?, server.resolve()?);
-        let role = Role::Client { server, patience: self.timeout.duration() };
-        super::open(&self.link, role, Visitor { remote: self, config, server, visit })
+        let (config, addresses) = (self.link.config()?, &server.resolve()?);
+        let role = Role::Client { server: addresses, patience: self.timeout.duration() };
+        super::open(&self.link, role, Visitor { remote: self, config, server, addresses, visit })
     }
 }
 
@@ -51,9 +52,13 @@ impl<V: Visit> Job for Visitor<'_, V> {
     const HOT: bool = false;
 
     fn run<T: Transport>(self, mut transports: Vec<T>) -> anyhow::Result<V::Output> {
-        let Self { remote: Remote { timeout, link }, config, server, visit } = self;
-        let endpoint = link.endpoint(transports.remove(0), config)?;
-        visit.run(endpoint, server, timeout.duration()).map_err(|error| {
+        let Self { remote: Remote { timeout, link }, config, server, addresses, visit } = self;
+        let (mut endpoint, start) = (link.endpoint(transports.remove(0), config)?, Instant::now());
+        let found = super::find_server(&mut endpoint, addresses, timeout.duration());
+        let server = found.as_ref().map_or_else(|_| server.to_string(), SocketAddr::to_string);
+        let time_left = timeout.duration().saturating_sub(start.elapsed());
+        let visited = found.map_err(Into::into).and_then(|at| visit.run(endpoint, at, time_left));
+        visited.map_err(|error| {
             let call = match error.downcast_ref() {
                 Some(ClientError::Call(call)) => Some(call),
                 _ => error.downcast_ref(),

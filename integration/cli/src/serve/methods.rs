@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use rondo::{App, AppError, Context, Message, Method, Request, Upcoming, Workers};
+use rondo::{App, AppError, Context, Message, Method, Reply, Request, Upcoming, Workers};
 
+use crate::os;
 use crate::pattern::{self, Pattern};
 
 /// Replies with the request.
@@ -35,20 +36,24 @@ impl Methods {
         Self { kv, workers, replies: Pattern::plain(0), max_reply }
     }
 
-    fn sized(&mut self, body: &[u8]) -> Result<Message<'_>, AppError> {
-        let refuse = |why: String| AppError::new(BAD_REQUEST, why);
-        let (phase, len) = pattern::asked_by(body)
-            .ok_or_else(|| refuse("the request's bytes are wrong".into()))?;
+    fn sized(&mut self, body: &[u8]) -> Reply<'_> {
+        let refuse = |why: String| AppError::new(BAD_REQUEST, why).into();
+        let Some((phase, len)) = pattern::asked_by(body) else {
+            return refuse("the request's bytes are wrong".into());
+        };
         if len > self.max_reply {
-            return Err(refuse(format!(
+            return refuse(format!(
                 "the reply would be over the limit of {} bytes",
                 self.max_reply
-            )));
+            ));
         }
         if len > self.replies.len() {
+            if !os::has_memory_for(len) {
+                return Reply::overloaded();
+            }
             self.replies = Pattern::plain(len);
         }
-        Ok(self.replies.window(phase, len))
+        self.replies.window(phase, len).into()
     }
 
     #[inline(never)]

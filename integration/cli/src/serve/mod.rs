@@ -82,7 +82,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut config = args.link.config()?;
     config.max_sessions = args.max_sessions;
     config.validate().map_err(usage)?;
-    let (listen, threads) = (args.listen.resolve()?, args.threads);
+    let (listen, threads) = (args.listen.resolve_local()?, args.threads);
     let role = Role::Server { listen, threads, accepts_fill: !args.refuse_fill };
     link::open(&args.link, role, Server { args: &args, config })
 }
@@ -147,12 +147,12 @@ fn offer_metrics(
     meters: Arc<[Meter]>,
     store: Arc<Store>,
 ) -> anyhow::Result<std::net::SocketAddr> {
-    let listener = TcpListener::bind(address.resolve()?);
+    let listener = TcpListener::bind(address.resolve_local()?);
     let listener = listener.with_context(|| format!("cannot offer metrics on {address}"))?;
     let address = listener.local_addr()?;
     let page =
         move || metrics::page(&meters.iter().map(Meter::read).collect::<Vec<_>>(), store.usage());
-    thread::spawn(move || http::serve(&listener, page));
+    http::spawn(listener, page).context("cannot start the thread for metrics")?;
     Ok(address)
 }
 

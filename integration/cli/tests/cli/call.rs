@@ -43,6 +43,7 @@ fn they_do_with_each_endpoint_flag() {
         "--corrupt 10% --crc",
         "--rc3 --rc3-dscp 10,10,2,1 --delay 1ms",
         "--mtu 576 --no-pack --cc none",
+        "--no-gso",
         "--mtu 9000 --max-rate 1Gbit --wait sleep",
     ] {
         echo(&server, flags, &file);

@@ -4,6 +4,7 @@ mod bench;
 mod call;
 mod congestion;
 mod kv;
+mod limits;
 mod rc3;
 mod serve;
 mod sim;

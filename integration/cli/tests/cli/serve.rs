@@ -2,19 +2,25 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
 use crate::support::{Server, eventually, rondo};
 
 fn with_metrics(flags: &str) -> (Server, String) {
-    let mut server = Server::start(&format!("--metrics 127.0.0.1:0 {flags}"));
+    metrics_of(Server::start(&format!("--metrics 127.0.0.1:0 {flags}")))
+}
+
+fn metrics_of(mut server: Server) -> (Server, String) {
     let line = server.lines.next().unwrap().unwrap();
     (server, line.split('/').nth(2).unwrap().into())
 }
 
 fn get(address: &str, path: &str) -> String {
     let (mut connection, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    // Less than the time that the server gives a client, so no scrape can have waited one out.
+    connection.set_read_timeout(Some(Duration::from_secs(8))).unwrap();
     connection.write_all(format!("GET {path} HTTP/1.1\r\nHost: x\r\n\r\n").as_bytes()).unwrap();
     connection.read_to_string(&mut response).unwrap();
     response
@@ -70,4 +76,20 @@ fn an_address_in_use_and_a_session_too_many_are_named() {
     let server = Server::start("--max-sessions 3");
     rondo(&format!("serve --listen {}", server.address)).exits(1, "in use");
     server.run("bench", "--sessions 4 --calls 10").exits(1, "session");
+}
+
+#[test]
+fn clients_that_never_finish_their_request_keep_no_scrape_waiting() {
+    // With 30 descriptors, the stalled clients use them all up.
+    for (limit, stalled) in [("-n 1024", 100), ("-n 30", 30)] {
+        let (server, metrics) = metrics_of(Server::limited(limit, "--metrics 127.0.0.1:0"));
+        let stall = |_| {
+            let mut connection = TcpStream::connect(&metrics).unwrap();
+            connection.write_all(b"GET /met").unwrap();
+            connection
+        };
+        let _stalled = Vec::from_iter((0..stalled).map(stall));
+        server.run("bench", "--calls 10").ok();
+        assert_eq!(metric(&metrics, "rondo_requests_total"), 10.0, "{limit}");
+    }
 }

@@ -16,7 +16,21 @@ pub(crate) struct Process(pub(crate) Child);
 
 impl Process {
     pub(crate) fn start(args: &str) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rondo"));
+        Self::spawn(Command::new(env!("CARGO_BIN_EXE_rondo")), args)
+    }
+
+    /// The same under `ulimit` with these flags.
+    pub(crate) fn limited(limits: &str, args: &str) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args([
+            "-c",
+            &format!("ulimit {limits} && exec \"$0\" \"$@\""),
+            env!("CARGO_BIN_EXE_rondo"),
+        ]);
+        Self::spawn(shell, args)
+    }
+
+    fn spawn(mut command: Command, args: &str) -> Self {
         command.args(args.split_whitespace()).env_remove("RONDO_LOG");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Self(command.spawn().unwrap())
@@ -95,7 +109,14 @@ impl Server {
     }
 
     pub(crate) fn on(address: &str, flags: &str) -> Self {
-        let mut process = Process::start(&format!("serve --listen {address} {PATIENT} {flags}"));
+        Self::of(Process::start(&format!("serve --listen {address} {PATIENT} {flags}")))
+    }
+
+    pub(crate) fn limited(limits: &str, flags: &str) -> Self {
+        Self::of(Process::limited(limits, &format!("serve --listen 127.0.0.1:0 {PATIENT} {flags}")))
+    }
+
+    fn of(mut process: Process) -> Self {
         let mut lines = BufReader::new(process.0.stdout.take().unwrap()).lines();
         let line = lines.next().expect("the server did not start").unwrap();
         Self { process, address: line.strip_prefix("listening on ").unwrap().into(), lines }

@@ -34,7 +34,12 @@ pub(super) fn build(plan: &Plan) -> anyhow::Result<(Network, Vec<Node>)> {
         net.add_host_with(config)
     };
     let largest = plan.flows.iter().map(|flow| flow.distribution.largest().bytes()).max();
-    let payload = Bytes::from(vec![0; largest.unwrap_or_default() as usize]);
+    let largest = largest.unwrap_or_default();
+    crate::os::ensure_memory_for(
+        2 * largest,
+        "the largest message, at its sender and its receiver",
+    )?;
+    let payload = Bytes::from(vec![0; largest as usize]);
     let mut nodes = Vec::new();
     for receiver in &plan.receivers {
         let host = add_host(receiver.rack, link(receiver.link_rate, Nanos::ZERO))?;
