@@ -17,6 +17,11 @@ fn start_timed(net: &mut Net, session: SessionId, method: u16, len: usize, timeo
     tag
 }
 
+fn is_refusal(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Failed { cause: Cause::Answered(label), may_have_run: false }
+        if label.status == Status::OVERLOADED)
+}
+
 #[test]
 fn a_long_backlog_silences_nobody_and_runs_in_order() {
     for (work, calls, len) in
@@ -130,7 +135,6 @@ fn no_request_starts_that_could_not_end_in_time_even_if_no_cancellation_comes() 
     let outcomes = Vec::from_iter(tags.into_iter().map(|tag| net.finish(tag)));
     net.run_for(secs(1));
     assert_eq!((&outcomes[..9], net[SERVER].app.runs.len()), (&[Outcome::Echoed(8); 9][..], 9));
-    let is_refusal = |outcome: &Outcome| matches!(outcome, Outcome::Failed { cause: Cause::Answered(label), may_have_run: false } if label.status == Status::OVERLOADED);
     assert!(outcomes[9..].iter().all(is_refusal), "{outcomes:?}");
 }
 
@@ -150,6 +154,24 @@ fn ten_times_the_capacity_keeps_the_goodput_and_leaves_no_queue_behind() {
         net.run_for(work * 4 + ms(5));
         let (tag, started) = (net.start(session, SPIN, 8).0, net.now);
         assert!(net.finish(tag) == Outcome::Echoed(8) && net.now - started < work + ms(1));
+    }
+}
+
+/// A caller that cancels can reuse the slot before the backlog has come to it. That must hide
+/// neither the waste nor the stale requests behind it.
+#[test]
+fn callers_that_give_up_and_call_again_at_once_are_refused_early() {
+    for sessions in [1, 4] {
+        let mut net: Net = Net::new(2, 1, |_, _| {});
+        let sessions = Vec::from_iter((0..sessions).map(|_| net.open(CLIENT, SERVER)));
+        net[SERVER].app.work = ms(10);
+        for &session in sessions.iter().cycle().take(3000) {
+            start_timed(&mut net, session, SPIN, 8, ms(1000));
+            net.run_for(ms(1));
+        }
+        let outcomes = net[CLIENT].app.outcomes.values();
+        let refused = outcomes.filter(|outcome| is_refusal(outcome)).count();
+        assert!(refused > 2400, "{refused} with {} sessions", sessions.len());
     }
 }
 

@@ -1,8 +1,9 @@
 //! Keeping the hub responsive behind slow handlers.
 //!
 //! A handler normally runs while its datagram is read. Once handlers have kept the hub from its
-//! peers for a [`SLICE`], at a stretch or by taking most of its time, further requests are only stored and acknowledged. They then run a slice
-//! at a time, a request of each session in turn, with the network served in between.
+//! peers for a [`SLICE`], at a stretch or by taking most of its time, further requests are only
+//! stored and acknowledged. They then run a slice at a time, a request of each session in turn,
+//! with the network served in between.
 
 use packet_codec::wire::Status;
 use rtt_clock::{Instant, Nanos};
@@ -41,12 +42,33 @@ impl Stopwatch {
         self.quick >> (method % 64) & 1 != 0
     }
 
-    /// Whether a handler may run with no look at the clock. If so, that is counted.
+    /// Whether a handler may run at once and untimed, in a burst that was picked up at `since`.
     #[inline(always)]
-    pub(super) fn may_skip(&mut self, method: u16) -> bool {
-        let may_skip = self.untimed_left > 0 && self.is_quick(method);
-        self.untimed_left -= u8::from(may_skip);
-        may_skip
+    pub(super) fn may_skip(
+        &mut self,
+        method: u16,
+        since: &Instant,
+        device: &mut impl Device,
+    ) -> bool {
+        if !self.is_quick(method) {
+            return false;
+        } else if self.untimed_left == 0 {
+            return self.count_anew(*since, device);
+        }
+        self.untimed_left -= 1;
+        true
+    }
+
+    #[cold]
+    fn count_anew(&mut self, since: Instant, device: &mut impl Device) -> bool {
+        let has_time = self.has_time(since, device.now().unwrap_or(since));
+        self.untimed_left = if has_time { UNTIMED_CALLS } else { 0 };
+        has_time
+    }
+
+    /// Whether handlers may go on before the network has its turn.
+    fn has_time(&self, since: Instant, now: Instant) -> bool {
+        now - since <= SLICE && self.even_at - now <= SLICE
     }
 
     fn note_run(&mut self, method: u16, started: Instant, ended: Instant) {
@@ -76,13 +98,9 @@ impl<H: Host> Sessions<H> {
         let (started, method) = (device.now().unwrap_or(self.now), request.method);
         if started >= request.deadline {
             self.decline(request.call.0, request.call.1, Status::EXPIRED);
-        } else if started - self.now > SLICE
-            || self.stopwatch.even_at - started > SLICE
-            || !self.backlogged.is_empty()
-        {
+        } else if !self.stopwatch.has_time(self.now, started) || !self.backlogged.is_empty() {
             self.put_in_backlog(request, started);
         } else {
-            self.stopwatch.untimed_left = UNTIMED_CALLS;
             self.run_arrived(request, handler);
             if !self.stopwatch.is_quick(method) {
                 self.stopwatch.note_run(method, started, device.now().unwrap_or(started));
@@ -108,8 +126,9 @@ impl<H: Host> Sessions<H> {
                 record.expect(buffer, Pool::RequestsIn, &mut self.budgets, &mut member.share);
             }
         }
-        record.begin_waiting(method, Stay::new(now, deadline));
-        member.calls.push_waiting(slot, len as u32);
+        let is_in_turn = member.calls.push_waiting(slot, len as u32);
+        let record = member.calls.data_mut(SlotId::callee(slot));
+        record.begin_waiting(method, Stay::new(now, deadline), is_in_turn);
         if self.backlogged.is_empty() {
             self.triage.note_idle(now);
         }
@@ -155,11 +174,14 @@ impl<H: Host> Sessions<H> {
         let (member, now) = (&mut self.table[id], self.now);
         let others = member.calls.waiting_len() + self.backlogged.len();
         let record = member.calls.data_mut(SlotId::callee(slot));
-        let Watcher::Backlog(stay) = record.watcher() else {
-            // It was cancelled.
-            self.triage.note_waste(now);
+        // A request that was cancelled leaves its entry behind.
+        let Watcher::Backlog { stay, is_in_turn } = record.watcher() else { return false };
+        if !is_in_turn && self.triage.is_shedding() {
+            // If it ran now, the stale requests behind it would not be refused.
+            record.set_watcher(Watcher::Backlog { stay, is_in_turn: true });
+            member.calls.push_waiting(slot, len as u32);
             return false;
-        };
+        }
         record.set_watcher(Watcher::None);
         let (method, deadline) = (record.method(), stay.deadline(now));
         let refusal =

@@ -44,7 +44,7 @@ impl<H: Host> Sessions<H> {
             && refusal.is_none()
             && deadline == Instant::MAX
             && self.budgets.can_serve(&member.share)
-            && self.stopwatch.may_skip(method)
+            && self.stopwatch.may_skip(method, &self.now, device)
         {
             self.run((id, slot), method, body, handler);
         } else {
@@ -80,7 +80,9 @@ impl<H: Host> Sessions<H> {
         let (id, slot) = request.call;
         if !self.budgets.can_serve(&self.table[id].share) {
             self.decline(id, slot, Status::OVERLOADED);
-        } else if request.deadline == Instant::MAX && self.stopwatch.may_skip(request.method) {
+        } else if request.deadline == Instant::MAX
+            && self.stopwatch.may_skip(request.method, &self.now, device)
+        {
             self.run(request.call, request.method, request.body, handler);
         } else {
             self.serve_by_the_clock(request, device, handler);
@@ -217,9 +219,13 @@ impl<H: Host> Sessions<H> {
         let member = &mut self.table[session];
         let record = member.calls.data_mut(SlotId::callee(slot));
         record.release(&mut self.budgets, &mut member.share);
-        if record.set_watcher(Watcher::None) == Watcher::Responder {
-            let request = RequestId { session, slot, serial: record.serial() };
-            handler.on_event(self, Event::Abandoned(request));
+        match record.set_watcher(Watcher::None) {
+            Watcher::Responder => {
+                let request = RequestId { session, slot, serial: record.serial() };
+                handler.on_event(self, Event::Abandoned(request));
+            }
+            Watcher::Backlog { .. } => self.triage.note_waste(self.now),
+            _ => {}
         }
     }
 
