@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Overloads a `rondo serve` on loopback, and checks the bounds of docs/overload.md.
+"""Overloads a `rondo serve` on loopback, and checks that it stays useful: see docs/reliability.md.
 
 usage: benches/overload.py RONDO [PATTERN] [--caller RONDO]
 

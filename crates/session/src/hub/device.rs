@@ -88,7 +88,7 @@ pub trait Device {
     fn flush(&mut self) {}
 
     /// A fresh reading of the hub's clock, if the device has one. With it, the time that handlers
-    /// and long bursts take is kept out of the round trips that the hub measures, and a backlog of
+    /// and long bursts take is kept out of the round trips that the hub measures, and a queue of
     /// slow handlers does not keep the hub from answering its peers.
     #[inline(always)]
     fn now(&mut self) -> Option<Instant> {

@@ -146,7 +146,7 @@ pub(super) type Probing<H> = SessionQueue<H, 4>;
 /// The sessions with RC3 fill, which goes once nothing else can.
 pub(super) type Filling<H> = SessionQueue<H, 2>;
 /// The sessions with requests that wait for their handlers.
-pub(super) type Backlogged<H> = SessionQueue<H, 5>;
+pub(super) type RunQueue<H> = SessionQueue<H, 5>;
 /// The sessions with [`Orders`].
 pub(super) type Ordered<H> = SessionQueue<H, 3>;
 

@@ -41,9 +41,9 @@ pub(super) enum Watcher {
     Responder,
     /// Callee only: the hub, which holds the deadline of a request that is still arriving.
     Arriving(Stay),
-    /// Callee only: the hub, in whose backlog the request waits for its handler.
+    /// Callee only: the hub, in whose run queue the request waits for its handler.
     /// It is not in turn if it has taken over the place of a cancelled one.
-    Backlog { stay: Stay, is_in_turn: bool },
+    RunQueue { stay: Stay, is_in_turn: bool },
 }
 
 /// When a request came and how long its caller waits, in microseconds so that a record holds both.
@@ -175,7 +175,7 @@ impl<H: Host> Record<H> {
 
     /// Keeps a request's method, for a handler that will run later.
     pub(super) fn begin_waiting(&mut self, method: u16, stay: Stay, is_in_turn: bool) {
-        (self.method, self.watcher) = (method, Watcher::Backlog { stay, is_in_turn });
+        (self.method, self.watcher) = (method, Watcher::RunQueue { stay, is_in_turn });
     }
 
     /// Puts back the buffer that was [taken](Self::take_buffer).

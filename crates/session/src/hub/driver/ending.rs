@@ -54,7 +54,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             sessions.ready.bar(id, queued);
             sessions.ordered.bar(id, queued);
             sessions.holding.bar(id, queued);
-            sessions.backlogged.bar(id, queued);
+            sessions.run_queue.bar(id, queued);
             self.probing.bar(id, queued);
             turns.filling.bar(id, queued);
             sessions.fail_all(id, Cause::SessionEnded(reason), handler);

@@ -1,12 +1,12 @@
 //! The hub itself, which moves datagrams and time between its host and its sessions.
 
-mod backlog;
 mod ending;
 mod flows;
 mod orders;
 mod paths;
 mod reader;
 mod receive;
+mod run_queue;
 mod strangers;
 mod timeout;
 mod turns;
@@ -62,7 +62,7 @@ pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
     probing: Probing<H>,
     turns: Turns<H>,
     closing: Closing<H>,
-    /// Whether a datagram has come since the backlog was last looked at.
+    /// Whether a datagram has come since the run queue was last looked at.
     has_read: bool,
     /// The value of the last `PATH_CHALLENGE`, and when it was sent.
     last_challenge: (u64, Instant),

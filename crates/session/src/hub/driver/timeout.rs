@@ -55,7 +55,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     pub fn poll_deadline(&mut self) -> Instant {
         let now = self.sessions.now;
         if !self.sessions.ready.is_empty()
-            || !self.sessions.backlogged.is_empty()
+            || !self.sessions.run_queue.is_empty()
             || self.pause > Nanos::ZERO
             || self.sessions.may_resume_replies()
         {

@@ -1,6 +1,5 @@
 //! The part of a hub that its owner and its handler can use: everything but I/O.
 
-mod backlog;
 mod calling;
 mod completing;
 mod fragments;
@@ -8,6 +7,7 @@ mod handler;
 mod reconnect;
 mod replies;
 mod requests;
+mod run_queue;
 mod serving;
 
 use core::net::SocketAddr;
@@ -16,15 +16,15 @@ use carousel_wheel::Rate;
 use packet_codec::wire::Features;
 use rtt_clock::Instant;
 
-pub(super) use self::backlog::SLICE;
-use self::backlog::Stopwatch;
 pub use self::handler::{Event, Handler, Request};
+pub(super) use self::run_queue::SLICE;
+use self::run_queue::Stopwatch;
 pub use self::serving::Deferred;
 use super::budget::Budgets;
 use super::error::ConnectError;
 use super::host::Host;
 use super::ids::SessionId;
-use super::member::{Backlogged, Holding, Member, Ordered, Ready};
+use super::member::{Holding, Member, Ordered, Ready, RunQueue};
 use super::record::INLINE;
 use super::settings::HubSettings;
 use super::storage::Tables;
@@ -45,7 +45,7 @@ pub struct Sessions<H: Host> {
     pub(super) ready: Ready<H>,
     pub(super) ordered: Ordered<H>,
     pub(super) holding: Holding<H>,
-    pub(super) backlogged: Backlogged<H>,
+    pub(super) run_queue: RunQueue<H>,
     stopwatch: Stopwatch,
     triage: Triage,
     /// The bytes of replies that were arriving when those that wait were last tried.
@@ -74,7 +74,7 @@ impl<H: Host> Sessions<H> {
             budgets: Budgets::new(settings),
             ready: Ready::default(),
             holding: Holding::default(),
-            backlogged: Backlogged::default(),
+            run_queue: RunQueue::default(),
             stopwatch: Stopwatch::default(),
             triage: Triage::new(1),
             replies_at_last_try: 0,

@@ -224,7 +224,7 @@ impl<H: Host> Sessions<H> {
                 let request = RequestId { session, slot, serial: record.serial() };
                 handler.on_event(self, Event::Abandoned(request));
             }
-            Watcher::Backlog { .. } => self.triage.note_waste(self.now),
+            Watcher::RunQueue { .. } => self.triage.note_waste(self.now),
             _ => {}
         }
     }

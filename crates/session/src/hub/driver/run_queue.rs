@@ -1,4 +1,4 @@
-//! Sharing the hub's time between its backlog of requests and the network.
+//! Sharing the hub's time between its run queue of requests and the network.
 
 use super::Hub;
 use crate::congestion::Controller;
@@ -7,9 +7,9 @@ use crate::hub::host::Host;
 use crate::hub::sessions::{Handler, SLICE};
 
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
-    /// Runs a slice of the backlog if it is time to. Says whether it was.
+    /// Runs a slice of the run queue if it is time to. Says whether it was.
     #[inline(never)]
-    pub(super) fn serve_backlog(
+    pub(super) fn serve_run_queue(
         &mut self,
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
@@ -20,14 +20,13 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return false;
         }
         let until = self.sessions.now + SLICE;
-        while let Some(id) = self.sessions.backlogged.front().filter(|_| self.sessions.now < until)
-        {
+        while let Some(id) = self.sessions.run_queue.front().filter(|_| self.sessions.now < until) {
             self.follow_orders();
             if self.flows[id].connection.is_open() {
-                self.sessions.serve_backlog(id, device, handler);
+                self.sessions.serve_run_queue(id, device, handler);
             } else {
                 // Its callers have gone, and its requests are freed with it.
-                self.sessions.backlogged.pop(&mut self.sessions.table[id].queued);
+                self.sessions.run_queue.pop(&mut self.sessions.table[id].queued);
             }
             self.read_clock(device);
         }

@@ -29,7 +29,7 @@ const UNTIMED_CALLS: u8 = 15;
 /// Says which handlers to time, as reading the clock would be a large part of a small call.
 #[derive(Debug, Default)]
 pub(super) struct Stopwatch {
-    /// Bit `method % 64` for each quick method. None is set while there is a backlog.
+    /// Bit `method % 64` for each quick method. None is set while there is a run queue.
     quick: u64,
     untimed_left: u8,
     /// Slow handlers have lately taken over half of the time, by as much as this lies ahead.
@@ -87,7 +87,7 @@ impl Stopwatch {
 }
 
 impl<H: Host> Sessions<H> {
-    /// Runs a request if there is still time for that, and else adds it to the backlog.
+    /// Runs a request if there is still time for that, and else adds it to the run queue.
     #[inline(always)]
     pub(super) fn serve_by_the_clock(
         &mut self,
@@ -98,8 +98,8 @@ impl<H: Host> Sessions<H> {
         let (started, method) = (device.now().unwrap_or(self.now), request.method);
         if started >= request.deadline {
             self.decline(request.call.0, request.call.1, Status::EXPIRED);
-        } else if !self.stopwatch.has_time(self.now, started) || !self.backlogged.is_empty() {
-            self.put_in_backlog(request, started);
+        } else if !self.stopwatch.has_time(self.now, started) || !self.run_queue.is_empty() {
+            self.put_in_run_queue(request, started);
         } else {
             self.run_arrived(request, handler);
             if !self.stopwatch.is_quick(method) {
@@ -109,7 +109,7 @@ impl<H: Host> Sessions<H> {
     }
 
     #[cold]
-    fn put_in_backlog(&mut self, request: Arrived<'_, H>, now: Instant) {
+    fn put_in_run_queue(&mut self, request: Arrived<'_, H>, now: Instant) {
         let Arrived { call: (id, slot), method, body, deadline } = request;
         let (member, len) = (&mut self.table[id], body.len());
         let record = member.calls.data_mut(SlotId::callee(slot));
@@ -129,28 +129,28 @@ impl<H: Host> Sessions<H> {
         let is_in_turn = member.calls.push_waiting(slot, len as u32);
         let record = member.calls.data_mut(SlotId::callee(slot));
         record.begin_waiting(method, Stay::new(now, deadline), is_in_turn);
-        if self.backlogged.is_empty() {
+        if self.run_queue.is_empty() {
             self.triage.note_idle(now);
         }
-        self.backlogged.join(id, &mut member.queued);
+        self.run_queue.join(id, &mut member.queued);
         self.stopwatch.quick = 0;
     }
 
-    /// Whether the datagrams that wait should be read before more of the backlog runs. They have as
-    /// long as the last handlers took, so neither a backlog nor a flood keeps the other waiting.
+    /// Whether the datagrams that wait should be read before more of the run queue runs. They have as
+    /// long as the last handlers took, so neither a run queue nor a flood keeps the other waiting.
     pub(in crate::hub) fn owes_the_network(&self) -> bool {
         self.now < self.stopwatch.even_at
     }
 
-    /// Runs the next request of the first session in the backlog, after refusing those before it
+    /// Runs the next request of the first session in the run queue, after refusing those before it
     /// that are not worth running. The session then goes to the back.
-    pub(in crate::hub) fn serve_backlog(
+    pub(in crate::hub) fn serve_run_queue(
         &mut self,
         id: SessionId,
         device: &mut impl Device,
         handler: &mut impl Handler<H>,
     ) {
-        self.backlogged.pop(&mut self.table[id].queued);
+        self.run_queue.pop(&mut self.table[id].queued);
         while let Some((slot, len)) = self.table[id].calls.pop_waiting() {
             if self.serve_waiting((id, slot), len as usize, device, handler) {
                 break;
@@ -158,7 +158,7 @@ impl<H: Host> Sessions<H> {
         }
         let member = &mut self.table[id];
         if member.calls.waiting_len() > 0 {
-            self.backlogged.join(id, &mut member.queued);
+            self.run_queue.join(id, &mut member.queued);
         }
         self.ready.join(id, &mut member.queued);
     }
@@ -172,13 +172,13 @@ impl<H: Host> Sessions<H> {
         handler: &mut impl Handler<H>,
     ) -> bool {
         let (member, now) = (&mut self.table[id], self.now);
-        let others = member.calls.waiting_len() + self.backlogged.len();
+        let others = member.calls.waiting_len() + self.run_queue.len();
         let record = member.calls.data_mut(SlotId::callee(slot));
         // A request that was cancelled leaves its entry behind.
-        let Watcher::Backlog { stay, is_in_turn } = record.watcher() else { return false };
+        let Watcher::RunQueue { stay, is_in_turn } = record.watcher() else { return false };
         if !is_in_turn && self.triage.is_shedding() {
             // If it ran now, the stale requests behind it would not be refused.
-            record.set_watcher(Watcher::Backlog { stay, is_in_turn: true });
+            record.set_watcher(Watcher::RunQueue { stay, is_in_turn: true });
             member.calls.push_waiting(slot, len as u32);
             return false;
         }
