@@ -337,7 +337,10 @@ fn icmp_errors_about_our_datagrams_are_reported() {
         ("icmpsix", "[fd00:1::1]:7000", "fd00:1::2", 64, "fd00:2::1", "fd00:3::1", 48),
     ] {
         veth(name, &format!("{kernel}/{prefix}"), 1500);
-        run(&format!("ip route add {routed} dev narrow"));
+        // The kernel would forward what arrives on the port's end, which then arrives again.
+        run(&format!(
+            "sysctl -qw net.ipv6.conf.{name}d.disable_ipv6=1; ip route add {routed} dev narrow"
+        ));
         let mut config = af_packet(name, "", own);
         config.gateway = kernel.parse().ok();
         let mut transport = open(&config);
