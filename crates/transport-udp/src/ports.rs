@@ -1,7 +1,9 @@
 //! The sockets that a transport sends on besides its own, when some peer is in trouble.
 //!
 //! **Fresh ports.** A NAT keeps sending a port's datagrams where it first sent them, for as long
-//! as they keep coming. If that host has gone, only another port gets a new entry.
+//! as they keep coming. If that host has gone, only another port gets a new entry. But the peer may
+//! just have been down, and may know this side by its own port. So a connect leaves on both, and
+//! the session stays on the one that is answered first.
 //!
 //! **Side sockets.** A datagram that waits for ARP stays charged to its socket's send buffer, for
 //! three seconds if the neighbour is dead. Enough dead neighbours would block the socket. So when
@@ -12,6 +14,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use rondo_transport::{Instant, Nanos};
 use socket2::Socket;
@@ -43,6 +46,17 @@ pub(crate) struct Lease {
     generation: u64,
 }
 
+/// The port whose datagrams the receiving half is delivering, and zero at any other time. The
+/// transmitting half looks at it, so that an answer leaves from the port that was asked.
+#[derive(Clone, Default)]
+pub(crate) struct PortBeingRead(Arc<AtomicU8>);
+
+impl PortBeingRead {
+    pub(crate) fn set(&self, port: u8) {
+        self.0.store(port, Ordering::Relaxed);
+    }
+}
+
 struct Port {
     group: Arc<Group>,
     socket: Arc<Socket>,
@@ -60,6 +74,7 @@ pub(crate) struct Ports {
     generation: u64,
     /// Whether a fresh port or a side socket may be open.
     has_extras: bool,
+    pub(crate) being_read: PortBeingRead,
 }
 
 impl Ports {
@@ -68,7 +83,8 @@ impl Ports {
         let lease = Arc::new(Lease { port: 0, generation: 0 });
         ports[0] = Some(Port { group: group.clone(), socket: socket.clone(), lease, side: None });
         let config = UdpConfig { fill: false, ..config.clone() };
-        Self { ports, config, stale: HashMap::new(), generation: 0, has_extras: false }
+        let (stale, being_read) = Default::default();
+        Self { ports, config, stale, generation: 0, has_extras: false, being_read }
     }
 
     fn port(&self, port: u8) -> &Port {
@@ -85,10 +101,17 @@ impl Ports {
         self.has_extras
     }
 
-    /// Every socket but the transport's own.
-    pub(crate) fn extras(&self) -> impl Iterator<Item = &Arc<Socket>> + Clone {
-        let sides = self.ports.iter().flatten().filter_map(|port| Some(&port.side.as_ref()?.0));
-        self.ports[1..].iter().flatten().map(|port| &port.socket).chain(sides)
+    /// Every socket but the transport's own, with its port.
+    pub(crate) fn extras(&self) -> impl Iterator<Item = (u8, &Arc<Socket>)> + Clone {
+        let sides = self.ports.iter().flatten();
+        let sides = sides.filter_map(|port| Some((port.lease.port, &port.side.as_ref()?.0)));
+        self.ports[1..].iter().flatten().map(|port| (port.lease.port, &port.socket)).chain(sides)
+    }
+
+    /// The fresh port on which the datagram that is being delivered has come, if it is one.
+    pub(crate) fn of_arrival(&self) -> Option<Arc<Lease>> {
+        let port = self.being_read.0.load(Ordering::Relaxed);
+        Some(self.ports[usize::from(port)].as_ref().filter(|_| port > 0)?.lease.clone())
     }
 
     /// Closes those that are no longer used. No datagram may be queued.
@@ -133,7 +156,7 @@ impl Ports {
         Ok(side.insert((socket, now)).0.clone())
     }
 
-    /// A connect to `peer` has gone unanswered, on a fresh port or else on the transport's own.
+    /// A connect to `peer` has gone unanswered, on the transport's own port and on any fresh one.
     pub(crate) fn note_unanswered(
         &mut self,
         peer: SocketAddr,
@@ -152,7 +175,7 @@ impl Ports {
         }
     }
 
-    /// The fresh port on which to connect to `peer`, unless the transport's own will do.
+    /// The fresh port to try for `peer` as well, unless the transport's own will do.
     pub(crate) fn choose(&mut self, peer: SocketAddr, now: Instant) -> Option<Arc<Lease>> {
         let &(failed, _) = self.stale.get(&peer).filter(|(_, at)| now - *at < STALE_FOR)?;
         let leases = || self.ports[1..].iter().flatten().map(|port| &port.lease);

@@ -30,7 +30,8 @@ const TENURE: Nanos = Nanos::from_millis(100);
 /// Bound to `[::]` it serves IPv4 peers too. Bound to any wildcard it reports the address that each
 /// datagram was sent to, and can answer from it.
 ///
-/// Bound to port 0, it moves to a further port for a peer that leaves a connect unanswered.
+/// Bound to port 0, it also tries a further port for a peer that has left a connect unanswered. If
+/// only that one is answered, the peer sees another port than [`local_addr`](Transport::local_addr).
 ///
 /// In its [`Counters`], `rx_overflow` is the kernel's count of drops at its sockets. That includes
 /// wrong checksums, and may count a GRO batch as one.
@@ -96,9 +97,10 @@ impl UdpTransport {
             limits.fill_is_isolated = true;
         }
         let may_connect = config.connect_busy_peer && group.is_steered && group.sockets.len() == 1;
+        let tx = UdpTx::new(group, shard, config)?;
         Ok(Self {
-            rx: UdpRx::new(group, shard),
-            tx: UdpTx::new(group, shard, config)?,
+            rx: UdpRx::new(group, shard, tx.outlets.ports.being_read.clone()),
+            tx,
             group: group.clone(),
             config: config.clone(),
             limits,

@@ -128,7 +128,7 @@ pub trait Transmit {
 #[non_exhaustive]
 pub enum Advice {
     /// The peer knows this host by this address, so datagrams are to leave from it. With `None`
-    /// the host chooses.
+    /// the host chooses. Give it while the datagram that shows this is being delivered.
     Source(Option<IpAddr>),
     /// Whether datagrams may be joined into a batch, as GSO does. At first they may.
     Batching(bool),
@@ -138,7 +138,7 @@ pub enum Advice {
     /// This side is about to begin a session on the route, so the peer expects no particular port.
     Connecting,
     /// A connect on this route got no answer at all. A NAT may be holding a stale entry for its
-    /// port, so the next session with this peer does better on another.
+    /// port, so the next session with this peer should try another too.
     Unanswered,
 }
 

@@ -153,6 +153,21 @@ impl Queue {
         }
     }
 
+    /// Adds a copy of the last datagram for another of the transport's ports, if there is room.
+    pub(crate) fn repeat_last_on(&mut self, port: u8) {
+        let Some(last) = self.batches.last() else { return };
+        let (mut envelope, start) =
+            (last.key.envelope, last.start + (last.count - 1) * last.segment);
+        let datagram = self.bytes[start..last.end].to_vec();
+        envelope.way.port = port;
+        if self.has_room(datagram.len()) {
+            self.push(envelope, datagram.len(), |buffer| {
+                buffer.copy_from_slice(&datagram);
+                datagram.len()
+            });
+        }
+    }
+
     /// Offers everything to `send`, which acts as `sendmmsg` does, until that would block. Every
     /// other outcome uses up or splits a batch, so the loop cannot spin.
     pub(crate) fn flush(&mut self, mut send: impl FnMut(&[Outgoing<'_>]) -> io::Result<usize>) {

@@ -20,6 +20,7 @@ use crate::direct::{Ends, Streak};
 use crate::errors;
 use crate::group::Group;
 use crate::handoff::{Item, Parcel};
+use crate::ports::PortBeingRead;
 use crate::sys::{Inbox, Incoming};
 
 /// Holds any datagram or GRO batch. The excess starts each slot in a different cache set.
@@ -31,15 +32,16 @@ pub struct UdpRx {
     pub(crate) main: Lane,
     pub(crate) fill: Option<Lane>,
     pub(crate) direct: Option<DirectLane>,
-    /// Those of fresh ports, and side sockets.
-    extras: Vec<Lane>,
+    /// Those of fresh ports, and side sockets, each with its port.
+    extras: Vec<(u8, Lane)>,
+    being_read: PortBeingRead,
     pub(crate) streak: Streak,
     /// Errors that have reached other shards, and are about this one's datagrams.
     pub(crate) handed_reports: Vec<Report>,
 }
 
 impl UdpRx {
-    pub(crate) fn new(group: &Arc<Group>, shard: usize) -> Self {
+    pub(crate) fn new(group: &Arc<Group>, shard: usize, being_read: PortBeingRead) -> Self {
         let (main, fill) = group.sockets_of(shard);
         Self {
             reader: Reader {
@@ -56,6 +58,7 @@ impl UdpRx {
             fill: fill.map(Lane::new),
             direct: None,
             extras: Vec::new(),
+            being_read,
             streak: Streak::default(),
             handed_reports: Vec::new(),
         }
@@ -79,12 +82,13 @@ impl UdpRx {
     /// Reads these sockets from now on, besides the transport's own.
     pub(crate) fn set_extras<'a>(
         &mut self,
-        sockets: impl Iterator<Item = &'a Arc<Socket>> + Clone,
+        sockets: impl Iterator<Item = (u8, &'a Arc<Socket>)> + Clone,
     ) {
-        self.extras.retain(|lane| sockets.clone().any(|socket| Arc::ptr_eq(socket, &lane.socket)));
-        for socket in sockets {
-            if !self.extras.iter().any(|lane| Arc::ptr_eq(socket, &lane.socket)) {
-                self.extras.push(Lane::new(socket));
+        let reads = |lane: &Lane, socket| Arc::ptr_eq(socket, &lane.socket);
+        self.extras.retain(|(_, lane)| sockets.clone().any(|(_, socket)| reads(lane, socket)));
+        for (port, socket) in sockets {
+            if !self.extras.iter().any(|(_, lane)| reads(lane, socket)) {
+                self.extras.push((port, Lane::new(socket)));
             }
         }
     }
@@ -94,7 +98,7 @@ impl UdpRx {
         [Some(&mut self.main), direct, self.fill.as_mut()]
             .into_iter()
             .flatten()
-            .chain(&mut self.extras)
+            .chain(self.extras.iter_mut().map(|(_, lane)| lane))
     }
 
     /// `deliver` is called indirectly so that it is compiled once: next to a system call that is free.
@@ -102,7 +106,7 @@ impl UdpRx {
         if self.reader.group.handoffs[self.reader.shard].has_items() {
             self.read_handoff(deliver);
         }
-        let Self { reader, main, fill, direct, extras, streak, .. } = self;
+        let Self { reader, main, fill, direct, extras, being_read, streak, .. } = self;
         let now = reader.clock.now();
         // When both are quiet, spin on the one that was heard last.
         let direct = direct.as_mut().filter(|DirectLane { lane, .. }| {
@@ -119,8 +123,10 @@ impl UdpRx {
         if let Some(direct) = direct {
             emptied &= direct.read(reader, now, deliver);
         }
-        for extra in extras.iter_mut().filter(|extra| !extra.is_quiet(now)) {
+        for (port, extra) in extras.iter_mut().filter(|(_, extra)| !extra.is_quiet(now)) {
+            being_read.set(*port);
             emptied &= reader.read(extra, now, |_| {}, deliver);
+            being_read.set(0);
         }
         match fill {
             Some(fill) if emptied && !fill.is_quiet(now) => reader.read(fill, now, |_| {}, deliver),

@@ -12,7 +12,11 @@ use crate::{UdpConfig, sys};
 fn open() -> (UdpRx, UdpTx, SocketAddr) {
     let config = UdpConfig::default();
     let group = Arc::new(Group::bind(([127, 0, 0, 1], 0).into(), 1, &config).unwrap());
-    (UdpRx::new(&group, 0), UdpTx::new(&group, 0, &config).unwrap(), group.address)
+    (
+        UdpRx::new(&group, 0, Default::default()),
+        UdpTx::new(&group, 0, &config).unwrap(),
+        group.address,
+    )
 }
 
 fn send(tx: &mut UdpTx, to: SocketAddr, lengths: &[usize]) {

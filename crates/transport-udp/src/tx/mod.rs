@@ -29,8 +29,17 @@ pub struct UdpRoute {
     is_ecn_capable: bool,
     may_batch: bool,
     way: Way,
-    /// Keeps the port of `way` open, unless that is the transport's own.
+    /// Keeps a fresh port open.
     lease: Option<Arc<Lease>>,
+    /// Whether each datagram leaves on that port as well as the transport's own, until one is answered.
+    tries_both_ports: bool,
+}
+
+impl UdpRoute {
+    fn settle_on(&mut self, lease: Option<Arc<Lease>>) {
+        self.way.port = lease.as_ref().map_or(0, |lease| lease.port);
+        (self.lease, self.tries_both_ports) = (lease, false);
+    }
 }
 
 /// The transmitting half of a [`UdpTransport`](crate::UdpTransport).
@@ -89,6 +98,11 @@ impl UdpTx {
         self.blocked_on = (!self.is_empty()).then_some(self.outlets.last_used);
     }
 
+    #[cold]
+    fn repeat_on_fresh_port(&mut self, route: &UdpRoute, priority: Priority) {
+        route.lease.iter().for_each(|lease| self.queue(priority).repeat_last_on(lease.port));
+    }
+
     /// The local address to name with each datagram. Only a wildcard has a choice.
     fn source_for(&self, peer: SocketAddr, source: Option<IpAddr>) -> Option<IpAddr> {
         // The kernel takes a link-local source only together with an interface.
@@ -122,8 +136,16 @@ impl Transmit for UdpTx {
         {
             return Err(RouteError::AddressFamily);
         }
-        let (ends, way) = (Ends { peer, local }, Way::default());
-        Ok(UdpRoute { ends, is_ecn_capable: false, may_batch: true, way, lease: None })
+        let mut route = UdpRoute {
+            ends: Ends { peer, local },
+            is_ecn_capable: false,
+            may_batch: true,
+            way: Way::default(),
+            lease: None,
+            tries_both_ports: false,
+        };
+        route.settle_on(self.outlets.ports.of_arrival());
+        Ok(route)
     }
 
     #[inline]
@@ -145,12 +167,17 @@ impl Transmit for UdpTx {
     fn advise(&mut self, route: &mut UdpRoute, advice: Advice) {
         let peer = route.ends.peer;
         match advice {
-            Advice::Source(source) => route.ends.local = self.source_for(peer, source),
+            Advice::Source(source) => {
+                route.ends.local = self.source_for(peer, source);
+                if route.tries_both_ports {
+                    route.settle_on(self.outlets.ports.of_arrival());
+                }
+            }
             Advice::Batching(may_batch) => route.may_batch = may_batch,
             Advice::PeerIsSilent(is_silent) => route.way.is_peer_silent = is_silent,
             Advice::Connecting => {
                 route.lease = self.outlets.ports.choose(peer, self.outlets.clock.now());
-                route.way.port = route.lease.as_ref().map_or(0, |lease| lease.port);
+                (route.way.port, route.tries_both_ports) = (0, route.lease.is_some());
             }
             Advice::Unanswered => {
                 let now = self.now();
@@ -185,6 +212,9 @@ impl Transmit for UdpTx {
         };
         let UdpRoute { ends, way, may_batch, .. } = *route;
         self.queue(priority).push(Envelope { ends, tos, way, may_batch }, room, write);
+        if route.tries_both_ports {
+            self.repeat_on_fresh_port(route, priority);
+        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@ mod groups;
 mod kernel;
 #[cfg(feature = "netns-tests")]
 mod namespace;
+mod ports;
 mod reports;
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};

@@ -278,7 +278,11 @@ impl<T: Transport> Transmit for FaultyTx<T> {
 
     #[inline]
     fn advise(&mut self, route: &mut Self::Route, advice: Advice) {
-        route.advise(self.inner.get_mut(), advice);
+        // A datagram that has been held back no longer shows which port it came to, so the
+        // transport could not tell whether a fresh one had helped.
+        if advice != Advice::Unanswered {
+            route.advise(self.inner.get_mut(), advice);
+        }
     }
 
     #[inline]
