@@ -143,7 +143,7 @@ impl Context {
     }
 
     /// Gives a call that has been started such a timeout, in place of any that it has. The peer is
-    /// told only if the request has yet to leave.
+    /// told only if the request has yet to leave, so it may still refuse the call by the earlier one.
     pub fn set_timeout(&mut self, call: CallId, timeout: Duration) {
         self.0.set_timeout(call.0, timeout.into());
     }

@@ -100,6 +100,11 @@ impl<S: Store, C: Controller> Connection<S, C> {
             && now >= self.liveness.dead_at(settings)
     }
 
+    /// Why the session is ending, once it has begun to.
+    pub(crate) fn reason_for_closing(&self) -> CloseReason {
+        self.lifecycle.reason()
+    }
+
     /// Another session heard from the same endpoint `at` a time.
     pub(crate) fn vouch_for_peer(&mut self, at: Instant) {
         self.liveness.vouch(at);

@@ -119,6 +119,11 @@ impl<S: Store> Lifecycle<S> {
         self.token.reversed()
     }
 
+    /// Meaningful from `Phase::Closing` on.
+    pub(crate) fn reason(&self) -> CloseReason {
+        self.reason
+    }
+
     #[inline(always)]
     pub(crate) fn closed(&self) -> Option<CloseReason> {
         (self.phase == Phase::Closed).then_some(self.reason)

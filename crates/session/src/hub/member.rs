@@ -147,6 +147,8 @@ pub(super) type Probing<H> = SessionQueue<H, 4>;
 pub(super) type Filling<H> = SessionQueue<H, 2>;
 /// The sessions with requests that wait for their handlers.
 pub(super) type RunQueue<H> = SessionQueue<H, 5>;
+/// The sessions that must wait to send `CLOSE`, and whose calls are to fail meanwhile.
+pub(super) type Aborted<H> = SessionQueue<H, 6>;
 /// The sessions with [`Orders`].
 pub(super) type Ordered<H> = SessionQueue<H, 3>;
 

@@ -11,6 +11,7 @@ use super::host::Host;
 use super::ledger::Ledger;
 use super::message::Buffer;
 use super::timers::Timers;
+use super::triage::Waiting;
 use crate::calls::{SlotId, Source};
 
 /// The longest message that lies in the record itself, outside any budget.
@@ -59,8 +60,12 @@ impl Stay {
         Self { since: (now.as_nanos() / 1000) as u32, allowed: to_micros(deadline - now) }
     }
 
-    pub(super) fn since(self, now: Instant) -> Instant {
+    fn since(self, now: Instant) -> Instant {
         now - Nanos::from_micros(((now.as_nanos() / 1000) as u32).wrapping_sub(self.since).into())
+    }
+
+    pub(super) fn waiting(self, method: u16, now: Instant) -> Waiting {
+        Waiting { method, since: self.since(now), deadline: self.deadline(now) }
     }
 
     pub(super) fn deadline(self, now: Instant) -> Instant {

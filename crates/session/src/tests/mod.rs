@@ -13,6 +13,7 @@ mod crowds;
 mod device;
 mod imports;
 mod lone_session;
+mod mass_close;
 mod mtu;
 mod overload;
 mod properties;

@@ -90,6 +90,8 @@ pub(super) struct Net<H: TestHost = Heap> {
     pub(super) now: Instant,
     pub(super) nodes: Vec<Node<H>>,
     pub(super) faults: Faults,
+    /// What every packet takes on an empty link.
+    pub(super) delay: Nanos,
     /// The time of a byte on the link to each node.
     pub(super) byte_time: Nanos,
     /// Every packet for which it holds arrives with an ECN mark.
@@ -123,6 +125,7 @@ impl<H: TestHost> Net<H> {
             now: Instant::ZERO,
             nodes: Vec::new(),
             faults: Faults::default(),
+            delay: ONE_WAY,
             byte_time: Nanos::ZERO,
             marks: |_| false,
             filter: Box::new(|_| false),
@@ -205,7 +208,7 @@ impl<H: TestHost> Net<H> {
         for _ in 0..1 + u8::from(self.rng.random_bool(self.faults.duplication)) {
             let is_late = self.rng.random_bool(self.faults.reordering);
             let extra = if is_late { 1 << self.rng.random_range(10..25) } else { 0 };
-            self.inject(packet.clone(), after + ONE_WAY + on_link + Nanos::from_nanos(extra));
+            self.inject(packet.clone(), after + self.delay + on_link + Nanos::from_nanos(extra));
         }
     }
 

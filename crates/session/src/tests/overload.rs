@@ -1,4 +1,4 @@
-//! Slow inline handlers, the deadlines that travel with calls, and closing in crowds.
+//! Slow inline handlers, and the deadlines that travel with calls.
 
 use std::boxed::Box;
 use std::vec::Vec;
@@ -54,6 +54,19 @@ fn a_method_that_turns_slow_is_noticed_within_sixteen_calls() {
     quick.into_iter().for_each(|tag| _ = net.finish(tag));
     net[SERVER].app.work = ms(100);
     let slow = Vec::from_iter((0..60).map(|_| net.start(session, SPIN, 8).0));
+    slow.into_iter().for_each(|tag| assert_eq!(net.finish(tag), Outcome::Echoed(8)));
+}
+
+#[test]
+fn a_quick_method_does_not_vouch_for_another() {
+    let mut net: Net = Net::new(2, 1, |_, _| {});
+    let session = net.open(CLIENT, SERVER);
+    for method in [SPIN + 32, SPIN + 64, SPIN + 256] {
+        let tag = net.start(session, method, 8).0;
+        net.finish(tag);
+    }
+    net[SERVER].app.work = ms(500);
+    let slow = Vec::from_iter((0..20).map(|_| net.start(session, SPIN, 8).0));
     slow.into_iter().for_each(|tag| assert_eq!(net.finish(tag), Outcome::Echoed(8)));
 }
 
@@ -179,29 +192,86 @@ fn at(millis: u64) -> Instant {
     Instant::ZERO + ms(millis)
 }
 
+const PATIENT: Waiting = Waiting { method: 1, since: Instant::ZERO, deadline: Instant::MAX };
+
 #[test]
 fn only_waste_that_lasts_is_overload() {
-    let patient = Waiting { method: 1, since: at(0), deadline: Instant::MAX };
     let mut triage = Triage::new(4);
     // One caller leaves with all its calls, however slowly that comes to light.
-    (0..1000).for_each(|_| triage.note_waste(at(10)));
-    assert_eq!(triage.refusal(patient, 1000, at(5000)), None);
-    (0..100).for_each(|_| triage.note_served());
+    (0..1000).for_each(|_| triage.note_waste(PATIENT, 40, at(10)));
+    assert_eq!(triage.refusal(PATIENT, 1000, at(5000)), None);
+    (0..100).for_each(|_| triage.note_served(PATIENT));
     // A fifth of the calls are cancelled, for a long time.
     for millis in 0..1000 {
-        triage.note_waste(at(millis));
-        (0..4).for_each(|_| triage.note_served());
-        assert!(!triage.is_shedding());
+        triage.note_waste(PATIENT, 40, at(millis));
+        (0..4).for_each(|_| triage.note_served(PATIENT));
+        assert!(!triage.is_shedding(at(millis)));
     }
-    (1000..1101).for_each(|millis| triage.note_waste(at(millis)));
-    assert_eq!(triage.refusal(patient, 8, at(1101)), Some(Status::OVERLOADED));
-    assert_eq!(triage.refusal(patient, 7, at(1101)), None, "it is among the freshest");
-    assert_eq!(triage.refusal(Waiting { since: at(1100), ..patient }, 8, at(1101)), None);
+    (1000..1101).for_each(|millis| triage.note_waste(PATIENT, 40, at(millis)));
+    assert_eq!(triage.refusal(PATIENT, 8, at(1101)), Some(Status::OVERLOADED));
+    assert_eq!(triage.refusal(PATIENT, 7, at(1101)), None, "it is among the freshest");
+    assert_eq!(triage.refusal(Waiting { since: at(1100), ..PATIENT }, 8, at(1101)), None);
 
     let mut rested = triage.clone();
     rested.note_idle(at(1300));
-    (0..100).for_each(|_| triage.note_served());
-    assert!(!rested.is_shedding() && !triage.is_shedding());
+    assert!(!rested.is_shedding(at(1300)) && triage.is_shedding(at(1300)));
+}
+
+#[test]
+fn a_few_cancellations_cost_a_long_queue_nothing() {
+    let (mut net, session) = Net::pair();
+    net[SERVER].app.work = ms(50);
+    let calls = Vec::from_iter((0..200).map(|_| net.start(session, SPIN, 8)));
+    for &(_, call) in &calls[180..] {
+        net.run_for(ms(30));
+        net[CLIENT].hub.cancel(call);
+    }
+    calls[..180].iter().for_each(|&(tag, _)| assert_eq!(net.finish(tag), Outcome::Echoed(8)));
+}
+
+/// Forty callers each wait for one call after another, with this timeout. Meanwhile a crowd comes
+/// for a moment, and gives up. Says when the last of the forty was refused, from that moment.
+fn last_refusal_after_a_crowd(timeout: Option<Nanos>, crowd_has_deadlines: bool) -> Option<Nanos> {
+    let (mut net, session) = Net::pair();
+    net[SERVER].app.work = ms(10);
+    let start = |net: &mut Net| match timeout {
+        Some(timeout) => start_timed(net, session, SPIN, 8, timeout),
+        None => net.start(session, SPIN, 8).0,
+    };
+    let mut open = Vec::from_iter((0..40).map(|_| start(&mut net)));
+    let (mut crowd, mut last_refusal) = (Vec::new(), None);
+    for millis in 0..7000 {
+        if millis < 200 && crowd_has_deadlines {
+            start_timed(&mut net, session, SPIN, 8, ms(50));
+        } else if millis < 200 {
+            crowd.push(net.start(session, SPIN, 8).1);
+        }
+        if let Some(&call) = crowd.get(usize::wrapping_sub(millis, 50)) {
+            net[CLIENT].hub.cancel(call);
+        }
+        net.run_for(ms(1));
+        for tag in &mut open {
+            if let Some(outcome) = net[CLIENT].app.outcomes.get(tag) {
+                last_refusal = is_refusal(outcome).then(|| ms(millis as u64)).or(last_refusal);
+                *tag = start(&mut net);
+            }
+        }
+    }
+    last_refusal
+}
+
+#[test]
+fn shedding_ends_although_those_that_it_refuses_call_again_at_once() {
+    for (timeout, has_deadlines) in [(None, false), (Some(secs(1)), true)] {
+        let last = last_refusal_after_a_crowd(timeout, has_deadlines).unwrap();
+        assert!(last < secs(3), "{last:?} with {timeout:?}");
+    }
+}
+
+#[test]
+fn hasty_callers_get_no_patient_one_refused() {
+    assert_eq!(last_refusal_after_a_crowd(None, true), None);
+    assert_eq!(last_refusal_after_a_crowd(Some(secs(600)), true), None);
 }
 
 #[test]
@@ -217,28 +287,4 @@ fn a_request_is_too_late_only_by_its_own_methods_shortest_run() {
     // The method has become slower for good.
     (0..16).for_each(|_| triage.note_run_time(1, ms(80)));
     assert_eq!(triage.refusal(request, 0, at(21)), Some(Status::OVERLOADED));
-}
-
-#[test]
-fn thousands_of_sessions_close_without_overrunning_their_peer_or_delaying_another() {
-    for aborts in [false, true] {
-        let mut net: Net = Net::new(3, 1, |_, _| {});
-        let other = net.open(CLIENT, 2);
-        for _ in 0..30 {
-            (0..100).for_each(|_| _ = net[CLIENT].hub.connect(address(SERVER)).unwrap());
-            net.run_for(ms(1));
-        }
-        // The server's queue holds 250 closes, and it reads one in 10 µs.
-        (net.byte_time, net.longest_wait) = (Nanos::from_nanos(135), Nanos::from_micros(2500));
-        for session in Vec::from_iter(net[CLIENT].hub.ids().filter(|&id| id != other))
-            .into_iter()
-            .chain([other])
-        {
-            if aborts { net[CLIENT].hub.abort(session) } else { net[CLIENT].hub.close(session) }
-        }
-        net.run_for(ms(1));
-        assert!(net[2].hub.is_empty() && net[CLIENT].hub.has_unsent_closes());
-        net.run_until(|net| net[CLIENT].hub.is_empty());
-        assert_eq!((net[SERVER].hub.len(), net[CLIENT].hub.has_unsent_closes()), (0, false));
-    }
 }

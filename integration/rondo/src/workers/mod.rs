@@ -77,7 +77,7 @@ fn work(queue: &Queue) {
         let (started, mut interest) = (queue.now(), responder.interest());
         let reply = catch_unwind(AssertUnwindSafe(|| interest.scope(|| handler(body))));
         let (took, abandoned_at) = (queue.now() - started, responder.abandoned_at());
-        last = Some(Run { method: waiting.method, took, abandoned_at });
+        last = Some(Run { request: waiting, took, abandoned_at });
         // After a panic the responder is dropped, which fails that call alone.
         if let Ok(reply) = reply {
             responder.reply(reply);

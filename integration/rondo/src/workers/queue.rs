@@ -19,7 +19,7 @@ pub(super) struct Job {
 /// How a worker's last job went.
 #[derive(Clone, Copy)]
 pub(super) struct Run {
-    pub(super) method: u16,
+    pub(super) request: Waiting,
     pub(super) took: Nanos,
     pub(super) abandoned_at: Option<std::time::Instant>,
 }
@@ -80,10 +80,11 @@ impl Queue {
             state.triage.note_idle(now);
         }
         self.weed(&mut state, now, &mut refused);
+        let request = job.waiting;
         state.jobs.push_back(job);
         if state.jobs.len() > self.limit {
-            state.triage.note_waste(now);
-            let loser = if state.triage.is_shedding() {
+            state.triage.note_waste(request, self.limit, now);
+            let loser = if state.triage.is_shedding(now) {
                 state.jobs.pop_front()
             } else {
                 state.jobs.pop_back()
@@ -102,14 +103,16 @@ impl Queue {
     /// Waits for a job that is worth running. Gives `None` once the queue is closed and empty.
     pub(super) fn pop(&self, last: Option<Run>) -> Option<Job> {
         let mut state = self.lock();
-        match last {
-            // It may have stopped early, so its time says nothing.
-            Some(Run { abandoned_at: Some(at), .. }) => state.triage.note_waste(self.time_of(at)),
-            Some(Run { method, took, .. }) => {
-                state.triage.note_run_time(method, took);
-                state.triage.note_served();
+        if let Some(Run { request, took, abandoned_at }) = last {
+            let State { jobs, triage, .. } = &mut *state;
+            match abandoned_at {
+                // It may have stopped early, so its time says nothing.
+                Some(at) => triage.note_waste(request, jobs.len(), self.time_of(at)),
+                None => {
+                    triage.note_run_time(request.method, took);
+                    triage.note_served(request);
+                }
             }
-            None => {}
         }
         loop {
             while state.jobs.is_empty() && !state.is_closed {
@@ -139,7 +142,7 @@ impl Queue {
     fn choose(&self, state: &mut State, refused: &mut Refused) -> Option<Job> {
         let now = self.now();
         self.weed(state, now, refused);
-        while state.triage.is_shedding() && state.jobs.len() > 1 {
+        while state.triage.is_shedding(now) && state.jobs.len() > 1 {
             let newest = state.jobs.pop_back()?;
             match self.refusal(&mut state.triage, &newest, 0, now) {
                 Some(status) => refused.push((newest, status)),
@@ -168,7 +171,7 @@ impl Queue {
         let Some(at) = job.responder.abandoned_at() else {
             return triage.refusal(job.waiting, newer, now);
         };
-        triage.note_waste(self.time_of(at));
+        triage.note_waste(job.waiting, newer, self.time_of(at));
         Some(Status::OVERLOADED)
     }
 }

@@ -314,3 +314,31 @@ async fn a_timeout_holds_while_the_nodes_thread_is_stuck() {
     soon(client.with_timeout(Duration::MAX).call(ECHO, "")).await.unwrap();
     assert!(held.is_empty());
 }
+
+#[tokio::test]
+#[allow(unsafe_code)]
+async fn a_timeout_holds_after_a_fork_has_left_the_nodes_thread_behind() {
+    use nix::sys::wait::{WaitStatus, waitpid};
+    use nix::unistd::{ForkResult, alarm, fork};
+
+    let server = node(echo());
+    let client = node(()).client(server.local_addr());
+    client.call(ECHO, "").await.unwrap();
+    let hasty = client.with_timeout(Duration::from_millis(100));
+    // The node goes to sleep, and so holds no lock.
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    // SAFETY: the child takes no lock but the allocator's, which glibc resets, and the node's.
+    match unsafe { fork() }.unwrap() {
+        ForkResult::Parent { child } => {
+            assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)))
+        }
+        ForkResult::Child => {
+            alarm::set(30);
+            let outcome = hasty.call(ECHO, "").await;
+            let is_right =
+                matches!(outcome, Err(CallError::DeadlineExceeded { may_have_run: false, .. }));
+            // SAFETY: it ends the child without running the test harness's code.
+            unsafe { libc::_exit((!is_right).into()) }
+        }
+    }
+}

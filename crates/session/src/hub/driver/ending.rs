@@ -41,6 +41,15 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
     }
 
+    /// Fails the calls of the aborted sessions that wait for their turn at closing.
+    pub(super) fn fail_aborted(&mut self, handler: &mut impl Handler<H>) {
+        while let Some(id) = self.turns.aborted.front() {
+            self.turns.aborted.pop(&mut self.sessions.table[id].queued);
+            let reason = self.flows[id].connection.reason_for_closing();
+            self.sessions.fail_all(id, Cause::SessionEnded(reason), handler);
+        }
+    }
+
     /// Fails the calls of each session that is over, frees the session, and tells the handler.
     #[cold]
     pub(super) fn remove_ended(
@@ -50,11 +59,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     ) {
         while let Some((id, reason)) = self.turns.ended.pop() {
             let (sessions, turns) = (&mut self.sessions, &mut self.turns);
+            sessions.forget_run_queue(id);
             let queued = &mut sessions.table[id].queued;
             sessions.ready.bar(id, queued);
             sessions.ordered.bar(id, queued);
             sessions.holding.bar(id, queued);
-            sessions.run_queue.bar(id, queued);
+            turns.aborted.bar(id, queued);
             self.probing.bar(id, queued);
             turns.filling.bar(id, queued);
             sessions.fail_all(id, Cause::SessionEnded(reason), handler);

@@ -89,6 +89,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if header.flags.contains(Flags::CONTROL) {
             let context = (*arrival, datagram.to.copied());
             self.handle_control(id, (header, frames), context, device, handler)?;
+            self.closing.note_answer(self.flows[id].close_turn, arrival.now);
             return Ok(Handled::default());
         }
         handler.prefetch(frames.clone());

@@ -128,13 +128,16 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         self.follow_orders();
         let (sessions, flow) = (&mut self.sessions, &mut self.flows[id]);
         let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
-        let Flow { connection, alarm, .. } = flow;
+        let Flow { connection, alarm, close_turn, .. } = flow;
         *alarm = Alarm::OFF;
         let peer =
             |connection: &Connection<_, _>| PeerHash::of(member.peer, connection.peer_shard());
         if connection.is_giving_up(settings, now)
             && let Some(at) = self.crowd.heard_at(peer(connection))
         {
+            connection.vouch_for_peer(at);
+        }
+        if let Some(at) = self.closing.answered_at(*close_turn) {
             connection.vouch_for_peer(at);
         }
         if connection.wants_probe(&member.calls, settings, now)

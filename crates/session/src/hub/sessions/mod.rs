@@ -46,6 +46,8 @@ pub struct Sessions<H: Host> {
     pub(super) ordered: Ordered<H>,
     pub(super) holding: Holding<H>,
     pub(super) run_queue: RunQueue<H>,
+    /// How many requests those sessions have waiting, with the places of cancelled ones.
+    run_queue_len: usize,
     stopwatch: Stopwatch,
     triage: Triage,
     /// The bytes of replies that were arriving when those that wait were last tried.
@@ -75,6 +77,7 @@ impl<H: Host> Sessions<H> {
             ready: Ready::default(),
             holding: Holding::default(),
             run_queue: RunQueue::default(),
+            run_queue_len: 0,
             stopwatch: Stopwatch::default(),
             triage: Triage::new(1),
             replies_at_last_try: 0,

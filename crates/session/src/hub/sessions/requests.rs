@@ -224,7 +224,10 @@ impl<H: Host> Sessions<H> {
                 let request = RequestId { session, slot, serial: record.serial() };
                 handler.on_event(self, Event::Abandoned(request));
             }
-            Watcher::RunQueue { .. } => self.triage.note_waste(self.now),
+            Watcher::RunQueue { stay, .. } => {
+                let request = stay.waiting(record.method(), self.now);
+                self.triage.note_waste(request, self.run_queue_len, self.now);
+            }
             _ => {}
         }
     }

@@ -29,8 +29,9 @@ const UNTIMED_CALLS: u8 = 15;
 /// Says which handlers to time, as reading the clock would be a large part of a small call.
 #[derive(Debug, Default)]
 pub(super) struct Stopwatch {
-    /// Bit `method % 64` for each quick method. None is set while there is a run queue.
-    quick: u64,
+    /// Each quick method as `method | 31`, at `method % 32`. None counts as quick while there is a
+    /// run queue.
+    quick: [u16; 32],
     untimed_left: u8,
     /// Slow handlers have lately taken over half of the time, by as much as this lies ahead.
     even_at: Instant,
@@ -39,7 +40,7 @@ pub(super) struct Stopwatch {
 impl Stopwatch {
     #[inline(always)]
     fn is_quick(&self, method: u16) -> bool {
-        self.quick >> (method % 64) & 1 != 0
+        self.quick[usize::from(method % 32)] == method | 31
     }
 
     /// Whether a handler may run at once and untimed, in a burst that was picked up at `since`.
@@ -73,7 +74,7 @@ impl Stopwatch {
 
     fn note_run(&mut self, method: u16, started: Instant, ended: Instant) {
         if ended - started < QUICK {
-            self.quick |= 1 << (method % 64);
+            self.quick[usize::from(method % 32)] = method | 31;
         } else {
             self.charge(started, ended);
         }
@@ -120,7 +121,8 @@ impl<H: Host> Sessions<H> {
             Message::Borrowed(_) => {
                 let has_room = self.budgets.has_room(Pool::RequestsIn, &member.share, len);
                 let Some(Ok(buffer)) = has_room.then(|| body.into_buffer()) else {
-                    self.triage.note_waste(now);
+                    let request = Waiting { method, since: now, deadline };
+                    self.triage.note_waste(request, self.run_queue_len, now);
                     return self.decline(id, slot, Status::OVERLOADED);
                 };
                 record.expect(buffer, Pool::RequestsIn, &mut self.budgets, &mut member.share);
@@ -131,9 +133,18 @@ impl<H: Host> Sessions<H> {
         record.begin_waiting(method, Stay::new(now, deadline), is_in_turn);
         if self.run_queue.is_empty() {
             self.triage.note_idle(now);
+            self.run_queue_len = 0;
         }
+        self.run_queue_len += usize::from(is_in_turn);
         self.run_queue.join(id, &mut member.queued);
-        self.stopwatch.quick = 0;
+        self.stopwatch.quick = Default::default();
+    }
+
+    /// Takes a session's requests out of the count, as they will never run.
+    pub(in crate::hub) fn forget_run_queue(&mut self, id: SessionId) {
+        let member = &mut self.table[id];
+        self.run_queue_len = self.run_queue_len.saturating_sub(member.calls.waiting_len());
+        self.run_queue.bar(id, &mut member.queued);
     }
 
     /// Whether the datagrams that wait should be read before more of the run queue runs. They have as
@@ -172,20 +183,21 @@ impl<H: Host> Sessions<H> {
         handler: &mut impl Handler<H>,
     ) -> bool {
         let (member, now) = (&mut self.table[id], self.now);
-        let others = member.calls.waiting_len() + self.run_queue.len();
+        self.run_queue_len = self.run_queue_len.saturating_sub(1);
+        let others = self.run_queue_len;
         let record = member.calls.data_mut(SlotId::callee(slot));
         // A request that was cancelled leaves its entry behind.
         let Watcher::RunQueue { stay, is_in_turn } = record.watcher() else { return false };
-        if !is_in_turn && self.triage.is_shedding() {
+        if !is_in_turn && self.triage.is_shedding(now) {
             // If it ran now, the stale requests behind it would not be refused.
             record.set_watcher(Watcher::RunQueue { stay, is_in_turn: true });
             member.calls.push_waiting(slot, len as u32);
+            self.run_queue_len += 1;
             return false;
         }
         record.set_watcher(Watcher::None);
-        let (method, deadline) = (record.method(), stay.deadline(now));
-        let refusal =
-            self.triage.refusal(Waiting { method, since: stay.since(now), deadline }, others, now);
+        let request @ Waiting { method, deadline, .. } = stay.waiting(record.method(), now);
+        let refusal = self.triage.refusal(request, others, now);
         let lacks_room = !self.budgets.can_serve(&member.share);
         if let Some(status) = refusal.or(lacks_room.then_some(Status::OVERLOADED)) {
             self.decline(id, slot, status);
@@ -203,9 +215,9 @@ impl<H: Host> Sessions<H> {
             self.stopwatch.charge(now, ended);
         }
         if ended < deadline {
-            self.triage.note_served();
+            self.triage.note_served(request);
         } else {
-            self.triage.note_waste(deadline);
+            self.triage.note_waste(request, others, deadline);
         }
         self.active_at = ended;
         true

@@ -11,7 +11,7 @@ use crate::connection::Allow;
 use crate::hub::device::Device;
 use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
-use crate::hub::member::{Ended, Filling};
+use crate::hub::member::{Aborted, Ended, Filling};
 use crate::hub::outbound::{Gate, Waiting};
 use crate::hub::sessions::Handler;
 use crate::hub::settings::HubSettings;
@@ -41,6 +41,7 @@ enum Stop {
 pub(super) struct Turns<H: Host> {
     pub(super) waiting: Waiting<H>,
     pub(super) filling: Filling<H>,
+    pub(super) aborted: Aborted<H>,
     pub(super) ended: Ended<H>,
     gate: Gate,
     /// Until then, sessions count as contending for the link.
@@ -58,6 +59,7 @@ impl<H: Host> Turns<H> {
         Self {
             waiting: Waiting::new(),
             filling: Filling::default(),
+            aborted: Aborted::default(),
             ended: Ended::default(),
             gate: Gate::new(settings),
             back_off: settings.session.rc3.map(|_| FillBackOff::default()),
@@ -109,7 +111,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return false;
         }
         let has_sent = self.send_round(device);
-        if self.turns.ended.is_empty() & self.sessions.run_queue.is_empty() {
+        if self.turns.ended.is_empty()
+            & self.turns.aborted.is_empty()
+            & self.sessions.run_queue.is_empty()
+        {
             return has_sent;
         }
         self.finish_round(device, handler) | has_sent
@@ -122,10 +127,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> bool {
+        self.fail_aborted(handler);
         self.remove_ended(device, handler);
         let has_run = !self.sessions.run_queue.is_empty() && self.serve_run_queue(device, handler);
         if has_run {
             self.send_round(device);
+            self.fail_aborted(handler);
             self.remove_ended(device, handler);
         }
         has_run

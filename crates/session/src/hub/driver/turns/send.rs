@@ -61,6 +61,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                     .closing
                     .admit((id, close_turn), PeerHash::of(member.peer, connection.peer_shard()))
             {
+                if calls.pending() > 0 {
+                    turns.aborted.join(id, &mut member.queued);
+                }
                 break Stop::Done;
             }
             let grant = self.inbound.credit_for(connection, (&self.credits, activity), now);
