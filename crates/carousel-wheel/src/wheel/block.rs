@@ -4,6 +4,8 @@
 //! that share a slot therefore share blocks. They never move, so a handle can name their place.
 //! A list's word says where its next entry goes, so that inserting waits for no block to load.
 
+use crate::Time;
+
 /// How many entries a block holds.
 pub(super) const BLOCK_LEN: usize = 16;
 
@@ -13,6 +15,9 @@ const LINK_BITS: u32 = 28;
 /// A list's word has no room for a higher block number.
 pub(super) const MAX_BLOCKS: u32 = 1 << LINK_BITS;
 
+/// No block has this number.
+pub(super) const NO_BLOCK: u32 = u32::MAX;
+
 /// Room for up to sixteen entries that are due in the same slot.
 // The order is fixed so that a block with few entries lies in one cache line.
 #[derive(Clone, Debug)]
@@ -20,8 +25,8 @@ pub(super) const MAX_BLOCKS: u32 = 1 << LINK_BITS;
 pub struct Block<T> {
     /// How many blocks the wheel had taken into use when it last took this one.
     pub(super) generation: u64,
-    /// The tick that it is due at.
-    pub(super) tick: u64,
+    /// The slot boundary that it is due at.
+    pub(super) time: Time,
     /// Meaningless in the last block of a list.
     pub(super) next: u32,
     /// Meaningless in the first block of a list.
@@ -38,7 +43,7 @@ impl<T> Block<T> {
     /// An unused block.
     pub const EMPTY: Self = Self {
         generation: 0,
-        tick: 0,
+        time: Time::ZERO,
         next: 0,
         prev: 0,
         first: 0,
@@ -56,7 +61,7 @@ impl<T> Block<T> {
     }
 
     /// Moves `first` to an entry, if there is one left.
-    #[inline(never)]
+    #[cold]
     pub(super) fn skip_gaps(&mut self) -> bool {
         let first = self.entries.iter().position(Option::is_some);
         self.first = first.unwrap_or(0) as u32;
@@ -79,10 +84,16 @@ impl List {
         Self(links << ROOM_BITS | room as u64)
     }
 
-    /// A list of one block, with all of its places left.
+    /// A list of one block, with its first place taken.
     #[inline]
-    pub(super) fn of(block: u32) -> Self {
-        Self::new(block, block, BLOCK_LEN)
+    pub(super) fn started(block: u32) -> Self {
+        Self::new(block, block, BLOCK_LEN - 1)
+    }
+
+    /// A list of one block that takes no more entries.
+    #[inline]
+    pub(super) fn closed(block: u32) -> Self {
+        Self::new(block, block, 0)
     }
 
     #[inline]

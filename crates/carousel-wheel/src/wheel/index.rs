@@ -1,109 +1,124 @@
-//! The slots, and a tree of bitmaps that finds the next occupied one in a few steps.
+//! The buckets' words, and a tree of bitmaps that finds the next occupied one in a few steps.
 //!
-//! Both lie in one array of words: a word for each slot, then each level of the tree. A bit of
-//! one level is set when the word below it is not zero. All zeros is an empty wheel.
+//! Both lie in one array of words: a word for each bucket, then each level of the tree but its
+//! root. A bit of one level is set when the word below it is not zero. All zeros is an empty wheel
+//! of any number of buckets.
 
-/// With 64 branches each, enough for `Config::MAX_SLOTS`.
-const LEVELS: usize = 4;
+use core::hint::cold_path;
 
-/// The words of up to this many slots are expected to stay in the cache.
-const CACHED_SLOTS: usize = 1 << 15;
+/// With 64 branches each, these and a root are enough for `Config::MAX_SLOTS`.
+const LEVELS: usize = 3;
 
 /// How many words of index a [`Fixed`](crate::Fixed) storage needs for a wheel of `slots`.
 pub const fn index_words(slots: u32) -> usize {
-    Layout::new(slots).starts[LEVELS]
+    Index::new(slots).starts[LEVELS]
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Layout {
+pub(super) struct Index {
     /// Where each level starts, and where the last one ends.
     starts: [usize; LEVELS + 1],
+    root: u64,
 }
 
-impl Layout {
-    pub(super) const fn new(slots: u32) -> Self {
-        // One slot more than asked, because the horizon counts from within the current slot.
-        let mut len = (slots as usize).saturating_add(1);
-        let mut starts = [len; LEVELS + 1];
+impl Index {
+    /// An index for a horizon that is `span` whole buckets long.
+    pub(super) const fn new(span: u32) -> Self {
+        // One bucket more for the present, and one because the horizon counts from within that.
+        let mut starts = [(span as usize).saturating_add(2); LEVELS + 1];
+        let mut last_bit = starts[0] - 1;
         let mut level = 0;
         while level < LEVELS {
-            len = len / 64 + 1;
-            starts[level + 1] = starts[level].saturating_add(len);
+            // A search starts one past an occupied word, so each level has a bit to spare for it.
+            last_bit = last_bit / 64 + 1;
+            starts[level + 1] = starts[level].saturating_add(last_bit);
             level += 1;
         }
-        Self { starts }
+        Self { starts, root: 0 }
     }
 
     #[inline]
-    pub(super) fn slots(&self) -> usize {
+    pub(super) fn buckets(&self) -> usize {
         self.starts[0]
     }
 
-    /// A slot's word. In a large and sparse wheel the bitmap is in the cache when the word is not.
+    /// The bits of the 64 buckets around `bucket`.
     #[inline]
-    pub(super) fn read(&self, words: &[u64], slot: usize) -> u64 {
-        let is_marked = || words[self.starts[0] + slot / 64] >> (slot % 64) & 1 != 0;
-        if self.slots() <= CACHED_SLOTS || is_marked() { words[slot] } else { 0 }
+    pub(super) fn group(&self, words: &[u64], bucket: usize) -> u64 {
+        words[self.starts[0] + bucket / 64]
     }
 
-    pub(super) fn is_empty(&self, words: &[u64]) -> bool {
-        words[self.starts[LEVELS - 1]] == 0
+    /// In a large and sparse wheel the bitmap is in the cache when the bucket's word is not.
+    #[inline]
+    pub(super) fn is_marked(&self, words: &[u64], bucket: usize) -> bool {
+        self.group(words, bucket) >> (bucket % 64) & 1 != 0
     }
 
+    // Whether a group is empty is hard to predict in a sparse wheel, so `mark` and `unmark` always
+    // write its bit in the level above, which costs less than a wrong guess.
+
     #[inline]
-    pub(super) fn mark(&self, words: &mut [u64], slot: usize) {
-        let mut bit = slot;
-        for start in &self.starts[..LEVELS] {
-            let word = &mut words[start + bit / 64];
-            let was = *word;
-            *word |= 1 << (bit % 64);
-            if was != 0 {
-                break;
-            }
-            bit /= 64;
+    pub(super) fn mark(&mut self, words: &mut [u64], bucket: usize) {
+        words[self.starts[0] + bucket / 64] |= 1 << (bucket % 64);
+        let word = &mut words[self.starts[1] + (bucket >> 12)];
+        let was = *word;
+        *word |= 1 << (bucket / 64 % 64);
+        if was == 0 {
+            cold_path();
+            words[self.starts[2] + (bucket >> 18)] |= 1 << ((bucket >> 12) % 64);
+            self.root |= 1 << (bucket >> 18);
         }
     }
 
+    /// Clears the bit of `bucket`, which is set.
     #[inline]
-    pub(super) fn unmark(&self, words: &mut [u64], slot: usize) {
-        let mut bit = slot;
-        for start in &self.starts[..LEVELS] {
-            let word = &mut words[start + bit / 64];
-            *word &= !(1 << (bit % 64));
-            if *word != 0 {
-                break;
-            }
-            bit /= 64;
+    pub(super) fn unmark(&mut self, words: &mut [u64], bucket: usize) {
+        let group = &mut words[self.starts[0] + bucket / 64];
+        *group ^= 1 << (bucket % 64);
+        let emptied = u64::from(*group == 0);
+        let word = &mut words[self.starts[1] + (bucket >> 12)];
+        *word ^= emptied << (bucket / 64 % 64);
+        if *word == 0 {
+            cold_path();
+            let word = &mut words[self.starts[2] + (bucket >> 18)];
+            *word ^= 1 << ((bucket >> 12) % 64);
+            self.root ^= u64::from(*word == 0) << (bucket >> 18);
         }
     }
 
-    /// How many slots on from `slot` the next occupied one is, going round.
+    /// The first occupied bucket of the 64 from `bucket` on, not going round.
     #[inline]
-    pub(super) fn distance_to_next(&self, words: &[u64], slot: usize) -> Option<usize> {
-        match self.first_from(words, slot + 1) {
-            Some(next) => Some(next - slot),
-            None => self.first_from(words, 0).map(|next| next + self.slots() - slot),
-        }
+    pub(super) fn next_nearby(&self, words: &[u64], bucket: usize) -> Option<usize> {
+        // After the last group comes the next level, whose bits stand for no bucket that exists.
+        let high = self.group(words, bucket + 64);
+        let pair = u128::from(high) << 64 | u128::from(self.group(words, bucket));
+        let window = (pair >> (bucket % 64)) as u64;
+        let next = bucket + window.trailing_zeros() as usize;
+        (window != 0 && next < self.buckets()).then_some(next)
     }
 
+    /// The first occupied bucket from `bucket` on, going round.
     #[inline]
-    fn first_from(&self, words: &[u64], slot: usize) -> Option<usize> {
-        let mut bit = slot;
+    pub(super) fn next(&self, words: &[u64], bucket: usize) -> Option<usize> {
+        let mut bit = bucket;
         for level in 0..LEVELS {
-            let at = self.starts[level] + bit / 64;
-            if at >= self.starts[level + 1] {
-                return None;
-            }
-            let rest = words[at] >> (bit % 64);
+            let rest = words[self.starts[level] + bit / 64] >> (bit % 64);
             if rest != 0 {
-                bit += rest.trailing_zeros() as usize;
-                for start in self.starts[..level].iter().rev() {
-                    bit = bit * 64 + words[start + bit].trailing_zeros() as usize;
-                }
-                return Some(bit);
+                return Some(self.descend(words, level, bit + rest.trailing_zeros() as usize));
             }
             bit = bit / 64 + 1;
         }
-        None
+        let ahead = self.root >> bit << bit;
+        let root = if ahead != 0 { ahead } else { self.root };
+        (root != 0).then(|| self.descend(words, LEVELS, root.trailing_zeros() as usize))
+    }
+
+    /// The first occupied bucket under a set `bit` of `level`.
+    #[inline]
+    fn descend(&self, words: &[u64], level: usize, mut bit: usize) -> usize {
+        for start in self.starts[..level].iter().rev() {
+            bit = bit * 64 + words[start + bit].trailing_zeros() as usize;
+        }
+        bit
     }
 }

@@ -1,39 +1,59 @@
 //! The timing wheel.
 //!
-//! Tick `k` is the time `k` slot widths after the origin, and an entry is due at the first tick
-//! that is not before its time. The slots hold only the ticks after the current one: as time
-//! passes, their lists are joined to one list of due entries. The horizon thus always counts from
-//! the present, however far behind the caller is with taking entries out.
+//! An entry is due at the first slot boundary that is not before its time. Entries that come in
+//! order wait in a plain queue, the `Fifo`, and all others in blocks that `Buckets` keeps in order.
+//! `pop` takes from whichever has the earlier entry.
 
 mod block;
+mod buckets;
 mod config;
+mod fifo;
+mod grain;
 mod index;
+mod pool;
 mod refused;
 mod storage;
+mod ticks;
 
+use core::hint::cold_path;
 use core::marker::PhantomData;
 use core::num::NonZeroU8;
 
 pub use block::Block;
-use block::{List, MAX_BLOCKS};
+use block::NO_BLOCK;
+use buckets::Buckets;
 pub use config::{Config, ConfigError, Horizon};
-use index::Layout;
+use fifo::Fifo;
+use grain::Grain;
 pub use index::index_words;
 pub use refused::{Reason, Refused};
 pub use storage::{Fixed, Heap, Storage};
+use ticks::Tick;
 
-use crate::{Span, Time};
-
-const NO_BLOCK: u32 = u32::MAX;
+use crate::Time;
 
 /// Names one entry in the wheel that gave it out. Once that entry has left, it names nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle {
     /// The wheel's generation when the entry came. A block of a later one has been used again.
+    /// For an entry in the `Fifo`, its serial number.
     generation: u64,
+    /// [`NO_BLOCK`] for an entry in the `Fifo`.
     block: u32,
     /// The place in the block, plus one.
     place: NonZeroU8,
+}
+
+impl Handle {
+    #[inline]
+    fn in_block(generation: u64, block: u32, place: usize) -> Self {
+        Self { generation, block, place: NonZeroU8::MIN.saturating_add(place as u8) }
+    }
+
+    #[inline]
+    fn in_fifo(serial: u64) -> Self {
+        Self { generation: serial, block: NO_BLOCK, place: NonZeroU8::MIN }
+    }
 }
 
 /// Holds entries until their times, at a constant cost for each.
@@ -42,29 +62,17 @@ pub struct Handle {
 /// [clamped](Horizon::Clamp), and less than one slot late. Entries of one slot leave in the order
 /// that they came, and one that is already due when it comes queues behind the others that are.
 /// The wheel's time never goes back: an earlier `now` counts as the latest that it has seen.
+///
+/// In the caller's memory the cost of inserting and cancelling is constant for every call. On the
+/// heap it is constant on average: a rare call grows the storage, fits the index to the number of
+/// entries, or steps over a run of cancelled ones.
 #[derive(Clone, Debug)]
 pub struct Wheel<T, S = Heap<T>> {
     storage: S,
     config: Config,
-    layout: Layout,
-    width: u64,
-    /// 2⁶⁴ / `width`, to divide by multiplying.
-    reciprocal: u64,
-    horizon: Span,
     now: Time,
-    /// The last tick at or before `now`, its slot, and the time of the tick after.
-    tick: u64,
-    slot: usize,
-    next_tick_at: Time,
-    /// The tick of the first occupied slot. With none it is `u64::MAX`.
-    first_tick: u64,
-    due: List,
-    /// Blocks that were used and are free again, linked by `next`.
-    free: u32,
-    /// Blocks from here on have never been used.
-    fresh: u32,
-    /// How many times a block has been taken into use.
-    generation: u64,
+    fifo: Fifo,
+    buckets: Buckets,
     len: usize,
     max_len: usize,
     entries: PhantomData<T>,
@@ -75,7 +83,8 @@ impl<T> Wheel<T> {
     /// A wheel on the heap that holds up to `max_entries`. Room for them is allocated as it is
     /// first needed, and then kept.
     pub fn new(config: Config, max_entries: usize) -> Self {
-        Self::build(config, Heap::new(index_words(config.slots)), max_entries)
+        let storage = Heap::new(index_words(config.slots));
+        Self::build(config, storage, Grain::adaptive(config.slots), max_entries)
     }
 }
 
@@ -99,29 +108,18 @@ impl<T, I: AsMut<[u64]>, B: AsMut<[Block<T>]>> Wheel<T, Fixed<I, B>> {
         let needed = index_words(config.slots);
         index.as_mut().get_mut(..needed).ok_or(ConfigError::IndexTooShort { needed })?.fill(0);
         blocks.as_mut().fill_with(|| Block::EMPTY);
-        Ok(Self::build(config, Fixed { index, blocks }, usize::MAX))
+        Ok(Self::build(config, Fixed { index, blocks }, Grain::FINEST, usize::MAX))
     }
 }
 
 impl<T, S: Storage<T>> Wheel<T, S> {
-    fn build(config: Config, storage: S, max_len: usize) -> Self {
-        let width = config.slot_width.as_nanos();
+    fn build(config: Config, storage: S, grain: Grain, max_len: usize) -> Self {
         Self {
             storage,
             config,
-            layout: Layout::new(config.slots),
-            width,
-            reciprocal: u64::MAX / width,
-            horizon: config.horizon(),
             now: Time::ZERO,
-            tick: 0,
-            slot: 0,
-            next_tick_at: Time::from_nanos(width),
-            first_tick: u64::MAX,
-            due: List::EMPTY,
-            free: NO_BLOCK,
-            fresh: 0,
-            generation: 0,
+            fifo: Fifo::EMPTY,
+            buckets: Buckets::new(config, grain),
             len: 0,
             max_len,
             entries: PhantomData,
@@ -150,8 +148,10 @@ impl<T, S: Storage<T>> Wheel<T, S> {
     /// is the start of the current slot.
     #[inline]
     pub fn next_deadline(&self) -> Option<Time> {
-        let tick = if self.due.is_empty() { self.first_tick } else { self.tick };
-        (self.len != 0).then(|| Time::from_nanos(tick.saturating_mul(self.width)))
+        let first = self.fifo.first().min(self.buckets.first());
+        (self.len != 0).then(|| {
+            if first >= self.now { first } else { self.buckets.ticks().current(self.now).time }
+        })
     }
 
     /// Holds `entry` until `at`, which may be in the past.
@@ -159,200 +159,109 @@ impl<T, S: Storage<T>> Wheel<T, S> {
     /// # Errors
     /// The entry comes back if the wheel is full, or if `at` lies beyond a horizon that refuses.
     #[inline(always)]
-    pub fn insert(&mut self, now: Time, mut at: Time, entry: T) -> Result<Handle, Refused<T>> {
-        self.advance(now);
-        if at - self.now > self.horizon {
-            match self.config.beyond {
-                Horizon::Clamp => at = self.now + self.horizon,
-                Horizon::Refuse => return Err(Refused { entry, reason: Reason::BeyondHorizon }),
-            }
+    pub fn insert(&mut self, now: Time, at: Time, entry: T) -> Result<Handle, Refused<T>> {
+        let now = self.advance(now);
+        if at > now
+            && at - now <= self.buckets.horizon()
+            && self.len < self.max_len
+            && let Some(tick) = self.buckets.ticks().ordinary(at)
+        {
+            return self.hold(tick, true, entry);
         }
-        let tick = self.tick_at_or_after(at);
-        if self.len >= self.max_len {
-            return Err(Refused { entry, reason: Reason::Full });
-        }
-        let slot = (tick > self.tick).then(|| self.slot_of(tick));
-        let mut list =
-            slot.map_or(self.due, |slot| List(self.layout.read(self.storage.parts().0, slot)));
-        if list.room() == 0 {
-            let Some(longer) = self.extended(list, tick) else {
-                return Err(Refused { entry, reason: Reason::Full });
-            };
-            list = longer;
-        }
-        let (place, list) = list.take_place();
-        let (words, blocks) = self.storage.parts();
-        match slot {
-            Some(slot) => words[slot] = list.0,
-            None => self.due = list,
-        }
-        blocks[list.tail() as usize].entries[place] = Some(entry);
-        self.len += 1;
-        let place = NonZeroU8::MIN.saturating_add(place as u8);
-        Ok(Handle { generation: self.generation, block: list.tail(), place })
+        cold_path();
+        self.insert_at_edge(at, entry)
     }
 
     /// Takes out the next entry that is due at `now`. Empty time is skipped in one step.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, now: Time) -> Option<T> {
-        self.advance(now);
-        if self.due.is_empty() {
+        let now = self.advance(now);
+        if let Some(ring) = self.storage.ring()
+            && self.fifo.first() <= self.buckets.first()
+            && self.fifo.first() <= now
+            && let Some(entry) = self.fifo.pop(ring)
+        {
+            self.len -= 1;
+            return Some(entry);
+        }
+        if self.buckets.first() > now {
             return None;
         }
-        let index = self.due.head();
-        let blocks = self.storage.parts().1;
-        let block = &mut blocks[index as usize];
-        let (entry, emptied) = block.take_first();
+        let entry = self.buckets.pop(&mut self.storage)?;
         self.len -= 1;
-        if emptied {
-            self.due = self.due.without_head(block.next);
-            self.release(index);
-        }
-        entry
+        Some(entry)
     }
 
     /// Takes out the entry that `handle` names, unless it has left already.
     pub fn cancel(&mut self, handle: Handle) -> Option<T> {
-        let blocks = self.storage.parts().1;
-        let block = blocks.get_mut(handle.block as usize)?;
-        if block.generation > handle.generation {
-            return None;
-        }
-        let place = handle.place.get() - 1;
-        let entry = block.entries[usize::from(place)].take()?;
-        block.has_gaps = true;
+        let entry = match handle.block {
+            NO_BLOCK => self.fifo.cancel(handle.generation, self.storage.ring()?)?,
+            _ => self.buckets.cancel(handle, &mut self.storage)?,
+        };
         self.len -= 1;
-        if !block.skip_gaps() {
-            let tick = block.tick;
-            if tick <= self.tick {
-                self.due = self.due.without(handle.block, blocks);
-            } else {
-                self.unlink_from_slot(handle.block, tick);
-            }
-            self.release(handle.block);
-        }
         Some(entry)
     }
 
+    /// Inserts in the cases that `insert` leaves out to stay short: a full wheel, and a time that
+    /// has come, lies beyond the horizon, or is near the end of time.
+    #[inline(never)]
+    fn insert_at_edge(&mut self, mut at: Time, mut entry: T) -> Result<Handle, Refused<T>> {
+        let (now, horizon, ticks) = (self.now, self.buckets.horizon(), self.buckets.ticks());
+        if at - now > horizon {
+            match self.config.beyond {
+                Horizon::Clamp => at = now + horizon,
+                Horizon::Refuse => return Err(Refused { entry, reason: Reason::BeyondHorizon }),
+            }
+        }
+        if self.len >= self.max_len {
+            return Err(Refused { entry, reason: Reason::Full });
+        }
+        let current = ticks.current(now);
+        let is_due = at <= current.time;
+        let tick = if is_due { current } else { ticks.at_or_after(at) };
+        // Joining an earlier slot's block must not take the entry past any in the `Fifo`.
+        if is_due && !self.fifo.has_due(now) {
+            match self.buckets.insert_overdue(tick, entry, &mut self.storage) {
+                Ok(handle) => {
+                    self.fifo.pass(tick.time);
+                    return Ok(self.count(handle));
+                }
+                Err(refused) => entry = refused,
+            }
+        }
+        self.hold(tick, tick.time != Time::MAX, entry)
+    }
+
+    /// Holds `entry` until `tick`: in the `Fifo` if it `may_queue` and is in order, or in a block.
+    #[inline(always)]
+    fn hold(&mut self, tick: Tick, may_queue: bool, entry: T) -> Result<Handle, Refused<T>> {
+        if self.storage.ring().is_some() {
+            if may_queue
+                && self.fifo.wants(tick.time)
+                && let Some(ring) = self.fifo.reserve(&mut self.storage)
+            {
+                let serial = self.fifo.push(tick.time, entry, ring);
+                return Ok(self.count(Handle::in_fifo(serial)));
+            }
+            self.fifo.pass(tick.time);
+        }
+        match self.buckets.insert(self.now, tick, entry, self.len, &mut self.storage) {
+            Ok(handle) => Ok(self.count(handle)),
+            Err(entry) => Err(Refused { entry, reason: Reason::Full }),
+        }
+    }
+
+    /// Returns the wheel's time, which never goes back.
     #[inline]
-    fn advance(&mut self, now: Time) {
+    fn advance(&mut self, now: Time) -> Time {
         self.now = self.now.max(now);
-        if now >= self.next_tick_at {
-            self.turn();
-        }
+        self.now
     }
 
-    /// Moves every slot that `self.now` has reached to the due list.
-    #[inline(never)]
-    fn turn(&mut self) {
-        // The last tick can lie past the end of time, and its entries must not be stranded.
-        let tick = match self.now {
-            Time::MAX => self.tick_at_or_after(Time::MAX),
-            now => {
-                let (ticks, rest) = self.divide(now);
-                ticks + u64::from(rest >= self.width)
-            }
-        };
-        while self.first_tick <= tick {
-            // At the end of time, `u64::MAX` can also be a real tick.
-            if self.first_tick == u64::MAX && self.layout.is_empty(self.storage.parts().0) {
-                break;
-            }
-            let slot = self.slot_of(self.first_tick);
-            let (words, blocks) = self.storage.parts();
-            self.due = self.due.joined(List(core::mem::take(&mut words[slot])), blocks);
-            self.vacate(slot, self.first_tick);
-        }
-        // After a whole turn every slot is empty, so any of them can be the current one.
-        if tick - self.tick < self.layout.slots() as u64 {
-            self.slot = self.slot_of(tick);
-        }
-        self.tick = tick;
-        self.next_tick_at = Time::from_nanos(tick.saturating_add(1).saturating_mul(self.width));
-    }
-
-    /// Records that `slot`, which holds `tick`, has become empty.
+    /// Counts the entry that `handle` names as held.
     #[inline]
-    fn vacate(&mut self, slot: usize, tick: u64) {
-        let words = self.storage.parts().0;
-        self.layout.unmark(words, slot);
-        if tick == self.first_tick {
-            let distance = self.layout.distance_to_next(words, slot);
-            self.first_tick = distance.map_or(u64::MAX, |distance| tick + distance as u64);
-        }
-    }
-
-    fn unlink_from_slot(&mut self, block: u32, tick: u64) {
-        let slot = self.slot_of(tick);
-        let (words, blocks) = self.storage.parts();
-        words[slot] = List(words[slot]).without(block, blocks).0;
-        if words[slot] == 0 {
-            self.vacate(slot, tick);
-        }
-    }
-
-    /// `list`, which is that of `tick`, with one more block.
-    #[inline(never)]
-    fn extended(&mut self, list: List, tick: u64) -> Option<List> {
-        let index = self.acquire()?;
-        if tick > self.tick {
-            let slot = self.slot_of(tick);
-            self.layout.mark(self.storage.parts().0, slot);
-            self.first_tick = self.first_tick.min(tick);
-        }
-        self.generation += 1;
-        let blocks = self.storage.parts().1;
-        let block = &mut blocks[index as usize];
-        (block.generation, block.tick) = (self.generation, tick);
-        (block.first, block.has_gaps) = (0, false);
-        Some(list.joined(List::of(index), blocks))
-    }
-
-    #[inline]
-    fn acquire(&mut self) -> Option<u32> {
-        let index = self.free;
-        if index == NO_BLOCK {
-            return self.acquire_fresh();
-        }
-        self.free = self.storage.parts().1[index as usize].next;
-        Some(index)
-    }
-
-    #[cold]
-    fn acquire_fresh(&mut self) -> Option<u32> {
-        let index = Some(self.fresh).filter(|&index| index < MAX_BLOCKS)?;
-        if index as usize == self.storage.parts().1.len() {
-            self.storage.grow();
-        }
-        self.storage.parts().1.get(index as usize)?;
-        self.fresh += 1;
-        Some(index)
-    }
-
-    #[inline]
-    fn release(&mut self, index: u32) {
-        self.storage.parts().1[index as usize].next = self.free;
-        self.free = index;
-    }
-
-    /// The slot of a tick that is at most one turn after the current one.
-    #[inline]
-    fn slot_of(&self, tick: u64) -> usize {
-        let slots = self.layout.slots();
-        let slot = self.slot + (tick - self.tick) as usize;
-        slot.min(slot.wrapping_sub(slots))
-    }
-
-    #[inline]
-    fn tick_at_or_after(&self, at: Time) -> u64 {
-        let (ticks, rest) = self.divide(at);
-        ticks + u64::from(rest != 0) + u64::from(rest > self.width)
-    }
-
-    /// A number of slot widths and a rest of less than two, which add up to `time`.
-    #[inline]
-    fn divide(&self, time: Time) -> (u64, u64) {
-        let ticks = ((u128::from(time.as_nanos()) * u128::from(self.reciprocal)) >> 64) as u64;
-        (ticks, time.as_nanos() - ticks * self.width)
+    fn count(&mut self, handle: Handle) -> Handle {
+        self.len += 1;
+        handle
     }
 }

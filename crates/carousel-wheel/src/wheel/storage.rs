@@ -4,6 +4,8 @@
 use alloc::{boxed::Box, vec, vec::Vec};
 
 use super::Block;
+#[cfg(feature = "alloc")]
+use super::fifo::{FIRST_RING_LEN, Place};
 
 /// A wheel's memory: [`Fixed`] or [`Heap`].
 pub trait Storage<T>: sealed::Parts<T> {}
@@ -17,6 +19,17 @@ mod sealed {
 
         /// Adds one block, if that is possible.
         fn grow(&mut self) {}
+
+        /// The ring for entries that come in order, if there is one.
+        #[inline]
+        fn ring(&mut self) -> Option<&mut [crate::wheel::fifo::Place<T>]> {
+            None
+        }
+
+        /// Doubles the ring, and returns whether that was possible.
+        fn grow_ring(&mut self) -> bool {
+            false
+        }
     }
 }
 
@@ -41,6 +54,8 @@ pub struct Heap<T> {
     index: Box<[u64]>,
     #[cfg(feature = "alloc")]
     blocks: Vec<Block<T>>,
+    #[cfg(feature = "alloc")]
+    ring: Vec<Place<T>>,
     // The type exists in every build so that `Wheel<T>` means the same with and without `alloc`.
     #[cfg(not(feature = "alloc"))]
     blocks: core::marker::PhantomData<T>,
@@ -49,7 +64,7 @@ pub struct Heap<T> {
 #[cfg(feature = "alloc")]
 impl<T> Heap<T> {
     pub(super) fn new(index_words: usize) -> Self {
-        Self { index: vec![0; index_words].into(), blocks: Vec::new() }
+        Self { index: vec![0; index_words].into(), blocks: Vec::new(), ring: Vec::new() }
     }
 }
 
@@ -64,5 +79,19 @@ impl<T> sealed::Parts<T> for Heap<T> {
         if self.blocks.try_reserve(1).is_ok() {
             self.blocks.push(Block::EMPTY);
         }
+    }
+
+    #[inline]
+    fn ring(&mut self) -> Option<&mut [Place<T>]> {
+        Some(&mut self.ring)
+    }
+
+    fn grow_ring(&mut self) -> bool {
+        let more = self.ring.len().max(FIRST_RING_LEN);
+        let has_memory = self.ring.try_reserve_exact(more).is_ok();
+        if has_memory {
+            self.ring.resize_with(self.ring.len() + more, || Place::EMPTY);
+        }
+        has_memory
     }
 }

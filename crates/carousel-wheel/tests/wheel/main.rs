@@ -3,6 +3,7 @@
 mod edges;
 mod model;
 mod pacing;
+mod phases;
 mod shaping;
 mod tiered;
 
