@@ -1,11 +1,12 @@
-//! The three loads, and the tally that turns them into the fields that `rondo bench` prints.
+//! The loads, and the tally that turns them into the fields that `rondo bench` prints.
 
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
-/// Bytes in a small request, and in every reply.
+/// Bytes in a small request, and in the reply to a bulk one.
 pub const SMALL: usize = 32;
+const BULK: usize = 4 << 20;
 /// Left out of the figures, as `rondo bench` does by default.
 const WARM_UP: Duration = Duration::from_millis(100);
 
@@ -18,21 +19,52 @@ pub enum Mode {
     Rate,
     /// 4 MiB requests and 32 B replies, two in flight.
     Bulk,
+    /// 32 B each way, on 200 sockets with one in flight each.
+    Sockets,
+    /// 1 KiB each way, 256 in flight.
+    #[value(name = "echo-1k")]
+    Echo1k,
+    /// 4 KiB each way, 128 in flight.
+    #[value(name = "echo-4k")]
+    Echo4k,
+    /// 64 KiB each way, 16 in flight.
+    #[value(name = "echo-64k")]
+    Echo64k,
 }
 
 impl Mode {
-    /// Bytes in a request. Its reply is its last [`SMALL`] bytes.
+    /// Bytes in a request.
     pub fn request_bytes(self) -> usize {
-        if self == Self::Bulk { 4 << 20 } else { SMALL }
+        match self {
+            Self::Latency | Self::Rate | Self::Sockets => SMALL,
+            Self::Bulk => BULK,
+            Self::Echo1k => 1 << 10,
+            Self::Echo4k => 4 << 10,
+            Self::Echo64k => 64 << 10,
+        }
     }
 
-    /// Calls in flight.
+    /// Whether it is one of the echoes of a kilobyte or more.
+    pub fn is_long_echo(self) -> bool {
+        matches!(self, Self::Echo1k | Self::Echo4k | Self::Echo64k)
+    }
+
+    /// Calls in flight, over all sockets.
     pub fn in_flight(self) -> usize {
         match self {
             Self::Latency => 1,
             Self::Rate => 1024,
             Self::Bulk => 2,
+            Self::Sockets => self.sockets(),
+            Self::Echo1k => 256,
+            Self::Echo4k => 128,
+            Self::Echo64k => 16,
         }
+    }
+
+    /// The client's sockets, each of which has a connection or a session to itself.
+    pub fn sockets(self) -> usize {
+        if self == Self::Sockets { 200 } else { 1 }
     }
 
     /// The request that every call sends.
@@ -41,9 +73,9 @@ impl Mode {
     }
 }
 
-/// The reply that `request` must get.
+/// The reply that `request` must get: the end of a bulk request, and all of any other.
 pub fn reply_to(request: &[u8]) -> &[u8] {
-    &request[request.len().saturating_sub(SMALL)..]
+    if request.len() == BULK { &request[BULK - SMALL..] } else { request }
 }
 
 /// A yardstick's arguments.

@@ -1,5 +1,8 @@
 //! Every measurement that has a target.
 
+use clap::ValueEnum;
+use rondo_compare::load::Mode;
+
 use crate::probe::Figure::{ClientMemory, Goodput, Median, Rate, ServerCpu, ServerMemory, Tail};
 use crate::probe::{Figure, Probe, Program};
 use Target::{AtLeast, AtMost};
@@ -33,14 +36,18 @@ pub struct Row {
     pub subject: Probe,
     pub against: Against,
     pub target: Target,
+    /// Others that take turns with these and are shown, but do not bear on the result.
+    pub beside: Vec<(&'static str, Probe)>,
 }
 
 impl Row {
     pub fn probes(&self) -> Vec<&Probe> {
-        match &self.against {
-            Against::Ratio(_, other) | Against::Excess(_, other, ..) => vec![&self.subject, other],
-            Against::Nothing => vec![&self.subject],
-        }
+        let against = match &self.against {
+            Against::Ratio(_, other) | Against::Excess(_, other, ..) => Some(other),
+            Against::Nothing => None,
+        };
+        let beside = self.beside.iter().map(|(_, probe)| probe);
+        [&self.subject].into_iter().chain(against).chain(beside).collect()
     }
 }
 
@@ -56,9 +63,10 @@ impl Rows<'_> {
         Probe::rondo(format!("{} {args}", self.link), figure)
     }
 
-    fn add(&mut self, name: &str, subject: Probe, against: Against, target: Target) {
+    fn add(&mut self, name: &str, subject: Probe, against: Against, target: Target) -> &mut Row {
         let name = format!("{}/{}/{name}", self.group, self.link);
-        self.all.push(Row { name, subject, against, target });
+        self.all.push(Row { name, subject, against, target, beside: Vec::new() });
+        self.all.last_mut().expect("a row has just been added")
     }
 
     fn floor(&mut self, name: &str, args: &str, figure: Figure, target: Target) {
@@ -81,14 +89,26 @@ impl Rows<'_> {
     }
 
     fn speed(&mut self) {
-        let bulk = AtLeast(if self.link == "udp" { 0.6 } else { 0.7 });
+        let bulk = AtLeast(if self.link == "udp" { 0.8 } else { 0.85 });
         if self.link == "udp" {
-            self.floor("rate-1024", DEEP, Rate, AtLeast(35.0));
+            self.floor("rate-1024", DEEP, Rate, AtLeast(100.0));
             self.floor("latency", ONE, Median, AtMost(1.15));
         } else {
             self.floor("rate-1024", DEEP, Rate, AtLeast(2.0));
             self.floor("rate-128", SHALLOW, Rate, AtLeast(1.2));
-            self.floor("unpacked", &format!("{SHALLOW} --no-pack"), Rate, AtLeast(0.6));
+            let unpacked = format!("{SHALLOW} --no-pack");
+            self.floor("unpacked", &unpacked, Rate, AtLeast(0.6));
+            for (count, share) in [(1000, 0.8), (20_000, 0.4)] {
+                let args = format!("--size 32 --sessions {count} --in-flight {count}");
+                let against =
+                    Against::Ratio("one session, `--no-pack`", self.rondo(&unpacked, Rate));
+                self.add(
+                    &format!("sessions-{count}"),
+                    self.rondo(&args, Rate),
+                    against,
+                    AtLeast(share),
+                );
+            }
             self.floor("latency", ONE, Median, AtMost(1.5));
         }
         self.floor("bulk-requests", REQUESTS, Goodput, bulk);
@@ -102,6 +122,26 @@ impl Rows<'_> {
             let redis = Against::Ratio("Redis", Probe::new(Program::Yardstick, "redis rate", Rate));
             let ycsb = self.rondo("--workload ycsb-b --in-flight 1024", Rate);
             self.add("ycsb-b", ycsb, redis, AtLeast(5.0));
+        }
+    }
+
+    /// Loads that gain little or nothing from packing, over tarpc and beside plain TCP.
+    fn everyday(&mut self) {
+        let loads =
+            [(Mode::Sockets, 3.0), (Mode::Echo1k, 3.0), (Mode::Echo4k, 3.0), (Mode::Echo64k, 1.0)];
+        for (mode, times) in loads {
+            let value = mode.to_possible_value().expect("every mode has a name");
+            let name = value.get_name();
+            let probe = |program, which| Probe::new(program, format!("{which} {name}"), Rate);
+            let mut args =
+                format!("--size {} --in-flight {}", mode.request_bytes(), mode.in_flight());
+            let mut beside = vec![("plain TCP", probe(Program::Yardstick, "tcp"))];
+            if mode.sockets() > 1 {
+                args += &format!(" --sockets {}", mode.sockets());
+                beside.push(("bare echo", probe(Program::Yardstick, "udp")));
+            }
+            let tarpc = Against::Ratio("tarpc", probe(Program::Peers, "tarpc"));
+            self.add(name, self.rondo(&args, Rate), tarpc, AtLeast(times)).beside = beside;
         }
     }
 
@@ -157,6 +197,7 @@ pub fn all() -> Vec<Row> {
     for link in ["memif", "udp"] {
         Rows { all: &mut all, group: "speed", link }.speed();
     }
+    Rows { all: &mut all, group: "everyday", link: "udp" }.everyday();
     for link in ["memif", "udp"] {
         Rows { all: &mut all, group: "service", link }.service();
     }

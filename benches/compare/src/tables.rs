@@ -29,13 +29,16 @@ pub fn print_targets(rows: &[Row], runner: &Runner) -> bool {
 
 fn judge(row: &Row, figures: &[f64]) -> (String, bool) {
     let show = |index: usize| row.subject.figure.show(figures[index]);
-    let (against, result, unit) = match &row.against {
+    let (mut against, result, unit) = match &row.against {
         Against::Ratio(name, _) => (format!("{name}: {}", show(1)), figures[0] / figures[1], " ×"),
         Against::Excess(name, _, divisor, unit) => {
             (format!("{name}: {}", show(1)), (figures[0] - figures[1]) / divisor, *unit)
         }
         Against::Nothing => (String::new(), figures[0], ""),
     };
+    for (index, (name, _)) in (figures.len() - row.beside.len()..).zip(&row.beside) {
+        against += &format!("; {name}: {}", show(index));
+    }
     let (target, met) = match row.target {
         Target::AtLeast(bound) => (format!("≥ {bound}"), result >= bound),
         Target::AtMost(bound) => (format!("≤ {bound}"), result <= bound),
@@ -91,8 +94,19 @@ fn a_row_is_judged_on_the_right_side_of_its_target() {
     let rows = crate::rows::all();
     let met =
         |name, figures: &[f64]| judge(rows.iter().find(|r| r.name == name).unwrap(), figures).1;
-    assert!(met("speed/udp/rate-1024", &[36.0, 1.0]) && !met("speed/udp/rate-1024", &[34.0, 1.0]));
+    assert!(met("speed/udp/rate-1024", &[101.0, 1.0]) && !met("speed/udp/rate-1024", &[99.0, 1.0]));
     assert!(met("speed/udp/latency", &[1.1, 1.0]) && !met("speed/udp/latency", &[1.2, 1.0]));
     assert!(met("service/udp/session-memory-server", &[50e6, 10e6]));
     assert!(!met("service/udp/session-memory-server", &[52e6, 10e6]));
+}
+
+#[test]
+fn those_beside_a_row_are_shown_and_not_judged() {
+    let rows = crate::rows::all();
+    let row = rows.iter().find(|row| row.name == "everyday/udp/sockets").unwrap();
+    let args: Vec<&str> = row.probes().iter().map(|probe| &*probe.args).collect();
+    assert_eq!(args[1..], ["tarpc sockets", "tcp sockets", "udp sockets"]);
+    let cells =
+        "300 k/s | tarpc: 100 k/s; plain TCP: 400 k/s; bare echo: 500 k/s | 3.00 × | ≥ 3 | met";
+    assert_eq!(judge(row, &[3e5, 1e5, 4e5, 5e5]), (cells.into(), true));
 }

@@ -59,12 +59,14 @@ impl Streak {
     /// Enough to repay the dozen system calls of connecting.
     const LONG: u32 = 128;
 
+    /// A message counts only if it `is_prompt`: close behind the one before. After a pause both
+    /// sockets would have to be read, and that costs more than the route lookup that is spared.
     #[inline]
-    pub(crate) fn note(&mut self, ends: Ends) {
+    pub(crate) fn note(&mut self, ends: Ends, is_prompt: bool) {
         if self.ends != Some(ends) {
             *self = Self { ends: Some(ends), count: 0 };
         }
-        self.count = self.count.saturating_add(1);
+        self.count = self.count.saturating_add(is_prompt.into());
     }
 
     #[inline]

@@ -48,7 +48,10 @@ pub(crate) fn has_memory_for(bytes: usize) -> bool {
     let mut trial = Vec::<u8>::new();
     let has_memory = trial.try_reserve_exact(bytes.saturating_add(HEADROOM)).is_ok();
     // The compiler may otherwise leave out an allocation that nothing uses.
-    std::hint::black_box(trial);
+    std::hint::black_box(&mut trial);
+    // Freeing a large block makes glibc put later ones of that size on its heap, where a table that
+    // grows is copied and leaves holes. Thousands of sessions would take twice the memory.
+    trial.shrink_to(1);
     has_memory
 }
 

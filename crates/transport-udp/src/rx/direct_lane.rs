@@ -7,7 +7,7 @@
 use rondo_transport::{Datagram, Instant, Nanos};
 
 use super::Reader;
-use super::lane::Lane;
+use super::lane::{Got, Lane};
 use crate::direct::{Direct, Ends};
 use crate::sys::Incoming;
 use crate::{UdpConfig, socket};
@@ -102,6 +102,6 @@ impl DirectLane {
             socket::set_timestamps(&self.lane.socket, false);
         }
         self.prompt_reads_to_go = self.prompt_reads_to_go.saturating_sub(1);
-        self.lane.note(now, Some(payload.len()), false)
+        self.lane.note(now, Some(Got { count: 1, longest: payload.len() }), false)
     }
 }

@@ -14,6 +14,12 @@ const LIVELY: Nanos = Nanos::from_micros(200);
 const BURST_BYTES: usize = 128 << 10;
 pub(super) const BURST_MESSAGES: usize = 24;
 
+/// What a read has brought: so many messages, and the length of the longest.
+pub(super) struct Got {
+    pub(super) count: usize,
+    pub(super) longest: usize,
+}
+
 pub(crate) struct Lane {
     pub(crate) socket: Arc<Socket>,
     /// When the last read left it empty, if it did.
@@ -35,7 +41,13 @@ impl Lane {
     /// Whether a poll may pass it over, to spin faster on another.
     #[inline]
     pub(super) fn is_quiet(&self, now: Instant) -> bool {
-        self.was_just_empty(now) && self.silence(now) > LIVELY
+        self.was_just_empty(now) && !self.is_lively(now)
+    }
+
+    /// Whether it has had a message lately.
+    #[inline]
+    pub(super) fn is_lively(&self, now: Instant) -> bool {
+        self.silence(now) <= LIVELY
     }
 
     #[inline]
@@ -51,12 +63,14 @@ impl Lane {
 
     /// Takes note of a read, and returns `emptied`.
     #[inline]
-    pub(super) fn note(&mut self, now: Instant, longest: Option<usize>, emptied: bool) -> bool {
+    pub(super) fn note(&mut self, now: Instant, got: Option<Got>, emptied: bool) -> bool {
         // After messages, the next read asks for a burst even if these emptied the socket.
-        self.empty_at = (emptied && longest.is_none()).then_some(now);
-        if let Some(longest) = longest {
+        self.empty_at = (emptied && got.is_none()).then_some(now);
+        if let Some(Got { count, longest }) = got {
             self.message_at = now;
-            self.burst = (BURST_BYTES / longest.max(1)).clamp(2, BURST_MESSAGES);
+            // Each message that is asked for needs a header made, whether or not it comes.
+            let likely = if emptied { 4 * count } else { BURST_MESSAGES };
+            self.burst = (BURST_BYTES / longest.max(1)).min(likely).clamp(2, BURST_MESSAGES);
         }
         emptied
     }

@@ -15,7 +15,7 @@ use rtt_clock::{Clock, ForeignClock};
 use socket2::Socket;
 
 pub(crate) use self::direct_lane::DirectLane;
-use self::lane::{BURST_MESSAGES, Lane};
+use self::lane::{BURST_MESSAGES, Got, Lane};
 use crate::direct::{Ends, Streak};
 use crate::errors;
 use crate::group::Group;
@@ -115,8 +115,10 @@ impl UdpRx {
         let mut emptied = true;
         // The main socket goes first, since it may hold datagrams from before the peer was connected.
         if direct.is_none() || !main.is_quiet(now) {
+            let mut is_prompt = main.is_lively(now);
             let note = |message: &Incoming<'_>| {
-                streak.note(Ends { peer: message.from, local: message.notes.to });
+                streak.note(Ends { peer: message.from, local: message.notes.to }, is_prompt);
+                is_prompt = true;
             };
             emptied &= reader.read(main, now, note, deliver);
         }
@@ -208,7 +210,7 @@ impl Reader {
                 None => deliver(datagram),
             });
         }
-        lane.note(now, Some(longest), count < asked)
+        lane.note(now, Some(Got { count, longest }), count < asked)
     }
 
     /// Datagrams may wait behind ICMP's word on something sent earlier. After any other error the

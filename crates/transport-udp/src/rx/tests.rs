@@ -57,6 +57,24 @@ fn a_kernel_that_passes_the_gso_probe_and_then_refuses_loses_nothing() {
 }
 
 #[test]
+fn datagrams_of_different_routes_to_one_address_share_a_batch() {
+    let (mut rx, mut tx, address) = open();
+    for session in 0..50 {
+        let mut route = tx.route(address, None).unwrap();
+        let write = |buffer: &mut [u8]| {
+            buffer[..4].fill(0);
+            buffer[4..80].fill(session);
+            80
+        };
+        tx.send(&mut route, Priority::NORMAL, write).unwrap();
+    }
+    tx.flush();
+    while rx.reader.inbox.read(&rx.main.socket, 1).is_err() {}
+    let message = rx.reader.inbox.message(0).unwrap();
+    assert_eq!((message.bytes.len(), message.notes.segment), (50 * 80, Some(80)));
+}
+
+#[test]
 fn a_full_batch_travels_as_one_message() {
     let (mut rx, mut tx, address) = open();
     send(&mut tx, address, &[vec![1472; 43], vec![1000]].concat());

@@ -47,6 +47,24 @@ fn header(vector: &mut libc::iovec, name: &mut Name, control: &mut Control) -> l
     header
 }
 
+/// It takes only the addresses of `name` and `control`, so a slot that gets no message is not
+/// brought into the cache.
+#[inline]
+fn receiving_header(
+    vector: &mut libc::iovec,
+    name: &mut [u8],
+    control: &mut [u8],
+) -> libc::mmsghdr {
+    // SAFETY: all zeros is a valid `mmsghdr`. Some C libraries give it private padding.
+    let mut header: libc::mmsghdr = unsafe { std::mem::zeroed() };
+    let message = &mut header.msg_hdr;
+    (message.msg_iov, message.msg_iovlen) = (vector, 1);
+    (message.msg_name, message.msg_namelen) = (name.as_mut_ptr().cast(), name.len() as _);
+    (message.msg_control, message.msg_controllen) =
+        (control.as_mut_ptr().cast(), control.len() as _);
+    header
+}
+
 /// Sends the first few of `messages`, and says how many. A `connected` socket needs no addresses.
 pub(crate) fn send(
     socket: &Socket,
@@ -95,11 +113,9 @@ pub(crate) fn read_error<'a>(
     // The error comes last, after all that a received datagram would bring.
     #[repr(align(8))]
     struct Room([u8; 512]);
-    let (mut room, mut name, mut unused) = (Room([0; 512]), Name::default(), Control::EMPTY);
+    let (mut room, mut name) = (Room([0; 512]), Name::default());
     let mut vector = libc::iovec { iov_base: quote.as_mut_ptr().cast(), iov_len: quote.len() };
-    name.len = name.bytes.len() as _;
-    let mut message = header(&mut vector, &mut name, &mut unused).msg_hdr;
-    (message.msg_control, message.msg_controllen) = (room.0.as_mut_ptr().cast(), room.0.len() as _);
+    let mut message = receiving_header(&mut vector, &mut name.bytes, &mut room.0).msg_hdr;
     // SAFETY: the header points to `quote`, `name` and `room`, with their true lengths. They are
     // plain bytes, which nothing else uses during the call.
     let len = unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, libc::MSG_ERRQUEUE) };
@@ -157,8 +173,7 @@ impl Inbox {
         }
         let mut headers = ArrayVec::<_, MAX_MESSAGES>::new();
         for (vector, Slot { name, control, .. }) in vectors.iter_mut().zip(&mut self.slots) {
-            (name.len, control.len) = (name.bytes.len() as _, control.bytes.len());
-            headers.push(header(vector, name, control));
+            headers.push(receiving_header(vector, &mut name.bytes, &mut control.bytes));
         }
         let fd = socket.as_raw_fd();
         // SAFETY: each header points to a buffer and a slot of its own, with their true lengths.

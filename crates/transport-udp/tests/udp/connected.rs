@@ -70,6 +70,17 @@ fn it_is_never_used_where_it_would_bypass_the_steering() {
     assert_eq!(server.connected_peer(), None);
 }
 
+#[test]
+fn a_peer_that_pauses_between_messages_is_not_worth_a_second_socket() {
+    let (mut server, client) = (bind(V4), plain(V4));
+    for _ in 0..300 {
+        exchange(&mut server, &client);
+        std::thread::sleep(std::time::Duration::from_micros(500));
+    }
+    assert_eq!(server.connected_peer(), None);
+    exchange_until_connected(&mut server, &client);
+}
+
 /// Spins, so that the cheapest reads are used.
 fn ping(from: &mut UdpTransport, to: &mut UdpTransport) {
     let (_, tx) = from.split();

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use rondo::{
     App, CallError, CloseReason, Context, Event, Instant, Message, Nanos, Refusal, SessionId,
+    Transport,
 };
 
+use super::endpoints::Endpoints;
 use super::latency::Latencies;
 use super::workload::{Expected, Failure, Workload};
 use crate::serve::methods;
@@ -72,6 +74,7 @@ pub(super) struct Generator {
     slots: Vec<Slot>,
     free: Vec<u32>,
     /// How far a slot moves among the sessions after each call, where they outnumber the slots.
+    /// They never do with several endpoints, since a completion can call only on its own.
     stride: u32,
     pub(super) pace: Pace,
     pub(super) call_timeout: Option<Duration>,
@@ -154,7 +157,11 @@ impl Generator {
 
     /// Starts the calls that no completion has started. Gives the time at which another is due.
     #[inline(never)]
-    pub(super) fn top_up(&mut self, cx: &mut Context, now: Instant) -> Instant {
+    pub(super) fn top_up(
+        &mut self,
+        endpoints: &mut Endpoints<impl Transport>,
+        now: Instant,
+    ) -> Instant {
         let mut due = Instant::MAX;
         while self.next < self.end
             && let Some(&index) = self.free.last()
@@ -171,12 +178,14 @@ impl Generator {
                         (self.next % self.sessions.len() as u64) as u32;
                 }
             }
-            if !self.start(cx, index, started) {
+            let session = self.slots[index as usize].session;
+            if !self.start(endpoints.of_session(session as usize), index, started) {
                 break;
             }
             self.free.pop();
         }
         if let Some(SlowCalls { share, time }) = self.slow {
+            let cx = endpoints.of_session(0);
             while self.slow_started < (self.started() as f64 * share) as u64
                 && cx.call(self.sessions[0], methods::SLEEP, &time, SLOW_TAG).is_ok()
             {

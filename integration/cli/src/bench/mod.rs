@@ -1,5 +1,6 @@
 //! `rondo bench`: a load generator.
 
+mod endpoints;
 mod generator;
 mod latency;
 mod local;
@@ -18,6 +19,7 @@ use rondo::{Config, Transport};
 use crate::link::{self, Job, Role, Waiting};
 use crate::os;
 use crate::output::Format;
+use endpoints::Endpoints;
 use local::LocalServer;
 use report::{Figures, Report};
 use run::Run;
@@ -31,6 +33,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
   rondo bench --local udp --in-flight 1                              latency
   rondo bench --local udp --in-flight 1024                           call rate
   rondo bench --local udp --size 4MiB --reply-size 32 --in-flight 2  bandwidth
+  rondo bench --local udp --sockets 200                              many clients
   rondo bench --local udp --workload sleep --rate 4000 --call-timeout 100ms  overload
   rondo bench 10.0.0.1:7400 --workload ycsb-b --rate 500k --json
   rondo bench 10.0.0.1:7400 --workload incr --calls 100k --loss 10% --duplicate 10%")]
@@ -57,7 +60,7 @@ pub(crate) fn run(Args { progress, format, mut settings }: Args) -> anyhow::Resu
         None => settings.server.as_ref().context("no server was named")?.resolve()?,
     };
     let bench = Bench { settings: &settings, config, peer, server: server.as_mut(), progress };
-    let role = Role::Client { server: peer, patience: PATIENCE };
+    let role = Role::Client { server: peer, patience: PATIENCE, sockets: settings.sockets };
     let (figures, outcome) = link::open(&settings.link, role, bench)?;
     drop(server);
     format.print(&Report { figures, settings: &settings })?;
@@ -77,15 +80,17 @@ impl Job for Bench<'_> {
     type Output = (Figures, anyhow::Result<()>);
     const HOT: bool = true;
 
-    fn run<T: Transport>(self, mut transports: Vec<T>) -> anyhow::Result<Self::Output> {
+    fn run<T: Transport>(self, transports: Vec<T>) -> anyhow::Result<Self::Output> {
         // Only now, or DPDK's own threads would inherit the core.
         if let Some(core) = self.server.as_ref().and_then(|server| server.client_core) {
             os::pin(core)?;
         }
         let interrupted = os::interruption()?;
-        let mut endpoint = self.settings.link.endpoint(transports.remove(0), self.config)?;
-        let peer = link::find_server(&mut endpoint, self.peer, Duration::MAX);
+        let open = |transport| self.settings.link.endpoint(transport, self.config.clone());
+        let all = transports.into_iter().map(open).collect::<Result<_, _>>()?;
+        let mut endpoints = Endpoints::new(all);
+        let peer = link::find_server(&mut endpoints.first, self.peer, Duration::MAX);
         let peer = peer.with_context(|| format!("cannot connect to any of {:?}", self.peer))?;
-        Run::new(self.settings, endpoint, self.server, &interrupted, self.progress).measure(peer)
+        Run::new(self.settings, endpoints, self.server, &interrupted, self.progress).measure(peer)
     }
 }

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{anyhow, bail};
-use rondo::{Counters, Endpoint, Instant, Nanos, Transport};
+use rondo::{Counters, Instant, Nanos, Transport};
 
+use super::endpoints::Endpoints;
 use super::generator::{Generator, Pace, SlowCalls};
 use super::latency::Latencies;
 use super::local::LocalServer;
@@ -23,7 +24,7 @@ const LOADING: u32 = 1024;
 
 pub(super) struct Run<'a, T: Transport> {
     settings: &'a Settings,
-    endpoint: Endpoint<T>,
+    endpoints: Endpoints<T>,
     generator: Generator,
     server: Option<&'a mut LocalServer>,
     interrupted: &'a AtomicBool,
@@ -47,7 +48,7 @@ struct Phase {
 impl<'a, T: Transport> Run<'a, T> {
     pub(super) fn new(
         settings: &'a Settings,
-        endpoint: Endpoint<T>,
+        endpoints: Endpoints<T>,
         server: Option<&'a mut LocalServer>,
         interrupted: &'a AtomicBool,
         progress: bool,
@@ -56,7 +57,7 @@ impl<'a, T: Transport> Run<'a, T> {
         let shows_progress = progress || std::io::stderr().is_terminal();
         Self {
             settings,
-            endpoint,
+            endpoints,
             generator,
             server,
             interrupted,
@@ -79,7 +80,7 @@ impl<'a, T: Transport> Run<'a, T> {
             let (calls, duration) = (settings.records.into(), Nanos::MAX);
             self.phase(&Phase {
                 name: "loading",
-                in_flight: LOADING,
+                in_flight: LOADING.max(settings.least_in_flight()),
                 calls,
                 duration,
                 as_asked: false,
@@ -103,8 +104,7 @@ impl<'a, T: Transport> Run<'a, T> {
         phase.calls = settings.calls.map_or(u64::MAX, |calls| calls.get());
         phase.duration = settings.duration.map_or(Nanos::MAX, |time| time.duration().into());
         let server_id = self.server.as_ref().map(|server| server.id());
-        let (before, cpu_before) =
-            (self.endpoint.stats().counters, server_id.and_then(os::cpu_time));
+        let (before, cpu_before) = (self.endpoints.counters(), server_id.and_then(os::cpu_time));
         // A run that ended while warming up reports that phase.
         outcome = outcome.and_then(|()| self.drive(&phase));
         let elapsed = self.elapsed;
@@ -125,21 +125,24 @@ impl<'a, T: Transport> Run<'a, T> {
     }
 
     fn connect(&mut self, peer: SocketAddr) -> anyhow::Result<()> {
-        let wanted = (self.settings.sessions + self.settings.idle_sessions) as usize;
+        let idle = self.settings.idle_sessions as usize;
+        let wanted = idle + self.settings.sessions() as usize;
         let mut sessions = Vec::with_capacity(wanted);
         while self.generator.connected < wanted {
             while sessions.len() < wanted.min(self.generator.connected + CONNECTING) {
-                sessions.push(self.endpoint.connect(peer)?);
+                // The generator counts the busy sessions from zero.
+                let index = sessions.len().checked_sub(idle).unwrap_or(sessions.len());
+                sessions.push(self.endpoints.of_session(index).connect(peer)?);
             }
-            self.endpoint.wait(TICK.into());
-            self.endpoint.poll(&mut self.generator);
+            self.endpoints.wait(TICK.into());
+            self.endpoints.poll(&mut self.generator);
             if let Some(reason) = self.generator.lost {
                 bail!("cannot connect to {peer}: {reason}");
             }
             self.check()?;
         }
         // The busy sessions are the last, so that nothing gains from being first in a table.
-        self.generator.sessions = sessions.split_off(self.settings.idle_sessions as usize);
+        self.generator.sessions = sessions.split_off(idle);
         Ok(())
     }
 
@@ -155,7 +158,7 @@ impl<'a, T: Transport> Run<'a, T> {
         let slow =
             (phase.as_asked && share > 0.0).then(|| SlowCalls { share, time: settings.work() });
         self.generator.begin(phase.in_flight, phase.calls, slow);
-        let from = self.endpoint.read_clock();
+        let from = self.endpoints.first.read_clock();
         let rate = settings.rate.filter(|_| phase.as_asked);
         self.generator.pace = rate
             .map_or(Pace::Closed, |rate| Pace::Open { from, nanos_apart: 1e9 / rate.per_second() });
@@ -163,14 +166,14 @@ impl<'a, T: Transport> Run<'a, T> {
         let mut deadline = from + phase.duration;
         let mut last_tick = (from, 0);
         let mut look_at = deadline.min(from + TICK);
-        let mut due = self.generator.top_up(&mut self.endpoint, from);
+        let mut due = self.generator.top_up(&mut self.endpoints, from);
         let outcome = loop {
-            self.endpoint.poll(&mut self.generator);
-            let now = self.endpoint.now();
+            self.endpoints.poll(&mut self.generator);
+            let now = self.endpoints.first.now();
             if now >= look_at || self.generator.lost.is_some() {
                 if now >= deadline {
                     if rate.is_some() {
-                        self.generator.top_up(&mut self.endpoint, deadline - Nanos::from_nanos(1));
+                        self.generator.top_up(&mut self.endpoints, deadline - Nanos::from_nanos(1));
                     }
                     self.generator.stop();
                     deadline = Instant::MAX;
@@ -181,14 +184,14 @@ impl<'a, T: Transport> Run<'a, T> {
                 look_at = deadline.min(now + TICK);
             }
             if self.generator.has_room() {
-                due = self.generator.top_up(&mut self.endpoint, now);
+                due = self.generator.top_up(&mut self.endpoints, now);
             }
             if self.generator.is_done() {
                 break Ok(());
             }
-            self.endpoint.wait((if due > now { due.min(look_at) } else { look_at } - now).into());
+            self.endpoints.wait((if due > now { due.min(look_at) } else { look_at } - now).into());
         };
-        self.elapsed = self.endpoint.now() - from;
+        self.elapsed = self.endpoints.first.now() - from;
         self.generator.latencies.drain_into(&mut self.latencies);
         self.show("");
         outcome
@@ -196,8 +199,8 @@ impl<'a, T: Transport> Run<'a, T> {
 
     fn await_slow_calls(&mut self) -> anyhow::Result<()> {
         while !self.generator.slow_calls_are_done() {
-            self.endpoint.wait(TICK.into());
-            self.endpoint.poll(&mut self.generator);
+            self.endpoints.wait(TICK.into());
+            self.endpoints.poll(&mut self.generator);
             self.check()?;
         }
         Ok(())
@@ -214,7 +217,7 @@ impl<'a, T: Transport> Run<'a, T> {
                 "{name}: {}, {} Gbit/s, p50 {p50}, p99 {p99}, {} retransmits, {} errors",
                 call_rate(rate),
                 digits(rate * self.settings.payload_bytes() * 8e-9),
-                self.endpoint.stats().counters.retransmits,
+                self.endpoints.counters().retransmits,
                 tally.errors,
             );
             *last = (now, tally.calls);
@@ -248,7 +251,7 @@ impl<'a, T: Transport> Run<'a, T> {
     }
 
     fn figures(&mut self, seconds: f64, before: Counters) -> Figures {
-        let (tally, after) = (&self.generator.tally, self.endpoint.stats().counters);
+        let (tally, after) = (&self.generator.tally, self.endpoints.counters());
         let offered =
             self.settings.rate.zip(self.settings.duration).map_or(0.0, |(rate, duration)| {
                 rate.per_second() * duration.duration().as_secs_f64().min(seconds)

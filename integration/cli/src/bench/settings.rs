@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::local::Link;
 use super::workload::Workload;
 use super::ycsb::{self, Mix};
-use crate::link::{Address, Flags};
+use crate::link::{Address, Backend, Flags};
 use crate::output::usage;
 use crate::pattern::Pattern;
 use crate::serve::methods;
@@ -54,9 +54,12 @@ pub(super) struct Settings {
     /// Calls in flight, over all sessions [default: 32; with --rate, 4096; fewer if they are large]
     #[arg(long, value_name = "N", value_parser = from_one)]
     in_flight: Option<u32>,
-    /// Sessions that share the calls
+    /// Sessions that share the calls [default: one for each socket]
+    #[arg(long, value_name = "N", value_parser = from_one)]
+    sessions: Option<u32>,
+    /// Client endpoints that share the sessions, each with a UDP socket of its own
     #[arg(long, value_name = "N", default_value = "1", value_parser = from_one)]
-    pub(super) sessions: u32,
+    pub(super) sockets: u32,
     /// Sessions to open besides, and leave idle
     #[arg(long, value_name = "N", default_value = "0", value_parser = from_zero)]
     pub(super) idle_sessions: u32,
@@ -141,12 +144,33 @@ impl Settings {
         crate::os::ensure_memory_for(size.bytes() + reply_size.bytes(), "a request and its reply")?;
         let most = if self.rate.is_some() { 4096 } else { 32 };
         let fitting = (64 << 20) / self.largest_message().max(1);
-        self.in_flight.get_or_insert(fitting.clamp(1, most) as u32);
+        self.sessions = Some(self.sessions());
+        self.in_flight.get_or_insert(self.least_in_flight().max(fitting.min(most) as u32));
+        self.check_sockets()?;
         if self.calls.is_none() {
             self.duration.get_or_insert(Time::from_nanos(3_000_000_000));
         }
         let counts_exactly = self.calls.is_some() || self.workload == Kind::Incr;
         self.warm_up.get_or_insert(Time::from_nanos(if counts_exactly { 0 } else { 100_000_000 }));
+        Ok(())
+    }
+
+    fn check_sockets(&self) -> anyhow::Result<()> {
+        let (sockets, sessions) = (self.sockets, self.sessions());
+        if sockets > 1 && (self.local == Some(Link::Memif) || self.link.transport == Backend::Dpdk)
+        {
+            return Err(usage("--sockets is for kernel UDP: on DPDK, use --sessions"));
+        }
+        if sessions < sockets {
+            return Err(usage(format!(
+                "each socket needs a session: raise --sessions to {sockets}"
+            )));
+        }
+        if self.in_flight() < self.least_in_flight() {
+            return Err(usage(format!(
+                "with --sockets, each session needs a call in flight: raise --in-flight to {sessions}"
+            )));
+        }
         Ok(())
     }
 
@@ -156,6 +180,7 @@ impl Settings {
             matches!(self.workload, Kind::Sleep | Kind::Spin) || self.slow_calls.fraction() > 0.0;
         match flag {
             "records" => self.updates().is_some(),
+            "sockets" => self.sockets > 1,
             "work" => works,
             "workers" => works && self.local.is_some(),
             "fault-seed" => self.link.faults.any(),
@@ -169,6 +194,16 @@ impl Settings {
 
     pub(super) fn in_flight(&self) -> u32 {
         self.in_flight.unwrap_or(1)
+    }
+
+    /// A call is started by the completion of another, on the same endpoint. So with several
+    /// endpoints, the calls in flight cannot take turns on the sessions.
+    pub(super) fn least_in_flight(&self) -> u32 {
+        if self.sockets > 1 { self.sessions() } else { 1 }
+    }
+
+    pub(super) fn sessions(&self) -> u32 {
+        self.sessions.unwrap_or(self.sockets)
     }
 
     pub(super) fn warm_up(&self) -> Time {
@@ -218,7 +253,7 @@ impl Settings {
     pub(super) fn config(&self) -> anyhow::Result<rondo::Config> {
         let mut config = self.link.config()?;
         config.max_sessions =
-            config.max_sessions.max((self.sessions + self.idle_sessions) as usize);
+            config.max_sessions.max((self.sessions() + self.idle_sessions) as usize);
         let held = (self.largest_message() * u64::from(self.in_flight())) as usize;
         if held > config.max_message {
             config.reply_budget = Some((4 * held).max(1 << 30));

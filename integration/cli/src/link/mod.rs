@@ -36,6 +36,8 @@ pub(crate) enum Role<'a> {
         /// How long a DPDK link may take to come up.
         #[cfg_attr(not(feature = "dpdk"), expect(dead_code))]
         patience: Duration,
+        /// How many transports to open, each on a port of its own. DPDK opens only one.
+        sockets: u32,
     },
 }
 
@@ -45,7 +47,7 @@ pub(crate) trait Job {
     /// Whether it is worth a second copy of the code to leave out unused wrappers.
     const HOT: bool;
 
-    /// A server gets one transport for each thread, and a client gets one.
+    /// A server gets one transport for each thread, and a client one for each socket.
     fn run<T: Transport + Send + 'static>(self, transports: Vec<T>)
     -> anyhow::Result<Self::Output>;
 }
@@ -69,17 +71,25 @@ fn open_udp(flags: &Flags, role: Role<'_>) -> anyhow::Result<Vec<UdpTransport>> 
     config.mtu = flags.mtu.into();
     config.dscp = flags.dscp();
     config.gso = !flags.no_gso;
-    let (address, count) = match role {
+    match role {
         Role::Server { listen, threads, accepts_fill } => {
             config.fill = accepts_fill;
-            (listen, threads)
+            Ok(UdpTransport::bind_group(listen, threads.into(), &config)?)
         }
-        Role::Client { server, .. } => {
+        Role::Client { server, sockets, .. } => {
             config.fill = flags.rc3;
-            ((own_address(server), 0).into(), 1)
+            let address = (own_address(server), 0).into();
+            let bind = |opened| {
+                match UdpTransport::bind_with(address, &config) {
+                Err(error) if opened > 0 => Err(error).context(format!(
+                    "only {opened} of {sockets} sockets could be opened: lower --sockets, or raise `ulimit -n`"
+                )),
+                outcome => Ok(outcome?),
+            }
+            };
+            (0..sockets).map(bind).collect()
         }
-    };
-    Ok(UdpTransport::bind_group(address, count.into(), &config)?)
+    }
 }
 
 /// The address to bind, to reach any of a server's.

@@ -60,6 +60,10 @@ fn every_workload_makes_the_calls_asked_for() {
         "--size 2KB --reply-size 0",
         "--sessions 100 --in-flight 7 --idle-sessions 200",
         "--in-flight 5000 --no-pack",
+        "--sockets 3 --sessions 7 --idle-sessions 5 --in-flight 10",
+        "--sockets 3 --rate 100k --size 4KB",
+        "--sockets 3 --sessions 1100 --workload ycsb-a --records 3000",
+        "--sockets 3 --workload incr --loss 5% --duplicate 5%",
         "--workload ycsb-a --records 1000",
         "--workload ycsb-b --records 1000",
         "--workload ycsb-c --records 1000",
@@ -71,6 +75,27 @@ fn every_workload_makes_the_calls_asked_for() {
     }
     let report = server.run("bench", "--calls 500 --slow-calls 2% --json").ok().json();
     assert_eq!((number(&report, "calls"), number(&report, "slow_calls")), (500.0, 10.0));
+}
+
+#[test]
+fn many_sockets_default_to_one_call_each_and_are_counted_together() {
+    let report = local("udp", "--sockets 50 --calls 500");
+    for setting in ["sockets", "sessions", "in_flight"] {
+        assert_eq!(report["settings"][setting], 50, "{setting}");
+    }
+    assert_eq!(report["calls"], 500);
+    assert!(number(&report, "datagrams") >= 500.0, "no two calls can share a datagram");
+}
+
+#[test]
+fn each_socket_has_a_port_of_its_own() {
+    let server = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    server.set_read_timeout(Some(std::time::Duration::from_secs(30))).unwrap();
+    let address = server.local_addr().unwrap();
+    let _bench = Process::start(&format!("bench {address} --sockets 5 --sessions 10 {PATIENT}"));
+    // Nobody answers, so each session repeats its connect for as long as this reads.
+    let senders = (0..40).map(|_| server.recv_from(&mut [0; 2048]).unwrap().1);
+    assert_eq!(senders.collect::<std::collections::HashSet<_>>().len(), 5);
 }
 
 #[test]

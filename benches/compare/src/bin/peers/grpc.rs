@@ -4,6 +4,7 @@ use std::convert::Infallible;
 
 use bytes::{Buf, BufMut, Bytes};
 use http::uri::PathAndQuery;
+use rondo_compare::load::Mode;
 use rondo_compare::pair::LOOPBACK;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::server::TcpIncoming;
@@ -18,7 +19,7 @@ const FRAME: u32 = 1 << 20;
 pub type Client = tonic::client::Grpc<Channel>;
 
 impl Peer for Client {
-    async fn serve() -> anyhow::Result<()> {
+    async fn serve(_: Mode) -> anyhow::Result<()> {
         let incoming = TcpIncoming::bind(LOOPBACK)?.with_nodelay(Some(true));
         println!("{}", incoming.local_addr()?);
         let service = tower::service_fn(async |request: http::Request<tonic::body::Body>| {
@@ -36,7 +37,7 @@ impl Peer for Client {
         Ok(server.serve_with_incoming(service, incoming).await?)
     }
 
-    async fn connect(address: &str) -> anyhow::Result<Self> {
+    async fn connect(address: &str, _: Mode) -> anyhow::Result<Self> {
         let channel = Channel::from_shared(format!("http://{address}"))?
             .tcp_nodelay(true)
             .initial_connection_window_size(WIDE)

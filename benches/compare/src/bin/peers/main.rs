@@ -1,4 +1,4 @@
-//! tonic, tarpc and quinn under the three loads, each with what suits one core best: a
+//! tonic, tarpc and quinn under the loads, each with what suits one core best: a
 //! single-threaded runtime that never sleeps, mimalloc, wide windows and no Nagle delay.
 
 mod grpc;
@@ -11,7 +11,7 @@ use std::rc::Rc;
 use anyhow::ensure;
 use bytes::Bytes;
 use clap::Parser;
-use rondo_compare::load::{Load, Tally, reply_to};
+use rondo_compare::load::{Load, Mode, Tally, reply_to};
 use rondo_compare::pair::{self, Server};
 use tokio::task::JoinSet;
 
@@ -38,13 +38,15 @@ struct Args {
 /// A peer's client. Its clones share one connection.
 trait Peer: Clone + 'static {
     /// Prints what [`connect`](Self::connect) needs on one line, then serves for ever.
-    async fn serve() -> anyhow::Result<()>;
-    async fn connect(line: &str) -> anyhow::Result<Self>;
+    async fn serve(mode: Mode) -> anyhow::Result<()>;
+    async fn connect(line: &str, mode: Mode) -> anyhow::Result<Self>;
     async fn call(&mut self, request: Bytes) -> anyhow::Result<Bytes>;
 }
 
 fn main() -> anyhow::Result<()> {
     let Args { name, load } = Args::parse();
+    let is_supported = load.mode.sockets() == 1 || matches!(name, Name::Tarpc);
+    ensure!(is_supported, "only tarpc is set up for many connections");
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         // Running every ready task before the next poll for I/O gives the largest writes.
@@ -66,14 +68,17 @@ fn main() -> anyhow::Result<()> {
 
 async fn run<P: Peer>(load: Load) -> anyhow::Result<()> {
     if pair::is_server() {
-        return P::serve().await;
+        return P::serve(load.mode).await;
     }
     let (_server, line) = Server::start_twin()?;
-    let client = P::connect(&line).await?;
+    let mut clients = Vec::new();
+    for _ in 0..load.mode.sockets() {
+        clients.push(P::connect(&line, load.mode).await?);
+    }
     let request = Bytes::from(load.mode.request());
     let tally = Rc::new(RefCell::new(Tally::start(load)));
     let mut callers = JoinSet::new();
-    for _ in 0..load.mode.in_flight() {
+    for client in clients.iter().cycle().take(load.mode.in_flight()) {
         let (mut client, request, tally) = (client.clone(), request.clone(), tally.clone());
         callers.spawn_local(async move {
             while tally.borrow().running() {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use quinn::rustls::RootCertStore;
 use quinn::rustls::pki_types::PrivatePkcs8KeyDer;
 use quinn::{ClientConfig, Connection, Endpoint, RecvStream, SendStream, ServerConfig};
+use rondo_compare::load::Mode;
 use rondo_compare::load::reply_to;
 use rondo_compare::pair::LOOPBACK;
 
@@ -35,7 +36,7 @@ fn endpoint(server: Option<ServerConfig>) -> anyhow::Result<Endpoint> {
 }
 
 impl Peer for Connection {
-    async fn serve() -> anyhow::Result<()> {
+    async fn serve(_: Mode) -> anyhow::Result<()> {
         let identity = rcgen::generate_simple_self_signed([HOST.into()])?;
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
         let certificate = identity.cert.der();
@@ -50,7 +51,7 @@ impl Peer for Connection {
         }
     }
 
-    async fn connect(line: &str) -> anyhow::Result<Self> {
+    async fn connect(line: &str, _: Mode) -> anyhow::Result<Self> {
         let (address, certificate): (_, Vec<u8>) = serde_json::from_str(line)?;
         let mut roots = RootCertStore::empty();
         roots.add(certificate.into())?;
