@@ -64,35 +64,42 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// Starts a call whenever one completes, until none is left to start.
+/// Starts a call whenever one completes, on the same session, until none is left to start.
 pub struct Client<'a> {
     pub replies: Checker<'a>,
     pub completed: u64,
     request: &'a Payload,
-    session: SessionId,
+    sessions: &'a [SessionId],
     unstarted: u64,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(payloads: &'a Payloads, session: SessionId, calls: u64) -> Self {
+    pub fn new(payloads: &'a Payloads, sessions: &'a [SessionId], calls: u64) -> Self {
         let replies = Checker::new(&payloads.reply);
-        Self { replies, completed: 0, request: &payloads.request, session, unstarted: calls }
+        Self { replies, completed: 0, request: &payloads.request, sessions, unstarted: calls }
     }
 
+    /// The call's tag is the index of its session.
     #[inline(always)]
-    pub fn start_call(&mut self, cx: &mut Context) {
+    pub fn start_call(&mut self, cx: &mut Context, tag: u64) {
         if self.unstarted > 0 {
             self.unstarted -= 1;
-            cx.call(self.session, Method(1), self.request.message(), 0).expect("a free slot");
+            cx.call(self.sessions[tag as usize], Method(1), self.request.message(), tag)
+                .expect("a free slot");
         }
     }
 }
 
 impl App for Client<'_> {
-    fn on_completion(&mut self, cx: &mut Context, _: u64, result: Result<Message<'_>, CallError>) {
+    fn on_completion(
+        &mut self,
+        cx: &mut Context,
+        tag: u64,
+        result: Result<Message<'_>, CallError>,
+    ) {
         self.replies.check_or_keep(result.expect("a reply"));
         self.completed += 1;
-        self.start_call(cx);
+        self.start_call(cx, tag);
     }
 }
 

@@ -23,6 +23,8 @@ const BULK_PACKETS: u64 = 2946;
 struct Case {
     name: &'static str,
     pack: bool,
+    sessions: u64,
+    /// Over all sessions.
     in_flight: u64,
     request_len: usize,
     reply_len: usize,
@@ -34,6 +36,7 @@ struct Case {
 const CALL: Case = Case {
     name: "packed-call",
     pack: true,
+    sessions: 1,
     in_flight: 128,
     request_len: SMALL,
     reply_len: SMALL,
@@ -41,9 +44,10 @@ const CALL: Case = Case {
     units_per_call: 1,
 };
 const TRANSFER: Case = Case { in_flight: 1, calls: 4, units_per_call: BULK_PACKETS, ..CALL };
-const CASES: [Case; 5] = [
+const CASES: [Case; 6] = [
     CALL,
     Case { name: "unpacked-call", pack: false, ..CALL },
+    Case { name: "crowd-call", sessions: 200, in_flight: 200, ..CALL },
     Case { name: "lone-call", in_flight: 1, calls: 10_000, ..CALL },
     Case { name: "request-packet", request_len: BULK, ..TRANSFER },
     Case { name: "reply-packet", reply_len: BULK, ..TRANSFER },
@@ -73,7 +77,7 @@ struct Pair {
     clock: ManualClock,
     client: Endpoint<MemoryTransport>,
     server: Endpoint<MemoryTransport>,
-    session: SessionId,
+    sessions: Vec<SessionId>,
 }
 
 impl Pair {
@@ -84,17 +88,19 @@ impl Pair {
         let (near, far) = MemoryTransport::pair_on(&clock);
         let mut client = Endpoint::new(near, config.clone()).expect("valid settings");
         let server = Endpoint::new(far, config).expect("valid settings");
-        let session = client.connect(server.local_addr()).expect("room for a session");
-        Self { clock, client, server, session }
+        let connect = |_| client.connect(server.local_addr()).expect("room for a session");
+        let sessions = (0..case.sessions).map(connect).collect();
+        Self { clock, client, server, sessions }
     }
 
     /// Completes the case's calls, in a closed loop.
     fn run(&mut self, case: &Case, payloads: &Payloads, counted_side: Option<Side>) {
-        let mut caller = Client::new(payloads, self.session, case.calls);
+        let mut caller = Client::new(payloads, &self.sessions, case.calls);
         let mut callee = Server::new(payloads);
         let deadline = self.clock.now() + Nanos::from_secs(10);
         take_turn(counted_side == Some(Side::Client), &mut || {
-            (0..case.in_flight).for_each(|_| caller.start_call(&mut self.client));
+            (0..case.in_flight)
+                .for_each(|call| caller.start_call(&mut self.client, call % case.sessions));
         });
         while caller.completed < case.calls {
             assert!(self.clock.now() < deadline, "the calls have stalled");

@@ -86,6 +86,11 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
         self.tail = self.tail.wrapping_add(count as u64);
     }
 
+    /// Moves an empty ring on, so that its next entry has this position.
+    pub(crate) fn restart_at(&mut self, position: u64) {
+        (self.head, self.tail) = (position, position);
+    }
+
     /// Drops the entries before `position`.
     #[inline(always)]
     pub(crate) fn advance_to(&mut self, position: u64) {
@@ -100,11 +105,19 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
     /// The ring must not be full.
     #[inline(always)]
     pub(crate) fn push_back(&mut self, entry: T) {
-        if self.len() == self.table.len() {
-            self.grow();
+        let (tail, size) = (self.tail, self.table.len());
+        if self.len() >= size {
+            return self.grow_and_push_back(entry);
         }
-        *self.at(self.tail) = entry;
-        self.tail = self.tail.wrapping_add(1);
+        self.table[tail as usize & (size - 1)] = entry;
+        self.tail = tail.wrapping_add(1);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow_and_push_back(&mut self, entry: T) {
+        self.grow();
+        self.push_back(entry);
     }
 
     /// The ring must not be full.

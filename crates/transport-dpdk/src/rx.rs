@@ -19,8 +19,9 @@ use crate::{Steering, shard};
 pub struct DpdkRx {
     /// The frames last fetched. They are freed by the next fetch, in the same call to the driver.
     burst: Burst,
-    /// Whether `wait` has fetched a burst that is still to be delivered.
-    is_fetched: bool,
+    /// Set while a burst that was fetched early is still to be delivered: whether it left nothing
+    /// behind, as far as that can still be said.
+    fetched: Option<bool>,
     /// Whether frames have moved since `wait` last looked.
     pub(crate) was_busy: bool,
     /// The port's queue, if it has only one and only this shard.
@@ -28,6 +29,7 @@ pub struct DpdkRx {
     /// Which of the port's queues is looked at next.
     turn: usize,
     shard: usize,
+    header_len: usize,
     classifier: Classifier,
     timestamps: Option<Timestamps>,
     pub(crate) rare: Rare,
@@ -49,11 +51,12 @@ impl DpdkRx {
         };
         Self {
             burst: Burst::new(),
-            is_fetched: false,
+            fetched: None,
             was_busy: false,
             own,
             turn: 0,
             shard,
+            header_len: shared.interface.header_len(),
             classifier: Classifier::new(shared.interface.clone()),
             timestamps: Timestamps::new(&shared.device),
             rare: Rare {
@@ -67,11 +70,11 @@ impl DpdkRx {
 
     /// Whether a frame has arrived. It is kept for the next `receive`.
     pub(crate) fn peek(&mut self) -> bool {
-        if !self.is_fetched {
+        if self.fetched.is_none() {
             self.fetch();
-            self.is_fetched = !self.burst.is_empty();
+            self.fetched = (!self.burst.is_empty()).then_some(false);
         }
-        self.is_fetched
+        self.fetched.is_some()
     }
 
     /// Refills `burst`, and says whether that left nothing behind.
@@ -149,8 +152,19 @@ impl DpdkRx {
 
 impl Receive for DpdkRx {
     #[inline]
+    fn preview(&mut self, mut see: impl FnMut(&[u8])) {
+        if self.fetched.is_none() {
+            self.fetched = Some(self.fetch());
+        }
+        self.burst
+            .iter()
+            .filter_map(|frame| frame.bytes().get(self.header_len..))
+            .for_each(&mut see);
+    }
+
+    #[inline]
     fn receive(&mut self, mut deliver: impl FnMut(&Datagram<'_>)) -> bool {
-        let emptied = !mem::take(&mut self.is_fetched) && self.fetch();
+        let emptied = self.fetched.take().unwrap_or_else(|| self.fetch());
         if self.burst.is_empty() {
             return emptied;
         }

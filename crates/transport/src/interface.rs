@@ -58,6 +58,14 @@ pub trait Transport {
 pub trait Receive {
     /// Lends one bounded burst of datagrams to `deliver`, and says whether it emptied the queue.
     fn receive(&mut self, deliver: impl FnMut(&Datagram<'_>)) -> bool;
+
+    /// Shows the payloads of the burst that the next [`receive`](Self::receive), which must follow at
+    /// once, will deliver. They are unchecked, and serve only to fetch their sessions into the cache
+    /// in good time. A transport may show none, as this does by default.
+    #[inline]
+    fn preview(&mut self, see: impl FnMut(&[u8])) {
+        _ = see;
+    }
 }
 
 /// The transmitting half of a [`Transport`].

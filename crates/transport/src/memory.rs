@@ -4,6 +4,7 @@
 //! and come back for reuse, so a warm pair does not allocate.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -96,7 +97,7 @@ impl MemoryTransport {
             rx: MemoryRx {
                 inbox: inboxes[own].clone(),
                 peer: config.addresses[other],
-                lent: Vec::with_capacity(BURST),
+                lent: Vec::new(),
             },
             tx: MemoryTx {
                 inbox: inboxes[other].clone(),
@@ -104,8 +105,7 @@ impl MemoryTransport {
                 capacity: [config.receive_datagrams as usize, config.fill_datagrams as usize],
                 max_datagram: config.max_datagram,
                 time: config.clock.clone().map_or_else(|| Time::Real(Clock::new()), Time::Manual),
-                staged: Vec::with_capacity(BURST),
-                spare: Vec::with_capacity(BURST),
+                staged: Default::default(),
                 unreachable: 0,
             },
         };
@@ -134,7 +134,7 @@ impl Transport for MemoryTransport {
         Counters {
             rx_overflow: self.rx.inbox.lock().overflow,
             tx_failed: self.tx.unreachable,
-            tx_queued: self.tx.staged.len() as u64,
+            tx_queued: self.tx.staged.iter().map(|batch| batch.len as u64).sum(),
             ..Counters::default()
         }
     }
@@ -159,10 +159,41 @@ impl Transport for MemoryTransport {
     }
 }
 
+/// Up to a burst of datagrams that change hands together. The packets from `len` on are spare.
+/// It has none until it is first used.
+#[derive(Default)]
+struct Batch {
+    packets: Box<[Packet]>,
+    len: usize,
+}
+
 struct Packet {
     buffer: Box<[u8]>,
     len: usize,
-    is_fill: bool,
+}
+
+/// The datagrams of one priority that wait to be received: `len` in all.
+#[derive(Default)]
+struct Lane {
+    batches: VecDeque<Batch>,
+    len: usize,
+}
+
+impl Lane {
+    /// Takes all of `staged`, and leaves an empty batch in its place.
+    fn push(&mut self, staged: &mut Batch, used: &mut Vec<Batch>) {
+        self.len += staged.len;
+        match self.batches.back_mut() {
+            // Else many small batches could each hold a burst's worth of spare buffers.
+            Some(last) if last.len + staged.len <= BURST => {
+                let spare = &mut last.packets[last.len..][..staged.len];
+                spare.swap_with_slice(&mut staged.packets[..staged.len]);
+                last.len += staged.len;
+            }
+            _ => self.batches.push_back(mem::replace(staged, used.pop().unwrap_or_default())),
+        }
+        staged.len = 0;
+    }
 }
 
 #[derive(Default)]
@@ -176,9 +207,9 @@ struct Inbox {
 #[derive(Default)]
 struct Queues {
     /// Normal, then fill.
-    lanes: [VecDeque<Packet>; 2],
-    /// Buffers on their way back to the sender.
-    used: Vec<Box<[u8]>>,
+    lanes: [Lane; 2],
+    /// Batches on their way back to the sender.
+    used: Vec<Batch>,
     overflow: u64,
     woken: bool,
     asleep: bool,
@@ -201,7 +232,7 @@ impl Wake for Inbox {
 pub struct MemoryRx {
     inbox: Arc<Inbox>,
     peer: SocketAddr,
-    lent: Vec<Packet>,
+    lent: Vec<Batch>,
 }
 
 impl Receive for MemoryRx {
@@ -211,8 +242,12 @@ impl Receive for MemoryRx {
             return true;
         }
         let emptied = self.take_burst();
-        for packet in &self.lent {
-            deliver(&Datagram::new(&packet.buffer[..packet.len], self.peer));
+        let mut datagram = Datagram::new(&[], self.peer);
+        for batch in &self.lent {
+            for packet in &batch.packets[..batch.len] {
+                datagram.payload = &packet.buffer[..packet.len];
+                deliver(&datagram);
+            }
         }
         emptied
     }
@@ -221,11 +256,20 @@ impl Receive for MemoryRx {
 impl MemoryRx {
     fn take_burst(&mut self) -> bool {
         let mut queues = self.inbox.lock();
-        queues.used.extend(self.lent.drain(..).map(|packet| packet.buffer));
-        for lane in &mut queues.lanes {
-            self.lent.extend(lane.drain(..lane.len().min(BURST - self.lent.len())));
+        while let Some(batch) = self.lent.pop() {
+            queues.used.push(batch);
         }
-        let emptied = queues.lanes.iter().all(VecDeque::is_empty);
+        let mut room = BURST;
+        for lane in &mut queues.lanes {
+            while let Some(batch) = lane.batches.pop_front_if(|batch| batch.len <= room) {
+                (room, lane.len) = (room - batch.len, lane.len - batch.len);
+                self.lent.push(batch);
+            }
+            if lane.len > 0 {
+                break;
+            }
+        }
+        let emptied = queues.lanes.iter().all(|lane| lane.len == 0);
         self.inbox.has_mail.store(!emptied, Ordering::Relaxed);
         emptied
     }
@@ -243,8 +287,8 @@ pub struct MemoryTx {
     capacity: [usize; 2],
     max_datagram: usize,
     time: Time,
-    staged: Vec<Packet>,
-    spare: Vec<Box<[u8]>>,
+    /// Normal, then fill.
+    staged: [Batch; 2],
     unreachable: u64,
 }
 
@@ -252,6 +296,19 @@ pub struct MemoryTx {
 #[derive(Debug)]
 pub struct MemoryRoute {
     reaches_peer: bool,
+}
+
+impl MemoryTx {
+    #[cold]
+    fn make_room(&mut self, lane: usize) {
+        if self.staged[lane].len == BURST {
+            self.flush();
+        }
+        if self.staged[lane].packets.is_empty() {
+            let spare = |_| Packet { buffer: vec![0; self.max_datagram].into(), len: 0 };
+            self.staged[lane].packets = (0..BURST).map(spare).collect();
+        }
+    }
 }
 
 impl Transmit for MemoryTx {
@@ -278,42 +335,42 @@ impl Transmit for MemoryTx {
         self.max_datagram
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         route: &mut MemoryRoute,
         priority: Priority,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Result<(), SendError> {
-        if self.staged.len() == BURST {
-            self.flush();
+        let lane = usize::from(priority.is_fill());
+        if self.staged[lane].len >= self.staged[lane].packets.len() {
+            self.make_room(lane);
         }
-        let mut buffer = self.spare.pop().unwrap_or_else(|| vec![0; self.max_datagram].into());
-        let len = write(&mut buffer).min(self.max_datagram);
-        if len > 0 && route.reaches_peer {
-            self.staged.push(Packet { buffer, len, is_fill: priority.is_fill() });
-        } else {
-            self.unreachable += u64::from(len > 0);
-            self.spare.push(buffer);
+        let batch = &mut self.staged[lane];
+        let packet = &mut batch.packets[batch.len];
+        packet.len = write(&mut packet.buffer).min(self.max_datagram);
+        match (packet.len, route.reaches_peer) {
+            (0, _) => {}
+            (_, true) => batch.len += 1,
+            (_, false) => self.unreachable += 1,
         }
         Ok(())
     }
 
     fn flush(&mut self) {
-        if self.staged.is_empty() {
+        if self.staged.iter().all(|batch| batch.len == 0) {
             return;
         }
-        let mut queues = self.inbox.lock();
-        for packet in self.staged.drain(..) {
-            let lane = usize::from(packet.is_fill);
-            if queues.lanes[lane].len() < self.capacity[lane] {
-                queues.lanes[lane].push_back(packet);
-            } else {
-                queues.overflow += 1;
-                self.spare.push(packet.buffer);
+        let queues = &mut *self.inbox.lock();
+        for ((staged, lane), capacity) in
+            self.staged.iter_mut().zip(&mut queues.lanes).zip(self.capacity)
+        {
+            let excess = (lane.len + staged.len).saturating_sub(capacity);
+            (staged.len, queues.overflow) = (staged.len - excess, queues.overflow + excess as u64);
+            if staged.len > 0 {
+                lane.push(staged, &mut queues.used);
             }
         }
-        self.spare.append(&mut queues.used);
         self.inbox.has_mail.store(true, Ordering::Relaxed);
         if queues.asleep {
             self.inbox.arrival.notify_one();

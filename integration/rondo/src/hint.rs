@@ -11,15 +11,15 @@ const AHEAD: usize = 4096;
 pub(crate) fn prefetch_after(message: &[u8], offset: usize, len: usize) {
     // In whole blocks, for which the compiler unrolls the loop.
     let ahead = message.get(offset + AHEAD..).unwrap_or_default().as_chunks::<512>().0;
-    ahead.iter().take(len.div_ceil(512)).for_each(prefetch);
+    ahead.iter().take(len.div_ceil(512)).for_each(|block| prefetch(block, block.len()));
 }
 
-/// Asks for all of a value's cache lines at once.
+/// Asks for the cache lines of a value's first `bytes`, all at once.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(crate) fn prefetch<T>(value: &T) {
+pub(crate) fn prefetch<T>(value: &T, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    for line in 0..size_of::<T>().div_ceil(64) {
+    for line in 0..bytes.div_ceil(64) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         let address = std::ptr::from_ref(value).cast::<i8>().wrapping_add(line * 64);
         // SAFETY: every x86-64 has SSE, and a prefetch reads and writes nothing.

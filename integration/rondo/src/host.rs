@@ -39,8 +39,9 @@ impl hub::Host for Host {
     type Tag = u64;
 
     #[inline(always)]
-    fn prefetch<T>(value: &T) {
-        crate::hint::prefetch(value);
+    fn prefetch<T>(value: &T, bytes: usize) {
+        // A value seldom starts on a cache line, and then reaches into one more.
+        crate::hint::prefetch(value, bytes + 56);
     }
 
     fn log(&self, peer: SocketAddr, notice: Notice) {

@@ -173,7 +173,7 @@ fn connects_from_unproven_addresses_allocate_nothing() {
         tx.flush();
         server.poll();
         rx.receive(|_| answers += 1);
-        if nonce == 1 {
+        if nonce == 2 {
             // The transport's own lists have their size by now.
             server.total = AllocationInfo::default();
         }

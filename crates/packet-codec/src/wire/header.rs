@@ -100,6 +100,7 @@ impl Header {
     }
 
     /// The header of a datagram that may be cut short, as ICMP quotes one. No CRC is checked.
+    #[inline]
     pub fn peek(datagram: &[u8]) -> Option<Self> {
         datagram.first_chunk().map(Self::read)
     }

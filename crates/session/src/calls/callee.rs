@@ -139,6 +139,23 @@ impl<S: Store, D: Default> Callee<S, D> {
         self.highest = self.highest.max(number);
     }
 
+    /// What [`claim`](Self::claim) comes to for the usual request: the newest, in a slot that holds
+    /// at most a kept reply. For any other it changes nothing.
+    #[inline(always)]
+    pub(super) fn claim_routine(&mut self, call: CallRef) -> Option<&mut Slot<S, D>> {
+        let lead = self.is_newest(call).then(|| self.lead(call) as u32)?;
+        let slot = self.slots.get_mut(call.slot).filter(|slot| !slot.has_number(call.number))?;
+        if slot.state() == State::SendingWhole && slot.label().status != Status::CLOSING {
+            self.replying -= 1;
+        } else if slot.is_open() {
+            return None;
+        }
+        self.highest += u64::from(lead);
+        slot.claim(self.highest);
+        self.open += 1;
+        Some(slot)
+    }
+
     /// Gives its slot to a request that has not been seen before, ending what the slot held. The
     /// slot must then be made to run or to announce the request.
     ///
@@ -231,6 +248,7 @@ impl<S: Store, D: Default> Callee<S, D> {
     ) -> Option<&mut Slot<S, D>> {
         let slot = self.slots.get_mut(index)?;
         if slot.state() != State::Running {
+            core::hint::cold_path();
             matches!(slot.state(), State::Announced | State::Receiving).then_some(())?;
             outbox.end_transfer(slot);
         }

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::Calls;
 use super::outbox::Queue;
-use super::slot::{Role, SlotId};
+use super::slot::{PacketMark, Role, SlotId};
 use crate::storage::Store;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,13 +14,16 @@ enum Kind {
     Fragment,
     Cancel,
     Resume,
+    /// Stands for all the messages of a packet that was sent in a bypass.
+    Unlogged,
 }
 
 /// One frame of a packet in flight. It may outlive its call, and then means nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct SentFrame {
     id: SlotId,
-    /// For a fragment, its transfer's serial. Else the low bits of its call's number.
+    /// For a fragment, its transfer's serial. Else the low bits of its call's number, or of its
+    /// packet's if it is unlogged.
     owner: u32,
     offset: u32,
     len: u16,
@@ -31,6 +34,10 @@ impl SentFrame {
     #[inline(always)]
     pub(super) fn whole(id: SlotId, number: u32) -> Self {
         Self { id, owner: number, offset: 0, len: 0, kind: Kind::Whole }
+    }
+
+    pub(crate) fn unlogged(packet: u64) -> Self {
+        Self { kind: Kind::Unlogged, ..Self::whole(SlotId::default(), packet as u32) }
     }
 
     pub(super) fn cancel(id: SlotId, number: u32) -> Self {
@@ -62,7 +69,7 @@ impl<S: Store, D: Default> Calls<S, D> {
                     transfer.is_delivered()
                 })
             }
-            Kind::Resume => false,
+            Kind::Resume | Kind::Unlogged => false,
             Kind::Cancel => {
                 if slot.owes_cancel(frame.owner) {
                     slot.forget_peer();
@@ -88,6 +95,9 @@ impl<S: Store, D: Default> Calls<S, D> {
     /// Queues a lost frame's contents again, ahead of new data, if its call still needs them. Says
     /// whether it did.
     pub(crate) fn frame_lost(&mut self, frame: SentFrame) -> bool {
+        if frame.kind == Kind::Unlogged {
+            return self.unlogged_packet_lost(PacketMark::of(frame.owner.into()));
+        }
         let Some(slot) = self.sides.get_mut(frame.id) else { return false };
         let queue = match frame.kind {
             Kind::Whole if slot.is_sending_whole(frame.id.role, frame.owner) => Queue::Small,
@@ -105,7 +115,7 @@ impl<S: Store, D: Default> Calls<S, D> {
                 }
                 return true;
             }
-            Kind::Whole | Kind::Cancel | Kind::Resume => return false,
+            Kind::Whole | Kind::Cancel | Kind::Resume | Kind::Unlogged => return false,
         };
         if !self.outbox.split_if_too_long(frame.id, slot) {
             self.outbox.push_front(queue, frame.id, slot);

@@ -7,14 +7,6 @@ use super::slot::{AtPeer, Role, Slot, SlotId, State};
 use super::{Calls, Rejection, Stored, Totals};
 use crate::storage::Store;
 
-/// A request that has taken its slot, and so has ended whatever the slot held.
-pub(crate) struct NewRequest<'a, D> {
-    /// Still as the slot's last call left it.
-    pub(crate) data: &'a mut D,
-    /// If set, the handler must not run, and the request is to be answered with this.
-    pub(crate) refusal: Option<Status>,
-}
-
 impl<S: Store, D: Default> Calls<S, D> {
     /// Starts on a packet's frames. It `is_late` if packets sent after it may have been read.
     #[inline(always)]
@@ -22,14 +14,28 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.sides.callee.begin_packet(is_late);
     }
 
-    /// A request in one frame. If the callee's table must grow, `may_grow` is asked for so many
-    /// more slots.
+    /// The usual request in one frame, which is to run. Gives the data that its slot's last call
+    /// left. For any other it changes nothing, and [`handle_request`](Self::handle_request) decides.
+    #[inline(always)]
+    pub(crate) fn handle_routine_request(&mut self, request: &Whole<'_>) -> Option<&mut D> {
+        if self.draining || request.bytes.len() > self.max_incoming as usize {
+            return None;
+        }
+        let slot = self.sides.callee.claim_routine(request.call)?;
+        slot.run();
+        self.totals.requests += 1;
+        Some(slot.data_mut())
+    }
+
+    /// A request in one frame, which takes its slot and so ends whatever that held. If the callee's
+    /// table must grow, `may_grow` is asked for so many more slots. Gives the status to answer with,
+    /// if the handler must not run.
     #[inline(always)]
     pub(crate) fn handle_request(
         &mut self,
         request: &Whole<'_>,
         may_grow: impl FnOnce(u16) -> bool,
-    ) -> Result<NewRequest<'_, D>, Rejection> {
+    ) -> Result<Option<Status>, Rejection> {
         self.claim(request.call, request.bytes.len(), may_grow, (Slot::run, true))
     }
 
@@ -40,7 +46,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         len: usize,
         may_grow: impl FnOnce(u16) -> bool,
         (begin, is_whole): (impl FnOnce(&mut Slot<S, D>), bool),
-    ) -> Result<NewRequest<'_, D>, Rejection> {
+    ) -> Result<Option<Status>, Rejection> {
         let Claimed { slot, is_forbidden } =
             self.totals.note(self.sides.callee.claim(call, &mut self.outbox, may_grow))?;
         begin(slot);
@@ -48,19 +54,23 @@ impl<S: Store, D: Default> Calls<S, D> {
         let refusal = (self.draining || is_too_large || is_forbidden)
             .then(|| refusal(self.draining, is_too_large));
         self.totals.requests += u64::from(is_whole && refusal.is_none());
-        Ok(NewRequest { data: slot.data_mut(), refusal })
+        Ok(refusal)
     }
 
     /// A reply in one frame, which frees its slot.
     #[inline(always)]
     pub(crate) fn handle_reply(&mut self, reply: &Whole<'_>) -> Result<&mut Slot<S, D>, Rejection> {
-        let slot = self.sides.caller.close_if(reply.call.slot, |slot| {
-            slot.awaits_reply(reply.call.number).then_some(())?;
-            if slot.state() != State::SendingWhole {
-                self.outbox.end_transfer(slot);
-            }
-            Some(AtPeer::Nothing)
-        });
+        let slot = self.sides.caller.close_if(
+            reply.call.slot,
+            #[inline(always)]
+            |slot| {
+                slot.awaits_reply(reply.call.number).then_some(())?;
+                if slot.state() != State::SendingWhole {
+                    self.outbox.end_transfer(slot);
+                }
+                Some(AtPeer::Nothing)
+            },
+        );
         self.totals.note(slot.ok_or(Rejection::Duplicate))
     }
 
@@ -83,9 +93,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         let call = fragment.call;
         if fragment.direction == Direction::Request {
             let begin = |slot: &mut Slot<S, D>| slot.announce(fragment);
-            return Ok(self
-                .claim(call, fragment.total as usize, may_grow, (begin, false))?
-                .refusal);
+            return self.claim(call, fragment.total as usize, may_grow, (begin, false));
         }
         let slot = self.sides.caller.slots_mut().get_mut(call.slot);
         let slot = slot.filter(|slot| slot.awaits_reply(call.number));

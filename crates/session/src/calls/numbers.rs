@@ -1,8 +1,6 @@
 //! The numbers that tell a session's calls apart on the wire.
 
-use packet_codec::wire::CallRef;
-
-use super::slot::{AtPeer, Role, Slot, SlotId};
+use super::slot::{AtPeer, Role, Slot};
 use crate::storage::Store;
 
 /// Call numbers start just short of where their low 32 bits wrap, so that every session of any
@@ -32,20 +30,32 @@ impl CallNumbers {
         self.next
     }
 
-    /// The name under which a slot's message goes on the wire. Call it only for a frame that will
-    /// be sent: it numbers a request that has no number yet.
+    /// The number under which a slot's message would go on the wire now.
     #[inline(always)]
-    pub(super) fn name<S: Store, D>(&mut self, id: SlotId, slot: &mut Slot<S, D>) -> CallRef {
-        if id.role == Role::Caller && slot.at_peer() != AtPeer::PresentCall {
-            // The callee takes a number with the same low bits as the slot's last for that call.
-            if slot.has_number(self.next as u32) {
-                core::hint::cold_path();
-                self.next += 1;
-            }
-            slot.mark_sent(self.next);
-            self.next += 1;
+    pub(super) fn peek<S: Store, D>(&self, role: Role, slot: &Slot<S, D>) -> u64 {
+        if role == Role::Callee || slot.at_peer() == AtPeer::PresentCall {
+            return slot.number();
         }
-        CallRef { slot: id.index, number: slot.number() as u32 }
+        // The callee takes a number with the same low bits as the slot's last for that call.
+        if slot.has_number(self.next as u32) {
+            core::hint::cold_path();
+            return self.next + 1;
+        }
+        self.next
+    }
+
+    /// A frame of a slot's message has been written, under the `number` that `peek` gave.
+    #[inline(always)]
+    pub(super) fn note_sent<S: Store, D>(
+        &mut self,
+        role: Role,
+        slot: &mut Slot<S, D>,
+        number: u64,
+    ) {
+        if role == Role::Caller && slot.at_peer() != AtPeer::PresentCall {
+            slot.mark_sent(number);
+            self.next = number + 1;
+        }
     }
 
     #[cfg(test)]

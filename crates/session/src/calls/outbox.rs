@@ -310,6 +310,28 @@ impl<S: Store> Outbox<S> {
         if is_alone { Lead::Shortest(others.shortest.front_mut()) } else { Lead::Wholes }
     }
 
+    /// The shortest message, and for how many datagrams [`take_turn`](Self::take_turn) would give it.
+    #[inline(always)]
+    pub(super) fn shortest_lead(&mut self) -> Option<(&mut Entry, usize)> {
+        let is_alone = self.holds_fragments && self.small.is_empty();
+        let others = self.others.as_deref_mut().filter(|_| is_alone)?;
+        let lead = match others.shortest.len() {
+            1 => usize::MAX,
+            _ if others.favoured > 0 => 0,
+            _ if others.awaits_grants => usize::MAX,
+            _ => (OLDEST_TURN - 1).saturating_sub(others.turn).into(),
+        };
+        Some((others.shortest.front_mut(), lead))
+    }
+
+    /// Counts so many datagrams of that lead.
+    pub(super) fn count_datagrams(&mut self, datagrams: usize) {
+        if let Some(others) = self.others.as_deref_mut().filter(|others| others.shortest.len() > 1)
+        {
+            others.turn = (usize::from(others.turn) + datagrams).min(OLDEST_TURN.into()) as u8;
+        }
+    }
+
     /// Drops every entry of one side, whose slots are going away.
     pub(super) fn forget(&mut self, role: Role) {
         self.small.retain(|id| id.role != role);

@@ -7,6 +7,7 @@ use packet_codec::wire::{BLOCK, CallRef, Fragment, Frame, Whole, Writer};
 use super::numbers::CallNumbers;
 use super::outbox::{Lead, Queue};
 use super::slot::{AtPeer, Role, Slot, SlotId, State};
+use super::stretch::Stretch;
 use super::table::SlotTable;
 use super::transfer::Next;
 use super::{Calls, SentFrame};
@@ -48,6 +49,16 @@ impl Packed {
     }
 
     #[inline(always)]
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn with_whole(self, role: Role) -> Self {
+        Self(self.0 | 1 << role as u8)
+    }
+
+    #[inline(always)]
     pub(crate) fn has_only_whole_replies(self) -> bool {
         self.0 & !Self::REPORT_ACK == Self::WHOLE_REPLIES
     }
@@ -65,7 +76,7 @@ struct Packer<'a, 'w, S: Store, P> {
 impl<S: Store, P> Packer<'_, '_, S, P> {
     #[inline(always)]
     fn may_add(&self) -> bool {
-        (self.settings.pack || self.packed.0 == 0) && !self.log.is_full()
+        (self.settings.pack || self.packed.is_empty()) && !self.log.is_full()
     }
 
     #[inline(always)]
@@ -95,14 +106,11 @@ impl<S: Store, D: Default> Calls<S, D> {
             // The next fragment of the shortest mostly fills the datagram by itself.
             Lead::Shortest(entry) => {
                 let slot = &mut self.sides.slots_mut(entry.id.role)[entry.id.index];
-                if !needs_deadline(slot)
-                    && let Some(transfer) = slot.outgoing()
-                    && let Some(range) = transfer.take_consecutive(packer.fragment_room())
+                if let Some(mut stretch) = Stretch::of(entry, slot, &mut self.numbers)
+                    && let Some(frame) = stretch.write_next(packer.writer, source)
                 {
-                    let serial = transfer.serial();
-                    entry.shorten(range.end - range.start);
-                    add_fragment(&mut packer, entry.id, slot, (serial, range), &mut self.numbers);
-                    return packer.packed;
+                    packer.log.push_back(frame);
+                    return Packed(Packed::NOT_WHOLES | Packed::REPORT_ACK);
                 }
                 false
             }
@@ -178,7 +186,7 @@ impl<S: Store, D: Default> Calls<S, D> {
             queue.advance_to(queue.head().wrapping_add(count as u64));
             // Closing must know when each reply has arrived, however short.
             let is_kept = longest <= packer.settings.kept_reply_len.into() && !self.draining;
-            packer.packed.0 |= 1 << id.role as u8;
+            packer.packed = packer.packed.with_whole(id.role);
             if id.role == Role::Callee && !is_kept {
                 packer.packed.0 |= Packed::REPORT_ACK;
             }
@@ -230,7 +238,7 @@ impl<S: Store, D: Default> Calls<S, D> {
 
 /// Whether a `DEADLINE` is to go before a slot's next fragment. Only the first one has it.
 #[inline(always)]
-fn needs_deadline<S: Store, D>(slot: &mut Slot<S, D>) -> bool {
+pub(super) fn needs_deadline<S: Store, D>(slot: &mut Slot<S, D>) -> bool {
     slot.is_timed() && slot.outgoing().is_some_and(|transfer| transfer.is_at_start())
 }
 
@@ -297,7 +305,7 @@ impl Run<'_, '_> {
 
 /// If the message fits, its slot leaves the queue of small messages.
 #[inline(always)]
-fn write_whole<S: Store, D>(
+pub(super) fn write_whole<S: Store, D>(
     writer: &mut Writer<'_>,
     id: SlotId,
     slot: &mut Slot<S, D>,
@@ -305,9 +313,6 @@ fn write_whole<S: Store, D>(
     source: &impl Source<D>,
 ) -> Option<SentFrame> {
     let len = slot.len() as usize;
-    if writer.room() < Whole::OVERHEAD + len {
-        return None;
-    }
     if id.role == Role::Caller && slot.is_timed() {
         core::hint::cold_path();
         if writer.room() < Frame::DEADLINE_LEN + Whole::OVERHEAD + len {
@@ -315,10 +320,13 @@ fn write_whole<S: Store, D>(
         }
         writer.push(&Frame::Deadline(source.micros_left(slot.data())));
     }
-    let (direction, call, label) = (id.role.sends(), numbers.name(id, slot), slot.label());
-    slot.leave_queue(Queue::Small.bit());
+    let number = numbers.peek(id.role, slot);
+    let (direction, label) = (id.role.sends(), slot.label());
+    let call = CallRef { slot: id.index, number: number as u32 };
     let bytes = source.whole(id, slot.data(), len);
-    writer.push(&Frame::Whole(Whole { direction, call, label, bytes }));
+    writer.push(&Frame::Whole(Whole { direction, call, label, bytes })).then_some(())?;
+    numbers.note_sent(id.role, slot, number);
+    slot.leave_queue(Queue::Small.bit());
     Some(SentFrame::whole(id, call.number))
 }
 
@@ -346,7 +354,9 @@ pub(super) fn write_fragment<S: Store, D>(
     numbers: &mut CallNumbers,
     source: &impl Source<D>,
 ) {
-    let (direction, call) = (id.role.sends(), numbers.name(id, slot));
+    let number = numbers.peek(id.role, slot);
+    numbers.note_sent(id.role, slot, number);
+    let (direction, call) = (id.role.sends(), CallRef { slot: id.index, number: number as u32 });
     let (label, total, offset) = (slot.label(), slot.len(), range.start);
     let bytes = source.range(id, slot.data(), offset as usize..range.end as usize);
     writer.push(&Frame::Fragment(Fragment { direction, call, label, total, offset, bytes }));

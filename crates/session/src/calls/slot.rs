@@ -101,6 +101,24 @@ pub(super) enum AtPeer {
     CancelledCall,
 }
 
+/// The low 15 bits of the number of the unlogged packet that took a message. Far fewer packets are
+/// in flight, so only a slot that has long held its message can pass for another packet's, and a
+/// needless copy of that does no harm.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct PacketMark(u16);
+
+impl PacketMark {
+    /// The default is no packet's.
+    #[inline(always)]
+    pub(super) fn of(number: u64) -> Self {
+        Self(number as u16 | 1 << 15)
+    }
+}
+
+/// A bit of `Slot::queued` that no queue has. Caller only: the callee is to be told that the reply
+/// which is being received may go on.
+const OWES_RESUME: u8 = 1 << 6;
+
 /// One call at a time, with the host's own data `D` for it.
 ///
 /// In the states that move fragments, `transfer` exists and describes a message of `len` bytes.
@@ -116,12 +134,11 @@ pub(crate) struct Slot<S: Store, D> {
     at_peer: AtPeer,
     /// One bit for each of the queues that has an entry for this slot.
     queued: u8,
-    /// Caller only: the callee is to be told that the reply which is being received may go on.
-    owes_resume: bool,
     /// Caller only: the request goes with a `DEADLINE`. It is false while the slot is free.
     is_timed: bool,
     /// Caller only: the next slot of the free list.
     next_free: u16,
+    packet: PacketMark,
     data: D,
     /// Made for the slot's first message in fragments, and kept for the later ones.
     transfer: Option<S::Boxed<Transfer<S>>>,
@@ -136,9 +153,9 @@ impl<S: Store, D: Default> Default for Slot<S, D> {
             state: State::Free,
             at_peer: AtPeer::Nothing,
             queued: 0,
-            owes_resume: false,
             is_timed: false,
             next_free: 0,
+            packet: PacketMark::default(),
             data: D::default(),
             transfer: None,
         }
@@ -181,7 +198,11 @@ impl<S: Store, D> Slot<S, D> {
     /// Whether the slot's last call on the wire had these low 32 bits in its number.
     #[inline(always)]
     pub(super) fn has_number(&self, low_bits: u32) -> bool {
-        self.number as u32 == low_bits && self.number != 0
+        if self.number as u32 != low_bits {
+            return false;
+        }
+        core::hint::cold_path();
+        self.number != 0
     }
 
     /// Whether this caller's slot awaits the reply to the call with this number.
@@ -246,6 +267,16 @@ impl<S: Store, D> Slot<S, D> {
     #[inline(always)]
     pub(super) fn send_whole(&mut self, label: Label, len: u32) {
         (self.state, self.label, self.len) = (State::SendingWhole, label, len);
+        self.packet = PacketMark::default();
+    }
+
+    pub(super) fn packet(&self) -> PacketMark {
+        self.packet
+    }
+
+    #[inline(always)]
+    pub(super) fn set_packet(&mut self, packet: PacketMark) {
+        self.packet = packet;
     }
 
     pub(super) fn send_fragments(&mut self, label: Label, len: u32, serial: u32) {
@@ -268,16 +299,17 @@ impl<S: Store, D> Slot<S, D> {
     }
 
     pub(super) fn owes_resume(&self) -> bool {
-        self.owes_resume && self.state == State::Receiving
+        self.is_queued(OWES_RESUME) && self.state == State::Receiving
     }
 
     pub(super) fn set_owes_resume(&mut self, owes: bool) {
-        self.owes_resume = owes;
+        self.queued = self.queued & !OWES_RESUME | if owes { OWES_RESUME } else { 0 };
     }
 
     /// Starts to collect the message that was announced.
     pub(super) fn admit(&mut self) {
-        (self.state, self.owes_resume) = (State::Receiving, false);
+        self.state = State::Receiving;
+        self.set_owes_resume(false);
         self.transfer.get_or_insert_default().begin(self.len, 0);
     }
 

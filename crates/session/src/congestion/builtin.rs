@@ -29,6 +29,11 @@ impl Controller for Unlimited {
     fn takes_grants(&self) -> bool {
         false
     }
+
+    #[inline]
+    fn bypass_rtt(&self) -> Option<Nanos> {
+        Some(Nanos::MAX)
+    }
 }
 
 /// One of Rondo's own controllers, chosen at run time. The default is [`Timely`].
@@ -110,5 +115,13 @@ impl Controller for Builtin {
 
     fn sees_queue(&self) -> bool {
         matches!(self, Self::Timely(timely) if timely.sees_queue())
+    }
+
+    #[inline]
+    fn bypass_rtt(&self) -> Option<Nanos> {
+        match self {
+            Self::Timely(timely) => timely.bypass_rtt(),
+            Self::Unlimited => Unlimited.bypass_rtt(),
+        }
     }
 }

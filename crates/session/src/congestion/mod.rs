@@ -49,6 +49,15 @@ pub trait Controller: Clone {
     fn sees_queue(&self) -> bool {
         false
     }
+
+    /// The round trip, as in [`RttSample::at_least`], below which feedback would now change nothing
+    /// if it had no loss or mark and was not `limited`. A hub then spares small calls the work: it
+    /// gives such feedback as a sum, with about one sample in a hundred. It also leaves out
+    /// [`on_idle`](Self::on_idle) for a pause of under 500 µs, and for one of about a length that has
+    /// already left the window unchanged. With `None`, every acknowledgement is reported.
+    fn bypass_rtt(&self) -> Option<Nanos> {
+        None
+    }
 }
 
 /// What is known of a path when a session starts.

@@ -115,6 +115,11 @@ impl Controller for Timely {
     fn sees_queue(&self) -> bool {
         self.0.sees_queue()
     }
+
+    #[inline]
+    fn bypass_rtt(&self) -> Option<Nanos> {
+        self.0.bypass_rtt().map(|rtt| Nanos::from_nanos(rtt.as_nanos()))
+    }
 }
 
 #[inline]

@@ -3,16 +3,16 @@
 use packet_codec::wire::{Ack, FillAck};
 use rtt_clock::Instant;
 
-use super::{Connection, Health};
+use super::{Connection, Health, HoldOff};
 use crate::calls::Calls;
 use crate::congestion::{Controller, Feedback};
-use crate::recovery::{Arrival, SentPacket, Written};
+use crate::recovery::{Arrival, SentPacket, Unpredicted, Written};
 use crate::settings::Settings;
 use crate::storage::Store;
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// `released` is told of each callee's slot whose reply the peer now has.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn handle_ack<D: Default>(
         &mut self,
         calls: &mut Calls<S, D>,
@@ -21,6 +21,24 @@ impl<S: Store, C: Controller> Connection<S, C> {
         settings: &Settings,
         released: &mut impl FnMut(u16, &mut D),
     ) {
+        if let Err(why) = self.try_ack_in_bypass(ack, arrival) {
+            // Copies, so that a predicted one can stay in registers.
+            self.handle_ack_in_log(calls, (&{ *ack }, why), &{ *arrival }, settings, released);
+        }
+    }
+
+    #[inline(never)]
+    fn handle_ack_in_log<D: Default>(
+        &mut self,
+        calls: &mut Calls<S, D>,
+        (ack, why): (&Ack<'_>, Unpredicted),
+        arrival: &Arrival,
+        settings: &Settings,
+        released: &mut impl FnMut(u16, &mut D),
+    ) {
+        if self.is_bypassed() && !self.handle_unpredicted(why, (ack, arrival), settings) {
+            return;
+        }
         let Some(largest) = self.sent.extend(ack.largest) else { return };
         let largest_before = self.sent.largest_acked();
         self.sent.set_credit(largest, ack.credit);
@@ -39,6 +57,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
             feedback.limited |= self.throttle.was_limited(number);
             self.loss.note_order(number < largest_before);
             if self.health != Health::Well
+                && !matches!(packet.written, Written::InBypass { .. })
                 && let Some(trouble) = &mut self.cold.trouble
             {
                 trouble.watch.note_acked(number, &packet, arrival.now);
@@ -48,7 +67,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
                     calls.frame_acked(*self.sent.frames().at(position), released);
                 }
             }
-            if number == largest {
+            if number == largest && packet.written != (Written::InBypass { is_dated: false }) {
                 feedback.rtt = self.rtt.measure(&packet, ack, arrival, settings.peer_timeout);
             }
         }
@@ -60,6 +79,9 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.rtt.reset_back_off();
         self.liveness.heard(arrival.now);
         self.detect_losses(calls, feedback, settings);
+        if let Some(sample) = feedback.rtt {
+            self.note_sample(sample.at_least);
+        }
         if self.tidy.is_done() {
             // The log was allocated only for a keepalive.
             self.sent.shrink();
@@ -113,6 +135,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
             is_requeued |= calls.frame_lost(*self.sent.frames().at(position));
         }
         self.sent.trim();
+        self.hold_off = HoldOff::AFTER_TROUBLE;
         self.asking.forget();
         self.granting.repeat(self.received.largest());
         self.cold.rare.retransmits += u64::from(is_requeued);
@@ -120,8 +143,10 @@ impl<S: Store, C: Controller> Connection<S, C> {
             self.liveness.request_probe();
         }
         self.loss.watch(number, packet.sent_at, &self.rtt, now);
-        // A lost keepalive is no reason to watch the path.
-        if packet.frame_count == 0 && packet.written != Written::InTrial {
+        // A lost keepalive is no reason to watch the path, nor is a packet of unknown size.
+        if (packet.frame_count == 0 && packet.written != Written::InTrial)
+            || matches!(packet.written, Written::InBypass { .. })
+        {
             return Some(packet);
         }
         self.trouble().watch.note_lost(number, &packet, settings, now).then_some(packet)

@@ -11,7 +11,7 @@ use crate::storage::Store;
 
 /// Whole messages may go without a grant if together they are no longer than this. A packet that
 /// only asked for one would cost the link about as much.
-const UNGRANTED_BYTES: u32 = 256;
+pub(super) const UNGRANTED_BYTES: u32 = 256;
 
 /// A sender asks for enough credit to cover this much besides the round trip, such as a wait in the
 /// receiver's own NIC.
@@ -28,10 +28,11 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// marks, and on a socket would pay for the bits.
     #[inline(always)]
     pub(crate) fn wants_marks(&self, calls: &Calls<S, impl Default>) -> bool {
-        self.uses_ecn
-            && (calls.has_fragments()
-                || calls.wholes_queued() > 1
-                || self.sent.data_packets_in_flight() > 1)
+        let in_flight = match self.is_bypassed() {
+            true => self.tally.packets().into(),
+            false => self.sent.data_packets_in_flight(),
+        };
+        self.uses_ecn && (calls.has_fragments() || calls.wholes_queued() > 1 || in_flight > 1)
     }
 
     /// The size of a full packet on the wire.

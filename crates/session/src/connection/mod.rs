@@ -4,18 +4,23 @@
 //! This is the one state machine. The hub runs many of them, and `Session` is a thin form of one.
 
 mod ack;
+mod bypass;
 mod cold;
+mod fragment_run;
 mod grants;
 mod path;
 mod receive;
 mod tidy;
 mod timeout;
 mod transmit;
+mod write;
 
 use carousel_wheel::Rate;
 use packet_codec::wire::{Features, Flags, Header, Parameters, Token};
 use rtt_clock::{Instant, Nanos};
 
+pub(crate) use self::bypass::BypassRun;
+use self::bypass::HoldOff;
 use self::cold::Cold;
 use self::path::Health;
 pub use self::receive::Discard;
@@ -25,7 +30,7 @@ pub use self::transmit::{Allow, Transmit};
 use crate::calls::Calls;
 use crate::congestion::{Controller, Path};
 use crate::handshake::{Admitted, CloseReason, Lifecycle, Phase};
-use crate::recovery::{Liveness, LossDetector, Marks, Received, RoundTrip, SentLog};
+use crate::recovery::{Liveness, LossDetector, Marks, Received, RoundTrip, SentLog, Tally};
 use crate::sending::{Asking, FillAcks, FillBackOff, Granting, Throttle};
 use crate::settings::Settings;
 use crate::stats::{Counters, Gauges};
@@ -36,28 +41,33 @@ use crate::storage::Store;
 /// The calls are lent to it at each step, since callbacks change those while a datagram is being
 /// read. So are its settings, so that thousands of sessions share one copy. They must fit `S`, and
 /// both must be the same each time.
+// The order is fixed so that what a bypass touches lies together, at the front.
+#[repr(C)]
 pub(crate) struct Connection<S: Store, C> {
-    lifecycle: Lifecycle<S>,
-    sent: SentLog<S>,
-    received: Received<S>,
-    rtt: RoundTrip,
-    loss: LossDetector,
-    liveness: Liveness,
-    tidy: Tidy,
-    controller: C,
-    throttle: Throttle<S>,
-    asking: Asking,
-    granting: Granting,
-    marks: Marks,
+    /// It stands in for `sent` during a bypass.
+    tally: Tally,
+    hold_off: HoldOff,
     /// Whether the peer reports ECN marks.
     uses_ecn: bool,
-    fill_acks: FillAcks<S>,
-    traffic: Traffic,
     /// What `cold.trouble` holds, as far as every packet needs to know it.
     health: Health,
     /// Whether the device may join the next datagram with its neighbours.
     may_batch: bool,
+    marks: Marks,
+    traffic: Traffic,
+    fill_acks: FillAcks<S>,
+    granting: Granting,
+    liveness: Liveness,
+    lifecycle: Lifecycle<S>,
+    received: Received<S>,
+    rtt: RoundTrip,
+    sent: SentLog<S>,
+    loss: LossDetector,
+    tidy: Tidy,
+    throttle: Throttle<S>,
+    asking: Asking,
     cold: S::Boxed<Cold<S>>,
+    controller: C,
 }
 
 /// The counters that every datagram moves.
@@ -73,6 +83,8 @@ impl<S: Store, C: Controller> Connection<S, C> {
         Self {
             lifecycle,
             sent: SentLog::default(),
+            tally: Tally::default(),
+            hold_off: HoldOff::NONE,
             received: Received::default(),
             rtt: RoundTrip::new(settings.link_rate),
             loss: LossDetector::default(),
@@ -226,7 +238,10 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     /// The same for gauges.
     pub(crate) fn gauges(&self) -> Gauges {
-        let (bytes, credit) = (self.sent.bytes_in_flight(), self.sent.credit());
+        let (bytes, credit) = match self.is_bypassed() {
+            true => (self.tally.bytes(), self.tally.credit().into()),
+            false => (self.sent.bytes_in_flight(), self.sent.credit()),
+        };
         Gauges { bytes_in_flight: bytes.into(), credit: credit.into(), ..Gauges::default() }
     }
 
@@ -255,12 +270,16 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// Goes on as if so many more packets had gone each way.
     #[cfg(test)]
     pub(crate) fn skip_packets(&mut self, count: u64) {
+        self.end_bypass(self.tally.sent_at());
         self.sent.skip(count);
         self.received.skip(count);
     }
 }
 
 impl<S: Store, C> Connection<S, C> {
+    /// How many bytes, from its start, a bypass touches.
+    pub(crate) const HOT_BYTES: usize = core::mem::offset_of!(Self, loss);
+
     #[inline(always)]
     pub(crate) fn receive_token(&self) -> Token {
         self.lifecycle.receive_token()

@@ -1,6 +1,7 @@
 //! Taking a datagram in: its header, one function for each kind of frame, and its end.
 
 use packet_codec::wire::{CloseCode, Flags, Fragment, Frame, Header};
+use rtt_clock::Instant;
 
 use super::Connection;
 use crate::calls::{Calls, Rejection};
@@ -53,8 +54,37 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if !self.is_open() {
             self.handle_header_in_handshake()?;
         }
+        self.begin_packet(calls, (is_late, header.flags.level()), arrival);
+        Ok(())
+    }
+
+    /// Whether a tracked packet at normal priority and without a CRC is the one that the session
+    /// expects next. Nearly all are, and need only [`begin_next`](Self::begin_next) and
+    /// [`end_next`](Self::end_next) in place of `handle_header` and `handle_end`.
+    #[inline(always)]
+    pub(crate) fn expects(&self, number: u64) -> bool {
+        self.received.is_next(number) && self.is_open() && !self.lifecycle.has_crc()
+    }
+
+    #[inline(always)]
+    pub(crate) fn begin_next(&mut self, calls: &mut Calls<S, impl Default>, arrival: &Arrival) {
+        self.begin_packet(calls, (false, 0), arrival);
+    }
+
+    #[inline(always)]
+    pub(crate) fn end_next(&mut self, header: &Header, arrival: &Arrival) {
+        self.received.record_next(header.flags.contains(Flags::ACK_NOW), arrival);
+    }
+
+    #[inline(always)]
+    fn begin_packet(
+        &mut self,
+        calls: &mut Calls<S, impl Default>,
+        (is_late, level): (bool, u8),
+        arrival: &Arrival,
+    ) {
         calls.begin_packet(is_late);
-        self.fill_acks.begin_packet(header.flags.level());
+        self.fill_acks.begin_packet(level);
         // While a probe is unanswered, only an acknowledgement shows that the peer lives. Behind a
         // one-way partition it may go on sending, and hear nothing.
         if self.rtt.back_offs() == 0 {
@@ -64,7 +94,6 @@ impl<S: Store, C: Controller> Connection<S, C> {
             self.marks.count();
         }
         self.traffic.datagrams_received += 1;
-        Ok(())
     }
 
     /// A session's packet arrives while the session opens or closes.
@@ -105,7 +134,8 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// The peer's count of ECN marks. The `ACK` that follows it takes the news to the controller.
-    pub(crate) fn handle_marks(&mut self, count: u32) {
+    pub(crate) fn handle_marks(&mut self, count: u32, now: Instant) {
+        self.give_up_bypass(now);
         self.marks.handle_report(count);
     }
 

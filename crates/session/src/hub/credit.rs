@@ -146,6 +146,18 @@ impl Credits {
         true
     }
 
+    /// Whether a session counts as busy already, so that its datagram needs only
+    /// [`note_counted`](Self::note_counted) in place of `note`.
+    #[inline(always)]
+    pub(super) fn is_counted(&self, activity: &Activity, now: Instant) -> bool {
+        now < self.epoch_ends && activity.epoch == self.epoch && activity.datagrams >= BUSY_FROM
+    }
+
+    #[inline(always)]
+    pub(super) fn note_counted(&mut self) {
+        self.received += 1;
+    }
+
     /// A session has ended. Counting it on would starve a server whose sessions are short.
     pub(super) fn forget(&mut self, activity: Activity) {
         let activity = self.brought_up_to_date(activity);

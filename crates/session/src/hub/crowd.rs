@@ -5,11 +5,9 @@
 //! and a peer that answers any of its sessions counts as alive for them all. A session whose own
 //! probes keep going unanswered still ends.
 
-use core::hash::{Hash, Hasher};
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use rtt_clock::{Instant, Nanos};
-use siphasher::sip::SipHasher13;
 
 /// Peers share so many places by their hash, which bounds the memory and the probes of the hub.
 const PLACES: usize = 32;
@@ -27,9 +25,17 @@ pub(super) struct PeerHash(u64);
 
 impl PeerHash {
     pub(super) fn of(address: SocketAddr, shard: u8) -> Self {
-        let mut hasher = SipHasher13::new();
-        (address.ip(), address.port(), shard).hash(&mut hasher);
-        Self(hasher.finish())
+        let ip = match address.ip() {
+            IpAddr::V4(ip) => u128::from(ip.to_bits()),
+            IpAddr::V6(ip) => ip.to_bits(),
+        };
+        let within_host = u64::from(address.port()) << 8 | u64::from(shard);
+        // In a crowd nearly every datagram needs this, so it is three multiplications.
+        let mix = |hash: u64, word: u64| {
+            let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+            product as u64 ^ (product >> 64) as u64
+        };
+        Self([(ip >> 64) as u64, ip as u64, within_host].into_iter().fold(1, mix))
     }
 
     /// Which of so many places the peer has.

@@ -18,8 +18,8 @@ pub struct Datagram<'a> {
     pub to: Option<&'a IpAddr>,
     /// When it came.
     pub arrival: Arrival,
-    /// Whether no other is likely to be waiting. A small call in it is then answered before the
-    /// hub does its bookkeeping, which shortens the round trip.
+    /// Whether no other is likely to be waiting. On a calm path a small call in it is then
+    /// answered at once, ahead of the host's timers and `poll_transmit`.
     pub is_lone: bool,
 }
 

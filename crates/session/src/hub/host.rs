@@ -20,10 +20,10 @@ pub trait Host {
     /// The host's own data in each call's record, which comes back with the call's completion.
     type Tag: Copy + Default;
 
-    /// Asks for `value` to be fetched into the cache. The hub does so for a session that it is
-    /// about to use, once it has too many for them all to stay there.
+    /// Asks for the first `bytes` of `value` to be fetched into the cache. The hub does so for a
+    /// session that it is about to use, once it has too many for them all to stay there.
     #[inline(always)]
-    fn prefetch<T>(value: &T) {}
+    fn prefetch<T>(value: &T, bytes: usize) {}
 
     /// Tells of something that is worth a line in a log.
     #[inline(always)]

@@ -132,7 +132,7 @@ impl Progress {
 
 /// One bit for each [`SessionQueue`] that holds a session.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Queued(u8);
+pub(super) struct Queued(u16);
 
 /// Live sessions in order. A session is in it exactly when it has bit `N`, and so at most once.
 pub(super) struct SessionQueue<H: Host, const N: u8>(QueueOf<H, SessionId>);
@@ -149,6 +149,8 @@ pub(super) type Filling<H> = SessionQueue<H, 2>;
 pub(super) type RunQueue<H> = SessionQueue<H, 5>;
 /// The sessions that must wait to send `CLOSE`, and whose calls are to fail meanwhile.
 pub(super) type Aborted<H> = SessionQueue<H, 6>;
+/// The sessions that may await an acknowledgement in a bypass.
+pub(super) type Swept<H> = SessionQueue<H, 8>;
 /// The sessions with [`Orders`].
 pub(super) type Ordered<H> = SessionQueue<H, 3>;
 
@@ -180,6 +182,12 @@ impl<H: Host, const N: u8> SessionQueue<H, N> {
     #[inline(always)]
     pub(super) fn front(&self) -> Option<SessionId> {
         self.0.front().copied()
+    }
+
+    /// The session so many places behind the front.
+    #[inline(always)]
+    pub(super) fn get(&self, place: usize) -> Option<SessionId> {
+        self.0.get(place).copied()
     }
 
     /// Takes out the session at the front, whose bits are `queued`.
@@ -215,7 +223,7 @@ impl<H: Host> Default for Ended<H> {
 }
 
 impl<H: Host> Ended<H> {
-    const BIT: u8 = 1 << 7;
+    const BIT: u16 = 1 << 7;
 
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {

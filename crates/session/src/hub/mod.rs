@@ -50,6 +50,7 @@ mod outbound;
 
 mod member;
 
+mod sweep;
 mod table;
 
 mod sessions;

@@ -136,7 +136,7 @@ impl<H: Host> Record<H> {
 
     #[inline(always)]
     pub(super) fn is_clear(&self) -> bool {
-        matches!((self.watcher, &self.payload), (Watcher::None, Payload::Inline(_)))
+        matches!(self.watcher, Watcher::None) && matches!(self.payload, Payload::Inline(_))
     }
 
     /// Holds a message of up to [`INLINE`] bytes. The record must hold no buffer.

@@ -30,6 +30,7 @@ pub trait Tables {
 pub trait Queue<T>: Default {
     fn len(&self) -> usize;
     fn front(&self) -> Option<&T>;
+    fn get(&self, place: usize) -> Option<&T>;
     fn push_back(&mut self, entry: T);
     fn pop_front(&mut self) -> Option<T>;
     fn retain(&mut self, keep: impl FnMut(&T) -> bool);
@@ -87,6 +88,10 @@ impl<T, const N: usize> Queue<T> for heapless::Deque<T, N> {
 
     fn front(&self) -> Option<&T> {
         self.front()
+    }
+
+    fn get(&self, place: usize) -> Option<&T> {
+        self.get(place)
     }
 
     fn push_back(&mut self, entry: T) {
@@ -167,14 +172,14 @@ mod heap {
         type Ledger = Extents;
     }
 
-    /// A `Vec` that grows by a sixteenth, and shrinks once it is half empty. Doubling would leave
+    /// A `Vec` that grows by a thirty-second, and shrinks once it is half empty. Doubling would leave
     /// as much memory spare as thousands of idle sessions use.
     #[derive(Default)]
     pub struct Snug<T>(Vec<T>);
 
     impl<T: Default> Table<T> for Snug<T> {
         fn set_len(&mut self, len: usize) {
-            let roomy = len + len / 16;
+            let roomy = len + len / 32;
             if len > self.0.capacity() {
                 self.0.reserve_exact(roomy - self.0.len());
             }
@@ -210,6 +215,11 @@ mod heap {
 
         fn front(&self) -> Option<&T> {
             self.front()
+        }
+
+        #[inline(always)]
+        fn get(&self, place: usize) -> Option<&T> {
+            self.get(place)
         }
 
         #[inline(always)]

@@ -16,7 +16,7 @@ pub(super) struct SessionTable<H: Host> {
     indices: Indices<H>,
     /// The generation of the next session.
     generation: u32,
-    /// The session that was last prefetched for a call.
+    /// The session that was last prefetched for a call, or read.
     warmed: SessionId,
 }
 
@@ -55,14 +55,25 @@ impl<H: Host> SessionTable<H> {
     #[inline(always)]
     pub(super) fn warm(&mut self, id: SessionId) {
         if self.outgrows_cache() && core::mem::replace(&mut self.warmed, id) != id {
-            self.prefetch(id);
+            self.prefetch_for_call(id);
         }
     }
 
+    /// A datagram of this session is being read, so a call from its callbacks need not fetch it.
+    #[inline(always)]
+    pub(super) fn note_warm(&mut self, id: SessionId) {
+        self.warmed = id;
+    }
+
     #[inline(never)]
+    fn prefetch_for_call(&self, id: SessionId) {
+        self.prefetch(id);
+    }
+
+    #[inline(always)]
     pub(super) fn prefetch(&self, id: SessionId) {
         if let Some(member) = self.members.get(id.index as usize) {
-            H::prefetch(member);
+            H::prefetch(member, size_of_val(member));
         }
     }
 

@@ -35,6 +35,11 @@ pub(super) struct Alarm {
 
 impl Alarm {
     pub(super) const OFF: Self = Self { at: Instant::MAX, handle: None };
+
+    #[inline(always)]
+    pub(super) fn at(&self) -> Instant {
+        self.at
+    }
 }
 
 type Wheel<H> = TieredWheel<Timer, <<H as Host>::Storage as Tables>::Timers<Timer>>;

@@ -8,6 +8,9 @@ use crate::recovery::Written;
 const SUSPECT_FROM: u32 = 3;
 /// Enough failed tries in a row that chance cannot explain them, even at 30% loss.
 const BEYOND_CHANCE: u32 = 24;
+/// Losses take the controller to its lowest rate, where tries of 9000 bytes come 72 ms apart. A run
+/// outlives such gaps, however short the session's timeout is.
+const LONGEST_GAP: Nanos = Nanos::from_millis(200);
 /// A datagram up to this long is no larger than the acknowledgements that still get through.
 const SMALL: u16 = 256;
 
@@ -35,7 +38,7 @@ impl LargeLosses {
             return;
         }
         // A run that nobody has tried to continue says nothing of the path as it is now.
-        if self.smallest == 0 || now - self.last_try > timeout / 2 {
+        if self.smallest == 0 || now - self.last_try > LONGEST_GAP.max(timeout / 2) {
             *self = Self { smallest: len, tries: 1, since: now, last_try: now };
         } else if sent_at >= self.last_try {
             (self.tries, self.last_try) = (self.tries.saturating_add(1), now);

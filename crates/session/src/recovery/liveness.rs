@@ -169,6 +169,24 @@ impl Liveness {
         self.silent_since + self.silence_allowed(settings)
     }
 
+    /// The longest wait between two probes of a busy session.
+    #[inline(always)]
+    pub(crate) fn longest_probe_timeout(&self, settings: &Settings) -> Nanos {
+        settings.peer_timeout / PROBES_PER_TIMEOUT
+    }
+
+    /// No timer of a busy session that awaits no acknowledgement is shorter than this.
+    #[inline(always)]
+    pub(crate) fn shortest_wait(&self, awaits_reply: bool, settings: &Settings) -> Nanos {
+        let longest = self.longest_probe_timeout(settings);
+        if awaits_reply { longest.min(FIRST_REPLY_WAIT) } else { longest }
+    }
+
+    #[inline(always)]
+    pub(crate) fn keepalive_interval(&self) -> Nanos {
+        self.shared_idle_timeout / 4
+    }
+
     /// When the probe timer fires. Only an initiator keeps an idle session alive.
     #[inline(always)]
     pub(crate) fn probe_at(
@@ -187,7 +205,7 @@ impl Liveness {
             }
             Awaiting::Grant => longest,
             Awaiting::Nothing if self.is_busy => settings.peer_timeout / 4,
-            Awaiting::Nothing if is_initiator => self.shared_idle_timeout / 4,
+            Awaiting::Nothing if is_initiator => self.keepalive_interval(),
             Awaiting::Nothing => return Instant::MAX,
         };
         self.silent_since.max(self.elicited_at) + wait

@@ -3,6 +3,8 @@
 //! Only an acknowledgement of a later packet proves a loss. A probe timeout merely sends a ping to
 //! draw one, so a slow peer never causes a retransmission.
 
+use core::num::NonZeroU64;
+
 use packet_codec::wire::Ack;
 use rtt_clock::{Instant, Nanos};
 
@@ -21,7 +23,7 @@ pub(crate) struct LossDetector {
     /// How much later than a round trip a packet that was declared lost has proved to arrive.
     reordering_window: Nanos,
     /// A lost packet's number and sending time, kept to see whether the loss was spurious.
-    watched: Option<(u64, Instant)>,
+    watched: Option<(NonZeroU64, Instant)>,
 }
 
 impl Default for LossDetector {
@@ -77,7 +79,7 @@ impl LossDetector {
     pub(crate) fn watch(&mut self, number: u64, sent_at: Instant, rtt: &RoundTrip, now: Instant) {
         let watch_for = self.time_threshold(rtt) * 4 + Nanos::from_millis(1);
         if self.watched.is_none_or(|(_, sent_at)| now - sent_at > watch_for) {
-            self.watched = Some((number, sent_at));
+            self.watched = NonZeroU64::new(number).map(|number| (number, sent_at));
             // The window shrinks with each loss, or one straggler would slow every later repair.
             self.reordering_window = self.reordering_window - self.reordering_window / 16;
         }
@@ -93,7 +95,9 @@ impl LossDetector {
         rtt: &RoundTrip,
         now: Instant,
     ) -> bool {
-        let arrived = |&mut (number, _): &mut _| number <= largest && ack.covers(largest - number);
+        let arrived = |(number, _): &mut (NonZeroU64, _)| {
+            largest.checked_sub(number.get()).is_some_and(|back| ack.covers(back))
+        };
         let Some((_, sent_at)) = self.watched.take_if(arrived) else { return false };
         let late = now - sent_at - rtt.network();
         let most = rtt.smoothed() * 2 + Nanos::from_micros(200);

@@ -21,6 +21,11 @@ impl Marks {
         (self.received, self.repeats) = (self.received.wrapping_add(1), REPEATS);
     }
 
+    #[inline(always)]
+    pub(crate) fn has_report(&self) -> bool {
+        self.repeats > 0
+    }
+
     /// The count, if the next acknowledgement is to come with it.
     #[inline(always)]
     pub(crate) fn take_report(&mut self) -> Option<u32> {

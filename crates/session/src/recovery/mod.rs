@@ -6,6 +6,7 @@ mod marks;
 mod received;
 mod round_trip;
 mod sent;
+mod tally;
 
 pub(crate) use liveness::{Awaiting, Liveness};
 pub(crate) use loss::LossDetector;
@@ -14,3 +15,4 @@ pub use received::Arrival;
 pub(crate) use received::{AckOwed, Received};
 pub(crate) use round_trip::RoundTrip;
 pub(crate) use sent::{SentLog, SentPacket, Written};
+pub(crate) use tally::{Bounds, Tally, Unpredicted};

@@ -130,11 +130,34 @@ impl<S: Store> Received<S> {
         number.abs_diff(self.largest) < FAR
     }
 
+    /// Whether a tracked packet is the next, with no gap to keep track of.
+    #[inline(always)]
+    pub(crate) fn is_next(&self, number: u64) -> bool {
+        number == self.largest + 1 && !self.has_window()
+    }
+
+    /// Notes a packet for which [`is_next`](Self::is_next) held.
+    #[inline(always)]
+    pub(crate) fn record_next(&mut self, ack_eliciting: bool, arrival: &Arrival) {
+        self.largest += 1;
+        (self.largest_at, self.largest_waited) = (arrival.at, arrival.doubt);
+        if self.owed == AckOwed::Nothing {
+            self.lowest = [self.largest, self.lowest[0], self.lowest[1], self.lowest[2]];
+            self.owed = AckOwed::Delayed;
+        }
+        if ack_eliciting {
+            self.owed = AckOwed::Elicited;
+        }
+    }
+
     /// Notes a packet for which [`is_new`](Self::is_new) held.
     #[inline]
     pub(crate) fn record(&mut self, number: u64, ack_eliciting: bool, arrival: &Arrival) {
         let in_order = number == self.largest + 1;
-        if !in_order || self.has_window() {
+        if in_order && number - self.gap_at > 64 * WORDS as u64 {
+            // The last gap has left the window, which now holds nothing that `largest` does not say.
+            self.window = None;
+        } else if !in_order || self.has_window() {
             self.record_in_window(number);
         }
         if number > self.largest {
@@ -205,23 +228,44 @@ impl<S: Store> Received<S> {
 
     #[inline]
     pub(crate) fn write_ack(&mut self, writer: &mut Writer<'_>, now: Instant, credit: u16) {
+        self.note_ack_sent();
+        let ack = self.ack_of_run(now, credit);
+        match self.gaps_to_report() {
+            Some((window, oldest)) => self.write_with_bitmap(window, writer, ack, oldest),
+            None => _ = writer.push(&Frame::Ack(ack)),
+        }
+    }
+
+    /// The acknowledgement to send, unless it needs a bitmap.
+    #[inline(always)]
+    pub(crate) fn plain_ack(&self, now: Instant, credit: u16) -> Option<Ack<'static>> {
+        self.gaps_to_report().is_none().then(|| self.ack_of_run(now, credit))
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_ack_sent(&mut self) {
         self.owed = AckOwed::Nothing;
+    }
+
+    #[inline(always)]
+    fn ack_of_run(&self, now: Instant, credit: u16) -> Ack<'static> {
         let waited = self.largest_waited.as_nanos().div_ceil(Ack::WAITED_UNIT_NANOS);
-        let ack = Ack {
+        Ack {
             largest: self.largest as u32,
             run: u16::try_from(self.largest - self.gap_at).unwrap_or(u16::MAX),
             bitmap: &[],
             held_nanos: u32::try_from((now - self.largest_at).as_nanos()).unwrap_or(u32::MAX),
             waited: u16::try_from(waited).unwrap_or(u16::MAX),
             credit,
-        };
-        let oldest = self.lowest.into_iter().fold(self.largest.saturating_sub(32), u64::min);
-        match self.window.as_deref() {
-            Some(window) if self.gap_at >= oldest.max(1) => {
-                self.write_with_bitmap(window, writer, ack, oldest);
-            }
-            _ => _ = writer.push(&Frame::Ack(ack)),
         }
+    }
+
+    /// The window and the oldest packet to report, if one since then is missing.
+    #[inline(always)]
+    fn gaps_to_report(&self) -> Option<(&Window, u64)> {
+        let window = self.window.as_deref()?;
+        let oldest = self.lowest.into_iter().fold(self.largest.saturating_sub(32), u64::min);
+        (self.gap_at >= oldest.max(1)).then_some((window, oldest))
     }
 
     /// Goes on as if `count` more packets had arrived.

@@ -21,6 +21,9 @@ pub(crate) enum Written {
     Following,
     /// As a `PING` that was padded to find out what the path carries.
     InTrial,
+    /// In a bypass, and logged only when that ended. Its size is an average. Unless it `is_dated`,
+    /// it may have left before its `sent_at`.
+    InBypass { is_dated: bool },
 }
 
 /// A tracked packet.
@@ -52,7 +55,8 @@ impl SentPacket {
 /// Every tracked packet from the oldest in flight to the newest, and the peer's limit on them.
 ///
 /// The counts cover exactly the packets whose `in_flight` is set. After a [`trim`](Self::trim),
-/// the oldest packet in the log is in flight.
+/// the oldest packet in the log is in flight. During a bypass the log stands still, and only
+/// `unlogged` moves.
 pub(crate) struct SentLog<S: Store> {
     /// Positions are packet numbers.
     packets: Ring<SentPacket, S>,
@@ -70,6 +74,8 @@ pub(crate) struct SentLog<S: Store> {
     last_granted: u64,
     most_in_flight: u32,
     largest_acked: u64,
+    /// How many packets have been sent since the newest in the log.
+    unlogged: u64,
 }
 
 impl<S: Store> Default for SentLog<S> {
@@ -85,6 +91,7 @@ impl<S: Store> Default for SentLog<S> {
             last_granted: u64::MAX,
             most_in_flight: 1,
             largest_acked: 0,
+            unlogged: 0,
         }
     }
 }
@@ -92,7 +99,47 @@ impl<S: Store> Default for SentLog<S> {
 impl<S: Store> SentLog<S> {
     #[inline(always)]
     pub(crate) fn next_number(&self) -> u64 {
-        self.packets.tail()
+        self.packets.tail() + self.unlogged
+    }
+
+    /// Whether a bypass could take over the packets in flight: at most so many, with no gap before
+    /// or among them, and only messages whose arrival nothing waits for.
+    pub(crate) fn is_routine(&mut self, most: usize) -> bool {
+        let count = self.packets.len();
+        count <= most
+            && count == self.data_packets_in_flight as usize
+            && self.frames.len() <= S::ENTRIES - most
+            && self.oldest_number() == self.largest_acked + 1
+            && (0..count).all(|place| !self.packets.nth(place).needs_ack_report)
+    }
+
+    /// How many packets may follow the largest that is acknowledged.
+    pub(crate) fn credit_after_acked(&self) -> u16 {
+        let granted = self.last_granted.saturating_sub(self.largest_acked);
+        u16::try_from(granted.min(self.most_in_flight.into())).unwrap_or(u16::MAX)
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_unlogged(&mut self, count: u16) {
+        self.unlogged += u64::from(count);
+    }
+
+    /// Ends a bypass in which every packet up to `acked` has arrived, and the peer last gave
+    /// `credit`. The unlogged packets after that one must then be [recorded](Self::record).
+    pub(crate) fn resume_logging(&mut self, acked: u64, credit: u16) {
+        self.unlogged = 0;
+        if acked == self.largest_acked {
+            return;
+        }
+        for number in self.oldest_number()..self.packets.tail().min(acked + 1) {
+            self.remove(number);
+        }
+        self.trim();
+        if self.packets.is_empty() {
+            self.packets.restart_at(acked + 1);
+        }
+        self.set_credit(acked, credit);
+        self.largest_acked = acked;
     }
 
     /// The number of the oldest packet in the log, or the next number if it is empty.
@@ -219,6 +266,14 @@ impl<S: Store> SentLog<S> {
             && !self.frames.is_full()
     }
 
+    /// For how many more packets, of one frame each, there is both that room and a grant.
+    pub(crate) fn room(&self) -> usize {
+        let in_log =
+            (S::ENTRIES / 2).saturating_sub(self.packets.len()).min(S::ENTRIES - self.frames.len());
+        let in_credit = self.most_in_flight.saturating_sub(self.data_packets_in_flight);
+        in_log.min(self.granted().min(in_credit.into()) as usize)
+    }
+
     /// How many more packets the log can take, and still a ping.
     pub(crate) fn free_places(&self) -> usize {
         (S::ENTRIES - self.packets.len()).saturating_sub(1)
@@ -237,6 +292,7 @@ impl<S: Store> SentLog<S> {
 
     #[inline(always)]
     pub(crate) fn record(&mut self, packet: SentPacket) {
+        debug_assert_eq!(self.unlogged, 0, "a bypass must end before the log is used");
         self.ack_eliciting_in_flight += u32::from(packet.ack_eliciting);
         if packet.frame_count > 0 {
             self.bytes_in_flight += u32::from(packet.wire_bytes);
@@ -249,6 +305,7 @@ impl<S: Store> SentLog<S> {
     /// Takes a packet of the log out of flight, as acknowledged or as lost, unless it is already.
     #[inline(always)]
     pub(crate) fn remove(&mut self, number: u64) -> Option<SentPacket> {
+        debug_assert_eq!(self.unlogged, 0, "a bypass must end before the log is used");
         let entry = self.packets.at(number);
         let packet = Some(*entry).filter(|packet| packet.in_flight)?;
         entry.in_flight = false;

@@ -53,6 +53,20 @@ impl Asking {
                 || (calls.wholes_queued() > 0 && self.is_outranked(calls, sent)))
     }
 
+    /// How many more packets of one message may go before the demand [may be due](Self::may_be_due).
+    pub(crate) fn packets_until_due<S: Store>(
+        &self,
+        calls: &Calls<S, impl Default>,
+        sent: &SentLog<S>,
+    ) -> usize {
+        let since = sent.next_number() - self.stated_at;
+        if calls.has_new_front() {
+            0
+        } else {
+            u64::from(self.refresh_after).saturating_sub(since) as usize
+        }
+    }
+
     /// Whether a session whose data lacks a grant must ask in a packet of its own. It need not if
     /// the receiver knows, or if an acknowledgement is on its way that may bring credit.
     #[inline]

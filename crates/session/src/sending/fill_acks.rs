@@ -49,6 +49,12 @@ impl<S: Store> FillAcks<S> {
         let _ = ranges.try_push((self.arriving_level, ack));
     }
 
+    /// Whether fill has come since the session last rested.
+    #[inline(always)]
+    pub(crate) fn exists(&self) -> bool {
+        self.ranges.is_some()
+    }
+
     /// The level at which the next acknowledgement is to go.
     #[inline(always)]
     pub(crate) fn next_level(&self) -> Option<u8> {

@@ -52,6 +52,15 @@ impl<S: Store> Throttle<S> {
         self.limit.as_deref_mut()?.as_mut()
     }
 
+    pub(crate) fn has_limit(&self) -> bool {
+        self.limit.is_some()
+    }
+
+    /// The outbox last ran empty `at` a time.
+    pub(crate) fn rest_since(&mut self, at: Instant) {
+        self.idle_since = at;
+    }
+
     /// When a pacer will let the waiting data go.
     #[inline(always)]
     pub(crate) fn wake_at(&self) -> Instant {

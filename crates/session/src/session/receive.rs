@@ -92,7 +92,7 @@ impl<S: Store> Session<S> {
     #[inline(always)]
     fn request<'a>(&mut self, request: &Whole<'a>) -> Result<Verdict<'a>, Rejection> {
         let (slot, method, bytes) = (request.call.slot, request.label.code, request.bytes);
-        Ok(match self.calls.handle_request(request, always)?.refusal {
+        Ok(match self.calls.handle_request(request, always)? {
             Some(status) => self.refuse(slot, status),
             None => Verdict::Request { slot, method, bytes },
         })

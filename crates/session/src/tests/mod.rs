@@ -8,6 +8,7 @@ mod nic;
 
 mod addresses;
 mod budgets;
+mod bypass;
 mod calls;
 mod crowds;
 mod device;

@@ -161,12 +161,7 @@ impl Controller {
         self.base.observe(sample.at_most.as_nanos_u32());
         let rtt = sample.at_least.as_nanos_u32();
         self.last_rtt = rtt;
-        // With no queue, no loss and no wish to go faster, an update would change nothing.
-        let uncongested = rtt < self.queue_threshold
-            && self.pacing_rate.is_none()
-            && !self.round.limited
-            && self.round.lost_bytes | self.round.marked_bytes == 0;
-        if uncongested {
+        if rtt < self.queue_threshold && self.is_at_ease() {
             return;
         }
         if self.is_scheduled {
@@ -175,6 +170,22 @@ impl Controller {
         if feedback.sent_at >= self.round.start {
             self.end_round(feedback.now, feedback.sent_at, rtt);
         }
+    }
+
+    /// The round trip below which an acknowledgement changes neither the window nor the rate, if it
+    /// reports no loss or mark and the sender was not held back. A sender may give such feedback in
+    /// sums, with only a sample now and then. It is `None` while any feedback may change them.
+    #[inline]
+    pub fn bypass_rtt(&self) -> Option<Span> {
+        self.is_at_ease().then(|| Span::from_nanos(self.queue_threshold.into()))
+    }
+
+    /// Whether there is no pacing, no loss, no mark and no wish to go faster.
+    #[inline(always)]
+    fn is_at_ease(&self) -> bool {
+        self.pacing_rate.is_none()
+            && !self.round.limited
+            && self.round.lost_bytes | self.round.marked_bytes == 0
     }
 
     /// Sending resumes after `idle` with nothing to send and nothing in flight.

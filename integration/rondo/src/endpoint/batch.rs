@@ -41,10 +41,10 @@ impl Batch {
         self.unanswered >= self.limit
     }
 
-    /// Whether the datagram being read is likely to be alone in its burst.
+    /// Whether the last burst had only one datagram.
     #[inline(always)]
-    pub(super) fn is_lone(&self) -> bool {
-        self.was_lone && self.datagrams == 0
+    pub(super) fn was_lone(&self) -> bool {
+        self.was_lone
     }
 
     /// Whether the last burst was one of a pipeline's, where the next is not urgent.
@@ -56,6 +56,12 @@ impl Batch {
     #[inline(always)]
     pub(super) fn answered(&mut self) {
         self.messages += std::mem::take(&mut self.unanswered);
+    }
+
+    /// How many the present burst has had.
+    #[inline(always)]
+    pub(super) fn datagrams(&self) -> usize {
+        self.datagrams
     }
 
     #[inline(always)]

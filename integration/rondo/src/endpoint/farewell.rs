@@ -23,7 +23,8 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             let mut has_heard = false;
             rx.receive(|datagram| {
                 has_heard = true;
-                driver.receive(datagram, now, device, handler);
+                let burst = &mut driver.begin_burst(now);
+                driver.receive(datagram, burst, device, handler);
             });
             driver.hub.handle_timeout(now, handler);
             while driver.hub.poll_transmit(device, handler) {}
@@ -48,6 +49,8 @@ impl<T: Transport, C: Controller> Drop for Endpoint<T, C> {
             self.abort(session);
         }
         self.shut_down();
+        // The closes must not wait for datagrams that the last poll left unread.
+        self.driver.hub.handle_burst_end(0, true);
         self.send_what_waits();
         // In a simulation no time passes here.
         if self.driver.limits.spinning_passes_time {

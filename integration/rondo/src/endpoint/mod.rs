@@ -9,9 +9,8 @@ mod wait;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 
-use rondo_session::Arrival;
 use rondo_session::congestion::{Builtin, Controller};
-use rondo_session::hub::{Datagram, Hub};
+use rondo_session::hub::{self, Datagram, Hub};
 use rondo_transport::{Limits, Receive, Report, Transmit, Transport};
 use rondo_transport_udp::UdpTransport;
 use rtt_clock::{Instant, Nanos};
@@ -24,6 +23,10 @@ use crate::{
     App, Config, ConfigError, Context, Drops, OpenError, Reply, RequestId, SessionId, SessionStats,
     Stats, Wait,
 };
+
+/// A session is fetched so many datagrams before its own, which take about as long to read as memory
+/// takes to answer. A whole burst's fetches at once would be more than a processor keeps track of.
+const LOOK_AHEAD: usize = 2;
 
 /// One thread's client and server. Its owner calls [`poll`](Self::poll) in a loop, with
 /// [`wait`](Self::wait) between the turns. It dereferences to a [`Context`], which makes the calls.
@@ -51,6 +54,8 @@ struct Driver<X: Transmit, C> {
     hub: Hub<Host, C, X::Route>,
     limits: Limits,
     batch: Batch,
+    /// With a crowd of sessions, that of each datagram in the burst that is being read.
+    upcoming: Vec<Option<hub::SessionId>>,
     /// Whether the last poll left datagrams unread.
     has_unread: bool,
     /// A time at which the receive queue was empty.
@@ -62,6 +67,15 @@ struct Driver<X: Transmit, C> {
     trimmer: Trimmer,
     wait: Wait,
     drops: Drops,
+}
+
+/// What the datagrams of one burst have in common.
+struct Burst {
+    picked_up: Instant,
+    /// How much earlier than that one without a timestamp may have come.
+    doubt: Nanos,
+    /// Whether the next is the first, and likely to be the only one.
+    may_be_lone: bool,
 }
 
 impl<T: Transport> Endpoint<T> {
@@ -91,6 +105,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             hub: hub.map_err(ConfigError::of)?,
             limits,
             batch: Batch::new(limits.flush_is_cheap),
+            upcoming: Vec::new(),
             has_unread: false,
             empty_at: now,
             send_lag: Nanos::ZERO,
@@ -112,12 +127,17 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         }
         let (rx, tx) = self.transport.split();
         let (driver, device, handler) = (&mut self.driver, &mut Device(tx), &mut Handler(app));
-        let (started, mut picked_up) = (driver.hub.now(), None);
+        let (started, mut burst) = (driver.hub.now(), None);
+        if driver.hub.outgrows_cache() {
+            driver.preview_burst(rx);
+        }
         let emptied = rx.receive(|datagram| {
-            let picked_up = *picked_up.get_or_insert_with(|| device.0.now());
-            driver.receive(datagram, picked_up, device, handler);
+            let burst = burst.get_or_insert_with(|| driver.begin_burst(device.0.now()));
+            driver.receive(datagram, burst, device, handler);
         });
-        if picked_up.is_some() {
+        driver.upcoming.clear();
+        driver.hub.handle_burst_end(driver.batch.datagrams(), emptied);
+        if burst.is_some() {
             driver.batch.end_burst();
         }
         if emptied {
@@ -131,7 +151,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         driver.hub.handle_timeout(now, handler);
         let has_sent = driver.transmit(device, handler);
         driver.trimmer.run(now, driver.hub.active_at());
-        has_sent || picked_up.is_some()
+        has_sent || burst.is_some()
     }
 
     #[cold]
@@ -202,27 +222,60 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
 }
 
 impl<X: Transmit, C: Controller> Driver<X, C> {
-    /// Hands the hub one datagram of the burst that was `picked_up` at that time.
+    /// Finds the sessions of the next burst. Doing so in one loop lets the cache misses overlap.
+    #[inline(never)]
+    fn preview_burst(&mut self, rx: &mut impl Receive) {
+        rx.preview(|payload| self.upcoming.push(self.hub.peek_session(payload)));
+        (0..LOOK_AHEAD).for_each(|place| self.prefetch(place));
+    }
+
+    /// A datagram is about to be read. Where the transport shows no burst ahead, fetching all of its
+    /// own session at once still beats missing on one field after another.
+    #[inline(never)]
+    fn prefetch_before(&self, payload: &[u8]) {
+        if !self.upcoming.is_empty() {
+            self.prefetch(self.batch.datagrams() + LOOK_AHEAD);
+        } else if let Some(session) = self.hub.peek_session(payload) {
+            self.hub.prefetch(session);
+        }
+    }
+
+    /// Fetches the session of the datagram at this place in the burst, if it is known.
+    #[inline(always)]
+    fn prefetch(&self, place: usize) {
+        if let Some(&Some(session)) = self.upcoming.get(place) {
+            self.hub.prefetch(session);
+        }
+    }
+
+    #[inline(always)]
+    fn begin_burst(&mut self, picked_up: Instant) -> Burst {
+        self.hub.handle_time(picked_up);
+        // The lag delayed the packets that these answer, and will delay the answers to these.
+        let doubt = picked_up - self.empty_at + self.send_lag;
+        Burst { picked_up, doubt, may_be_lone: self.batch.was_lone() }
+    }
+
+    /// Hands the hub one datagram of a burst.
     #[inline(always)]
     fn receive(
         &mut self,
         received: &rondo_transport::Datagram<'_>,
-        picked_up: Instant,
+        burst: &mut Burst,
         device: &mut Device<'_, X>,
         handler: &mut Handler<'_, impl App>,
     ) {
-        let mut arrival = match received.timestamp {
-            Some(at) => Arrival::stamped(picked_up, at),
-            None => Arrival::between(self.empty_at, picked_up),
+        if self.hub.outgrows_cache() {
+            self.prefetch_before(received.payload);
+        }
+        // Answers sent in mid-burst have moved the hub's time on.
+        let mut datagram = Datagram::new(received.payload, &received.from, self.hub.now());
+        (datagram.arrival.at, datagram.arrival.doubt) = match received.timestamp {
+            Some(at) => (at.min(burst.picked_up), self.send_lag),
+            None => (burst.picked_up, burst.doubt),
         };
-        // Answers sent in mid-burst have moved the time on.
-        arrival.now = picked_up.max(self.hub.now());
-        // The lag delayed the packet that this one answers, and will delay the answer to this one.
-        arrival.doubt = arrival.doubt + self.send_lag;
-        arrival.is_marked = received.is_marked;
-        let mut datagram = Datagram::new(received.payload, &received.from, arrival.now);
-        (datagram.to, datagram.arrival) = (received.to.as_ref(), arrival);
-        datagram.is_lone = self.batch.is_lone();
+        (datagram.to, datagram.arrival.is_marked) = (received.to.as_ref(), received.is_marked);
+        datagram.is_lone = std::mem::take(&mut burst.may_be_lone);
         match self.hub.handle_datagram(&datagram, device, handler) {
             Ok(handled) => {
                 self.batch.add(handled.messages);

@@ -75,3 +75,15 @@ fn a_replay_gives_the_same_result() {
         assert_eq!(run(seed, false).unwrap(), run(seed, false).unwrap(), "seed {seed}");
     }
 }
+
+#[test]
+fn seeds_that_reach_rare_states_keep_the_contract() {
+    for (seed, state) in [
+        (32_995, "a callee's clock jumps past a deadline"),
+        (55_264, "a callee refuses a call as expired while its caller still waits"),
+        (38_010, "a black hole meets a short timeout and the lowest rate"),
+        (62_956, "an unused grant takes up the whole receive queue"),
+    ] {
+        assert!(run(seed, false).is_some(), "{state}");
+    }
+}

@@ -181,3 +181,25 @@ fn an_endpoint_that_is_dropped_frees_thousands_of_sessions_at_a_peer_with_a_smal
     let deadline = Instant::now() + PATIENCE;
     while counts.recv_timeout(deadline - Instant::now()).expect("sessions stayed open") > 0 {}
 }
+
+#[test]
+fn an_endpoint_that_is_dropped_with_datagrams_unread_closes_all_its_sessions() {
+    use rondo::transport::memory::{ManualClock, MemoryTransport};
+
+    let (near, far) = MemoryTransport::pair_on(&ManualClock::default());
+    let [mut client, mut server] =
+        [near, far].map(|end| rondo::Endpoint::new(end, rondo::Config::default()).unwrap());
+    (0..400).for_each(|_| _ = client.connect(server.local_addr()).unwrap());
+    while client.poll(&mut ()) | server.poll(&mut ()) {}
+    assert_eq!(server.session_count(), 400);
+    for session in client.sessions().collect::<Vec<_>>() {
+        client.call(session, rondo::Method(1), b"", 0).unwrap();
+    }
+    while client.poll(&mut ()) {}
+    while server.poll(&mut ()) {}
+    // It reads only the first burst of the answers.
+    client.poll(&mut ());
+    drop(client);
+    while server.poll(&mut ()) {}
+    assert_eq!(server.session_count(), 0);
+}

@@ -22,6 +22,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// once. It is for a host that is about to drop the hub, and can wait no longer.
     pub fn hurry_closes(&mut self) {
         self.closing.lift_limit();
+        self.handle_burst_end(0, true);
         let (sessions, mut cursor) = (&mut self.sessions, 0);
         while let Some(id) = sessions.table.next_from(&mut cursor) {
             sessions.ready.join(id, &mut sessions.table[id].queued);
@@ -66,6 +67,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             sessions.holding.bar(id, queued);
             turns.aborted.bar(id, queued);
             self.probing.bar(id, queued);
+            self.sweep.sessions.bar(id, queued);
             turns.filling.bar(id, queued);
             sessions.fail_all(id, Cause::SessionEnded(reason), handler);
             sessions.forget_served(id, handler);

@@ -4,6 +4,7 @@
 //! the same index. That type, and with it every handler, is then the same whatever the controller
 //! and the device.
 
+use core::mem::offset_of;
 use core::ops::{Index, IndexMut};
 
 use packet_codec::wire::Token;
@@ -15,21 +16,38 @@ use crate::hub::credit::Activity;
 use crate::hub::host::{Host, MapOf, StoreOf};
 use crate::hub::ids::SessionId;
 use crate::hub::ranked::Key;
-use crate::hub::slab::Slab;
+use crate::hub::slab::{Place, Slab};
 use crate::hub::storage::Map;
 use crate::hub::timers::Alarm;
 
 /// A connection, and what the hub keeps beside it. No invariant joins the parts.
+// The order is fixed so that what a bypass touches lies together.
+#[repr(C)]
 pub(super) struct Flow<H: Host, C, R> {
-    pub(super) connection: Connection<StoreOf<H>, C>,
     pub(super) route: R,
     pub(super) alarm: Alarm,
     pub(super) activity: Activity,
-    pub(super) origin: Origin,
     /// Its peer's claim on the hub's link, and its own place among the sessions that wait to send.
     pub(super) claim: Option<Key>,
     pub(super) place: Option<Key>,
     pub(super) close_turn: CloseTurn,
+    pub(super) connection: Connection<StoreOf<H>, C>,
+    pub(super) origin: Origin,
+}
+
+/// An `Option` would hide its tag in a cold part of the flow, and cost each use a cache miss.
+#[derive(Default)]
+#[repr(u8)]
+enum FlowPlace<F> {
+    #[default]
+    Vacant,
+    Taken(F),
+}
+
+impl<F> Place for FlowPlace<F> {
+    fn is_vacant(&self) -> bool {
+        matches!(self, Self::Vacant)
+    }
 }
 
 /// Which side began a session.
@@ -46,7 +64,7 @@ pub(super) enum Origin {
 /// A session has a flow from its first turn, or from being accepted, until it is removed. `tokens`
 /// maps the receive token of each flow to its session.
 pub(super) struct Flows<H: Host, C, R> {
-    slab: Slab<H, Option<Flow<H, C, R>>>,
+    slab: Slab<H, FlowPlace<Flow<H, C, R>>>,
     tokens: MapOf<H, Token, SessionId>,
     /// The session that was last found by its token, as a burst mostly belongs to one.
     recent: Option<(Token, SessionId)>,
@@ -68,7 +86,16 @@ impl<H: Host, C, R> Flows<H, C, R> {
         let (alarm, (activity, claim, place, close_turn)) = (Alarm::OFF, Default::default());
         self.slab.insert(
             id.index,
-            Some(Flow { connection, route, alarm, activity, origin, claim, place, close_turn }),
+            FlowPlace::Taken(Flow {
+                connection,
+                route,
+                alarm,
+                activity,
+                origin,
+                claim,
+                place,
+                close_turn,
+            }),
         );
     }
 
@@ -85,22 +112,21 @@ impl<H: Host, C, R> Flows<H, C, R> {
         self.tokens.insert(self[id].connection.receive_token(), id);
     }
 
-    /// `on_change` is told of the session unless it is the one that was found last.
+    /// As [`find`](Self::find), but quicker for the session that this found last.
     #[inline(always)]
-    pub(super) fn find_with(
-        &mut self,
-        token: Token,
-        on_change: impl FnOnce(&Self, SessionId),
-    ) -> Option<SessionId> {
-        if let Some((recent, id)) = self.recent
-            && recent == token
-        {
+    pub(super) fn find_recent(&mut self, token: Token) -> Option<SessionId> {
+        if let Some(id) = self.recent(token) {
             return Some(id);
         }
         let id = self.find(token)?;
         self.recent = Some((token, id));
-        on_change(self, id);
         Some(id)
+    }
+
+    /// That session, if this is its token.
+    #[inline(always)]
+    pub(super) fn recent(&self, token: Token) -> Option<SessionId> {
+        self.recent.filter(|&(recent, _)| recent == token).map(|(_, id)| id)
     }
 
     #[inline(always)]
@@ -108,20 +134,26 @@ impl<H: Host, C, R> Flows<H, C, R> {
         self.tokens.get(&token).copied()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn prefetch(&self, id: SessionId) {
-        H::prefetch(&self[id]);
+        let hot = offset_of!(Flow<H, C, R>, connection) + Connection::<StoreOf<H>, C>::HOT_BYTES;
+        // The place, since telling whether it holds a flow would wait for the memory.
+        if let Some(place) = self.slab.get(id.index as usize) {
+            H::prefetch(place, align_of_val(place) + hot);
+        }
     }
 
     /// The flow of a live session, unless that still awaits its first turn.
     #[inline(always)]
     pub(super) fn get(&self, id: SessionId) -> Option<&Flow<H, C, R>> {
-        self.slab.get(id.index as usize)?.as_ref()
+        let FlowPlace::Taken(flow) = self.slab.get(id.index as usize)? else { return None };
+        Some(flow)
     }
 
     #[inline(always)]
     pub(super) fn get_mut(&mut self, id: SessionId) -> Option<&mut Flow<H, C, R>> {
-        self.slab.get_mut(id.index as usize)?.as_mut()
+        let FlowPlace::Taken(flow) = self.slab.get_mut(id.index as usize)? else { return None };
+        Some(flow)
     }
 }
 

@@ -32,6 +32,7 @@ use super::inbound::Inbound;
 use super::member::Probing;
 use super::sessions::Sessions;
 use super::settings::{HubSettings, HubSettingsError};
+use super::sweep::Sweep;
 use crate::congestion::{Builtin, Controller};
 use crate::stats::Counters;
 
@@ -60,6 +61,7 @@ pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
     inbound: Inbound<H>,
     crowd: Crowd,
     probing: Probing<H>,
+    sweep: Sweep<H>,
     turns: Turns<H>,
     closing: Closing<H>,
     /// Whether a datagram has come since the run queue was last looked at.
@@ -117,6 +119,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             crowd: Crowd::default(),
             probing: Probing::default(),
             credits: Credits::new(settings),
+            sweep: Sweep::new(),
             turns: Turns::new(settings),
             closing: Closing::new(),
             has_read: false,
@@ -130,6 +133,11 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     pub fn controller(&self, session: SessionId) -> Option<&C> {
         self.sessions.table.get(session)?;
         Some(self.flows.get(session).map_or(&self.pattern, |flow| flow.connection.controller()))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn is_bypassed(&self, session: SessionId) -> bool {
+        self.flows[session].connection.is_bypassed()
     }
 
     /// Goes on as if so many more packets had gone each way. The peer must skip as many.

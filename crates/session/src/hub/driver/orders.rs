@@ -30,11 +30,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         };
         let Orders { abort, max_rate } =
             member.orders.take().map_or_else(Orders::default, |orders| *orders);
+        let now = self.sessions.now;
+        flow.connection.end_bypass(now);
         if let Some(rate) = max_rate {
             flow.connection.set_max_rate(rate);
         }
         if abort {
-            let now = self.sessions.now;
             flow.connection.begin_closing(&mut member.calls, CloseReason::Aborted, now);
         }
     }

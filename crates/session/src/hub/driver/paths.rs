@@ -81,6 +81,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return false;
         }
         let limits = is_new_host.then(|| (device.max_datagram(&route), route_limit));
+        flow.connection.give_up_bypass(sessions.now);
         flow.connection.handle_move(&mut member.calls, limits, &sessions.settings, sessions.now);
         flow.route = route;
         let old = member.move_to(from);
@@ -111,6 +112,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if !(member.is_from_peer(&peer) && connection.has_sent(&header)) {
             return false;
         }
+        connection.give_up_bypass(now);
         let calls = &mut member.calls;
         match (trouble, connection.phase() == Phase::Connecting) {
             (Trouble::TooBig(len), _) => {

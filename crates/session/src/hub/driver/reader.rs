@@ -2,7 +2,7 @@
 
 use core::net::IpAddr;
 
-use packet_codec::wire::{Ack, CallRef, Direction, Flags, Frame, Frames, Header, Whole};
+use packet_codec::wire::{Ack, CallRef, Direction, Flags, Fragment, Frame, Frames, Header, Whole};
 use rtt_clock::Instant;
 
 use super::flows::Flow;
@@ -27,9 +27,15 @@ pub(super) struct Reader<'a, H: Host, C, R> {
     pub(super) inbound: &'a mut Inbound<H>,
 }
 
+/// A frame that brings a message, or a part of one.
+pub(super) enum Part<'a> {
+    Whole(Whole<'a>),
+    Fragment(Fragment<'a>),
+}
+
 impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
-    /// Gives the number of requests, replies and fragments. The packet is acknowledged only if all
-    /// its frames were acted on. Else they come again.
+    /// Gives the number of requests, replies and fragments. After an error the packet must go
+    /// unacknowledged, so that its frames come again.
     #[inline(always)]
     pub(super) fn handle_frames(
         &mut self,
@@ -38,35 +44,77 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<usize, Dropped> {
-        let (id, arrival, mut messages, mut outcome) = (self.id, &datagram.arrival, 0, Ok(()));
+        if let Some((ack, rest)) = frames.split_ack() {
+            self.handle_ack(&ack, datagram.arrival);
+            frames = rest;
+        }
+        // A lone call needs no loop.
+        if let Some((whole, rest)) = frames.split_whole()
+            && rest.is_empty()
+        {
+            return self.handle_only(Part::Whole(whole), datagram.arrival.now, device, handler);
+        }
+        let context = (datagram.arrival, datagram.to.copied());
+        self.again().handle_each_frame((*header, frames), &context, device, handler)
+    }
+
+    /// As [`handle_frames`](Self::handle_frames), where this is the last or the only one.
+    #[inline(always)]
+    pub(super) fn handle_only(
+        &mut self,
+        part: Part<'_>,
+        now: Instant,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<usize, Dropped> {
+        self.sessions.active_at = now;
+        let result = match part {
+            Part::Whole(whole) => handle_whole(self.sessions, self.id, &whole, device, handler),
+            Part::Fragment(fragment) => self.handle_fragment(&fragment, device, handler),
+        };
+        let Err((rejection, call)) = result else { return Ok(1) };
+        let mut outcome = Ok(());
+        self.again().handle_rejection(call, rejection, &mut outcome, device)?;
+        outcome.map(|()| 1)
+    }
+
+    #[inline(always)]
+    fn handle_fragment(
+        &mut self,
+        fragment: &Fragment<'_>,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), (Rejection, CallRef)> {
+        let can_wait = || self.flow.connection.is_scheduled();
+        let result = self.sessions.handle_fragment(self.id, fragment, can_wait, device, handler);
+        if matches!(result, Ok(()) | Err(Rejection::Duplicate)) {
+            self.flow.connection.handle_fragment(fragment);
+        }
+        result.map_err(|rejection| (rejection, fragment.call))
+    }
+
+    #[inline(never)]
+    fn handle_each_frame(
+        mut self,
+        (header, mut frames): (Header, Frames<'_>),
+        context: &(Arrival, Option<IpAddr>),
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<usize, Dropped> {
+        let (id, mut messages, mut outcome) = (self.id, 0, Ok(()));
         while !frames.is_empty() {
-            let result = if let Some((whole, rest)) = frames.split_whole() {
-                if rest.is_empty() {
-                    (frames, messages) = (rest, messages + 1);
-                    handle_whole(self.sessions, id, &whole, device, handler)
-                } else {
-                    let (mut run, mut count) = (frames, 0);
-                    let result =
-                        handle_wholes(self.sessions, id, &mut run, &mut count, device, handler);
-                    (frames, messages) = (run, messages + count);
-                    result
-                }
+            let result = if frames.split_whole().is_some() {
+                let (mut run, mut count) = (frames, 0);
+                let result =
+                    handle_wholes(self.sessions, id, &mut run, &mut count, device, handler);
+                (frames, messages) = (run, messages + count);
+                result
             } else if let Some((fragment, rest)) = frames.split_fragment() {
                 (frames, messages) = (rest, messages + 1);
-                let result = self.sessions.handle_fragment(
-                    id,
-                    &fragment,
-                    || self.flow.connection.is_scheduled(),
-                    device,
-                    handler,
-                );
-                if matches!(result, Ok(()) | Err(Rejection::Duplicate)) {
-                    self.flow.connection.handle_fragment(&fragment);
-                }
-                result.map_err(|rejection| (rejection, fragment.call))
+                self.handle_fragment(&fragment, device, handler)
             } else {
-                let (packet, context) = ((*header, frames), (*arrival, datagram.to.copied()));
-                let (rest, result) = self.again().handle_signal(packet, context, device, handler);
+                let (rest, result) =
+                    self.again().handle_signal((header, frames), *context, device, handler);
                 frames = rest;
                 result.map(|requests| messages += requests)
             };
@@ -75,11 +123,9 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             }
         }
         if messages > 0 {
-            self.sessions.active_at = arrival.now;
+            self.sessions.active_at = context.0.now;
         }
-        outcome?;
-        self.flow.connection.handle_end(header, arrival);
-        Ok(messages)
+        outcome.map(|()| messages)
     }
 
     /// A copy for a function that is not inlined, so that this one can stay in registers.
@@ -121,7 +167,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
     }
 
     #[inline(always)]
-    pub(super) fn handle_ack(&mut self, ack: &Ack<'_>, arrival: Arrival) {
+    fn handle_ack(&mut self, ack: &Ack<'_>, arrival: Arrival) {
         let Sessions { table, budgets, settings, .. } = self.sessions;
         let member = &mut table[self.id];
         let released = &mut |_, record: &mut Record<H>| record.release(budgets, &mut member.share);
@@ -149,7 +195,9 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
                 connection.handle_fill_ack(&mut member.calls, &ack, &arrival, released);
             }
             Some(Ok(Frame::Ping { settled })) => {
-                result = sessions.handle_settled(id, settled, handler)
+                // A bypass holds an `ACK` back with the data, and the peer has waited long enough.
+                connection.give_up_bypass(arrival.now);
+                result = sessions.handle_settled(id, settled, handler);
             }
             Some(Ok(Frame::Cancel(call))) => result = sessions.handle_cancel(id, call, handler),
             Some(Ok(Frame::Close(code))) => {
@@ -182,7 +230,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Some(Ok(Frame::Hold(call))) => member.calls.handle_hold(call),
             Some(Ok(Frame::Resume(call))) => member.calls.handle_resume(call),
             Some(Ok(Frame::Favour(packets))) => member.calls.favour_oldest(packets),
-            Some(Ok(Frame::Marks(count))) => connection.handle_marks(count),
+            Some(Ok(Frame::Marks(count))) => connection.handle_marks(count, arrival.now),
             Some(Ok(
                 Frame::Confirm(_) | Frame::Unknown(_) | Frame::Demand(_) | Frame::PathResponse(_),
             )) => {}
@@ -227,13 +275,15 @@ fn handle_wholes<H: Host>(
     device: &mut impl Device,
     handler: &mut impl Handler<H>,
 ) -> Result<(), (Rejection, CallRef)> {
-    let (mut unread, mut count, mut result) = (frames.clone(), 0, Ok(()));
-    while result.is_ok()
-        && let Some((whole, rest)) = unread.split_whole()
-    {
+    let (mut unread, mut count) = (frames.clone(), 0);
+    let result = loop {
+        let Some((whole, rest)) = unread.split_whole() else { break Ok(()) };
         (unread, count) = (rest, count + 1);
-        result = handle_whole(sessions, id, &whole, device, handler);
-    }
+        if let Err(rejection) = handle_whole(sessions, id, &whole, device, handler) {
+            core::hint::cold_path();
+            break Err(rejection);
+        }
+    };
     (*frames, *messages) = (unread, count);
     result
 }

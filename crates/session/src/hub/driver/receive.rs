@@ -3,23 +3,23 @@
 use core::net::IpAddr;
 
 use packet_codec::wire::{self, Flags, Frame, Frames, Header, ParseError, Token};
+use rtt_clock::Instant;
 
 use super::Hub;
-use super::flows::{Flow, Flows, Origin};
-use super::reader::Reader;
+use super::flows::{Flow, Origin};
+use super::reader::{Part, Reader};
 use super::strangers::Stranger;
 use crate::congestion::Controller;
 use crate::connection::Discard;
-use crate::hub::crowd::PeerHash;
+use crate::hub::credit::Credits;
+use crate::hub::crowd::{Crowd, PeerHash};
 use crate::hub::device::{Advice, Datagram, Device};
 use crate::hub::error::Dropped;
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
 use crate::hub::sessions::{Event, Handler, Sessions};
+use crate::hub::sweep::Sweep;
 use crate::recovery::Arrival;
-
-/// The longest lone datagram whose answer is worth hurrying.
-const LONE_DATAGRAM: usize = 192;
 
 /// What a datagram brought.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,18 +47,142 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     ) -> Result<Handled, Dropped> {
         self.handle_time(datagram.arrival.now);
         self.has_read = true;
+        if let Some((header, frames)) = parse_plain(datagram.payload)
+            && let Some(id) = self.find_continued(&header, datagram)
+        {
+            if let Some((whole, rest)) = frames.split_whole() {
+                if rest.is_empty() {
+                    return self.handle_continuation(
+                        id,
+                        (&header, Part::Whole(whole)),
+                        datagram,
+                        device,
+                        handler,
+                    );
+                }
+            } else if let Some((fragment, rest)) = frames.split_fragment()
+                && rest.is_empty()
+            {
+                return self.handle_continuation(
+                    id,
+                    (&header, Part::Fragment(fragment)),
+                    datagram,
+                    device,
+                    handler,
+                );
+            }
+        }
+        // A copy, so that a continuation can stay in registers.
+        self.handle_any(&{ *datagram }, device, handler)
+    }
+
+    /// The session of the last datagram, if this is its next packet and it already counts as busy.
+    #[inline(always)]
+    fn find_continued(&self, header: &Header, datagram: &Datagram<'_>) -> Option<SessionId> {
+        let id = self.flows.recent(header.token)?;
+        let flow = self.flows.get(id)?;
+        (self.sessions.ordered.is_empty()
+            && !datagram.is_lone
+            && flow.connection.expects(header.number)
+            && self.credits.is_counted(&flow.activity, datagram.arrival.now)
+            && self.sessions.table[id].is_from_peer(datagram.from))
+        .then_some(id)
+    }
+
+    /// A datagram of a burst from one peer, with no frame but a message or a fragment. The one that
+    /// led the burst has seen to the acknowledgement, and to what is counted only now and then.
+    #[inline(always)]
+    fn handle_continuation(
+        &mut self,
+        id: SessionId,
+        (header, part): (&Header, Part<'_>),
+        datagram: &Datagram<'_>,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<Handled, Dropped> {
+        let (flow, member) = (&mut self.flows[id], &mut self.sessions.table[id]);
+        flow.connection.begin_next(&mut member.calls, &datagram.arrival);
+        self.credits.note_counted();
+        self.sessions.ready.join(id, &mut member.queued);
+        let mut reader =
+            Reader { id, flow, sessions: &mut self.sessions, inbound: &mut self.inbound };
+        let outcome = reader.handle_only(part, datagram.arrival.now, device, handler);
+        if outcome.is_ok() {
+            reader.flow.connection.end_next(header, &datagram.arrival);
+        }
+        let shared = (&mut self.credits, &mut self.crowd, &mut self.sweep);
+        account(reader, shared, (header, datagram), false, outcome)
+    }
+
+    /// Most are an open session's next plain packet, whose header needs few checks.
+    #[inline(never)]
+    fn handle_any(
+        &mut self,
+        datagram: &Datagram<'_>,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<Handled, Dropped> {
+        self.follow_orders();
+        if let Some((header, frames)) = parse_plain(datagram.payload)
+            && let Some(id) = self.flows.find_recent(header.token)
+            && let (flow, member) = (&mut self.flows[id], &mut self.sessions.table[id])
+            && flow.connection.expects(header.number)
+            && member.is_from_peer(datagram.from)
+        {
+            flow.connection.begin_next(&mut member.calls, &datagram.arrival);
+            let is_early = self.credits.note(&mut flow.activity, datagram.arrival.now);
+            self.sessions.ready.join(id, &mut member.queued);
+            self.sessions.table.note_warm(id);
+            let (sessions, inbound) = (&mut self.sessions, &mut self.inbound);
+            let mut reader = Reader { id, flow, sessions, inbound };
+            handler.prefetch(frames.clone());
+            let outcome = reader.handle_frames((&header, frames), datagram, device, handler);
+            if outcome.is_ok() {
+                reader.flow.connection.end_next(&header, &datagram.arrival);
+            }
+            let shared = (&mut self.credits, &mut self.crowd, &mut self.sweep);
+            let handled = account(reader, shared, (&header, datagram), is_early, outcome);
+            if datagram.is_lone {
+                self.answer_at_once(id, device);
+            }
+            return handled;
+        }
+        self.handle_unexpected(datagram, device, handler)
+    }
+
+    /// Whether it has too many sessions for them all to stay in the processor's cache, so that a
+    /// host gains by calling [`prefetch`](Self::prefetch).
+    #[inline(always)]
+    pub fn outgrows_cache(&self) -> bool {
+        self.sessions.table.outgrows_cache()
+    }
+
+    /// The session that a datagram would belong to, going only by its token.
+    #[inline(always)]
+    pub fn peek_session(&self, payload: &[u8]) -> Option<SessionId> {
+        self.flows.find(Header::peek(payload)?.token)
+    }
+
+    /// Asks for a session that will soon be used to be fetched into the cache.
+    #[inline(never)]
+    pub fn prefetch(&self, session: SessionId) {
+        self.flows.prefetch(session);
+        self.sessions.table.prefetch(session);
+    }
+
+    /// Any datagram but an open session's next plain packet.
+    #[inline(never)]
+    fn handle_unexpected(
+        &mut self,
+        datagram: &Datagram<'_>,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<Handled, Dropped> {
         let (header, frames) = wire::parse(datagram.payload).map_err(|error| match error {
             ParseError::Crc => Dropped::Crc,
             _ => Dropped::Malformed,
         })?;
-        let table = &self.sessions.table;
-        let prefetch = |flows: &Flows<H, C, R>, id| {
-            if table.outgrows_cache() {
-                flows.prefetch(id);
-                table.prefetch(id);
-            }
-        };
-        let id = match self.flows.find_with(header.token, prefetch) {
+        let id = match self.flows.find_recent(header.token) {
             Some(id) if header.version == wire::VERSION => id,
             _ => {
                 let (from, to, len) =
@@ -94,40 +218,17 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
         handler.prefetch(frames.clone());
 
-        let (mut reader, mut frames, mut late_ack) =
-            (Reader { id, flow, sessions, inbound: &mut self.inbound }, frames, None);
-        if let Some((ack, rest)) = frames.split_ack() {
-            // A lone call is answered first, so that the ACK is read while the answer travels.
-            if datagram.is_lone && datagram.payload.len() <= LONE_DATAGRAM && !rest.is_empty() {
-                late_ack = Some(ack);
-            } else {
-                reader.handle_ack(&ack, *arrival);
-            }
-            frames = rest;
-        }
+        let mut reader = Reader { id, flow, sessions, inbound: &mut self.inbound };
         let outcome = reader.handle_frames((&header, frames), datagram, device, handler);
-        let Flow { connection, claim, activity, .. } = reader.flow;
-        if is_early {
-            if matches!(outcome, Ok(1..)) {
-                self.credits.note_messages(activity);
-            }
-            if activity.is_first() && connection.has_no_probe_out() {
-                let peer = PeerHash::of(reader.sessions.table[id].peer, connection.peer_shard());
-                self.crowd.note_heard(peer, arrival.now);
-            }
+        if outcome.is_ok() {
+            reader.flow.connection.handle_end(&header, arrival);
         }
-        let should_transmit = connection.should_acknowledge();
-        if reader.inbound.must_note(connection, header.number, self.credits.busy()) {
-            let (packet, busy) = ((header, datagram.payload.len()), self.credits.busy());
-            reader.inbound.note_arrival((connection, claim), packet, busy, *arrival);
-        }
-        if let Some(ack) = late_ack {
+        let shared = (&mut self.credits, &mut self.crowd, &mut self.sweep);
+        let handled = account(reader, shared, (&header, datagram), is_early, outcome);
+        if datagram.is_lone {
             self.answer_at_once(id, device);
-            let (flow, sessions) = (&mut self.flows[id], &mut self.sessions);
-            Reader { id, flow, sessions, inbound: &mut self.inbound }.handle_ack(&ack, *arrival);
-            self.skip_empty_turn(id);
         }
-        outcome.map(|messages| Handled { messages, should_transmit })
+        handled
     }
 
     /// The handshake's answers, and resets.
@@ -165,6 +266,47 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
         Ok(())
     }
+}
+
+/// Parses a tracked packet at normal priority and without a CRC.
+#[inline(always)]
+fn parse_plain(payload: &[u8]) -> Option<(Header, Frames<'_>)> {
+    let Header { version, flags, .. } = Header::peek(payload)?;
+    if version != wire::VERSION || flags | Flags::ACK_NOW != Flags::TRACKED | Flags::ACK_NOW {
+        return None;
+    }
+    wire::parse(payload).ok()
+}
+
+/// Counts a datagram that has been read against what the sessions share. It `is_early` if it is one
+/// of its session's first few in a while.
+#[inline(always)]
+fn account<H: Host, C: Controller, R>(
+    Reader { id, flow, sessions, inbound }: Reader<'_, H, C, R>,
+    (credits, crowd, sweep): (&mut Credits, &mut Crowd, &mut Sweep<H>),
+    (header, datagram): (&Header, &Datagram<'_>),
+    is_early: bool,
+    outcome: Result<usize, Dropped>,
+) -> Result<Handled, Dropped> {
+    let Flow { connection, claim, activity, .. } = flow;
+    if is_early {
+        if matches!(outcome, Ok(1..)) {
+            credits.note_messages(activity);
+        }
+        if activity.is_first() && connection.has_no_probe_out() {
+            let peer = PeerHash::of(sessions.table[id].peer, connection.peer_shard());
+            crowd.note_heard(peer, datagram.arrival.now);
+        }
+        // A crowd is mostly answered in order. By the next sweep this session would be out of cache.
+        if sweep.sessions.front() == Some(id) && connection.overdue_at() == Instant::MAX {
+            sweep.sessions.pop(&mut sessions.table[id].queued);
+        }
+    }
+    if inbound.must_note(connection, header.number, credits.busy()) {
+        let packet = (header.flags, header.number, datagram.payload.len());
+        inbound.note_arrival((connection, claim), packet, credits.busy(), datagram.arrival);
+    }
+    outcome.map(|messages| Handled { messages, should_transmit: connection.should_acknowledge() })
 }
 
 #[inline(always)]

@@ -38,6 +38,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if now >= self.sessions.timers.next() {
             self.fire_timers(handler);
         }
+        if now >= self.sweep.due_at() {
+            self.wake_overdue();
+        }
         if !self.probing.is_empty() {
             self.release_probes();
         }
@@ -54,7 +57,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// are needed at once, and `Instant::MAX` if nothing will ever be due.
     pub fn poll_deadline(&mut self) -> Instant {
         let now = self.sessions.now;
-        if !self.sessions.ready.is_empty()
+        let is_held = self.turns.holds_crowd(now);
+        if (!self.sessions.ready.is_empty() && !is_held)
             || !self.sessions.run_queue.is_empty()
             || self.pause > Nanos::ZERO
             || self.sessions.may_resume_replies()
@@ -65,6 +69,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         self.sessions
             .timers
             .next()
+            .min(self.sweep.due_at())
             .min(probes)
             .min(self.turns.deadline(now))
             .min(self.inbound.deadline())
@@ -114,7 +119,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         for _ in 0..2 {
             for _ in 0..self.sessions.timers.len() {
                 match self.sessions.timers.pop(self.sessions.now) {
-                    Some(Timer::Session(id)) => self.wake(id),
+                    Some(Timer::Session(id)) => self.handle_alarm(id),
                     Some(Timer::Call(id, slot, what)) => {
                         self.sessions.handle_call_timer((id, slot), what, handler);
                     }
@@ -124,12 +129,50 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
     }
 
+    fn handle_alarm(&mut self, id: SessionId) {
+        let (Flow { connection, alarm, .. }, now) = (&mut self.flows[id], self.sessions.now);
+        *alarm = Alarm::OFF;
+        match connection.snooze_in_bypass(now) {
+            Some(deadline) => self.sessions.timers.wake_by(alarm, id, deadline, now),
+            None => self.wake(id),
+        }
+    }
+
+    /// Wakes the sessions whose bypass has waited too long for an acknowledgement.
+    #[inline(never)]
+    fn wake_overdue(&mut self) {
+        // The first pass wakes none. It finds how many wait, on which their grace depends.
+        if self.visit_swept(Instant::ZERO) {
+            self.visit_swept(self.sessions.now - self.sweep.grace());
+        }
+    }
+
+    /// Drops the sessions that have had their answer, and wakes those that were overdue `by` then.
+    /// Says whether one of the others needs waking.
+    fn visit_swept(&mut self, by: Instant) -> bool {
+        let mut first = Instant::MAX;
+        for _ in 0..self.sweep.sessions.len() {
+            let Some(id) = self.sweep.sessions.front() else { break };
+            let overdue_at = self.flows[id].connection.overdue_at();
+            if by < overdue_at && overdue_at != Instant::MAX {
+                first = first.min(overdue_at);
+                self.sweep.sessions.rotate();
+                continue;
+            }
+            self.sweep.sessions.pop(&mut self.sessions.table[id].queued);
+            if by >= overdue_at {
+                self.wake(id);
+            }
+        }
+        self.sweep.restart(first, self.sessions.now)
+    }
+
     fn wake(&mut self, id: SessionId) {
         self.follow_orders();
         let (sessions, flow) = (&mut self.sessions, &mut self.flows[id]);
         let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
-        let Flow { connection, alarm, close_turn, .. } = flow;
-        *alarm = Alarm::OFF;
+        let Flow { connection, close_turn, .. } = flow;
+        connection.end_bypass(now);
         let peer =
             |connection: &Connection<_, _>| PeerHash::of(member.peer, connection.peer_shard());
         if connection.is_giving_up(settings, now)
@@ -159,6 +202,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         while let Some(id) = self.probing.front() {
             let (member, connection) = (&mut sessions.table[id], &mut self.flows[id].connection);
             let (settings, now) = (&sessions.settings, sessions.now);
+            connection.end_bypass(now);
             if connection.wants_probe(&member.calls, settings, now) {
                 if !self.crowd.take_shared(self.credits.received(), now) {
                     return connection.defer_probe();

@@ -10,7 +10,7 @@ mod room;
 mod shares;
 
 use carousel_wheel::Rate;
-use packet_codec::wire::{Demand, Flags, Header};
+use packet_codec::wire::{Demand, Flags};
 use rtt_clock::Instant;
 
 use self::claim::Claim;
@@ -191,24 +191,24 @@ impl<H: Host> Inbound<H> {
             || connection.granted() < number + AMPLE_CREDIT
     }
 
-    /// Notes a datagram of `len` bytes, once its frames have been read. So many peers are `busy`.
+    /// Notes packet `number`, of `len` bytes, once its frames have been read. So many peers are `busy`.
     #[inline(never)]
     pub(super) fn note_arrival(
         &mut self,
         (connection, key): (&mut ConnectionOf<H, impl Controller>, &mut Option<Key>),
-        (header, len): (Header, usize),
+        (flags, number, len): (Flags, u64, usize),
         busy: u32,
         arrival: Arrival,
     ) {
-        let is_review_due = self.is_review_due(connection, header.number);
+        let is_review_due = self.is_review_due(connection, number);
         if let Some(sees_queue) = self.report.take()
             && self.meter.wants_reports(busy.max(self.claims.len() as u32))
         {
             self.meter.note_report(sees_queue, arrival.now);
             self.update_activity();
         }
-        if header.flags.level() == 0 && (self.is_counting || busy > 1) {
-            self.count((connection, *key), (header, len), busy, arrival);
+        if flags.level() == 0 && (self.is_counting || busy > 1) {
+            self.count((connection, *key), (flags, number, len), busy, arrival);
         }
         if is_review_due {
             self.review(connection, key);
@@ -220,13 +220,13 @@ impl<H: Host> Inbound<H> {
     fn count(
         &mut self,
         (connection, key): (&mut ConnectionOf<H, impl Controller>, Option<Key>),
-        (header, len): (Header, usize),
+        (flags, number, len): (Flags, u64, usize),
         busy: u32,
         Arrival { now, at, .. }: Arrival,
     ) {
         let (bytes, is_contended) = (len as u32 + WIRE_OVERHEAD, self.is_contended());
-        let was_granted = header.flags.contains(Flags::TRACKED)
-            && key.is_some_and(|key| self.claims[key].claim.has_paid_for(header.number));
+        let was_granted = flags.contains(Flags::TRACKED)
+            && key.is_some_and(|key| self.claims[key].claim.has_paid_for(number));
         let senders = busy.max(self.claims.len() as u32);
         if self.meter.is_running()
             && self.meter.count(bytes, connection.unloaded_rtt(), senders, now)
@@ -246,8 +246,8 @@ impl<H: Host> Inbound<H> {
                 if senders < 2 {
                     pacing.stop_draining();
                 }
-                if connection.is_scheduled() && header.flags.contains(Flags::TRACKED) {
-                    connection.note_link_wait(header.number, pacing.longest_wait(at));
+                if connection.is_scheduled() && flags.contains(Flags::TRACKED) {
+                    connection.note_link_wait(number, pacing.longest_wait(at));
                 }
             }
             if was_granted {

@@ -2,7 +2,7 @@
 
 use rtt_clock::{Instant, Nanos};
 
-/// A peer that has sent nothing for between one and two of these no longer counts.
+/// A peer that has used none of its grant for between one and two of these no longer counts.
 const EPOCH: Nanos = Nanos::from_millis(100);
 
 /// One claim's part of the count.
@@ -13,7 +13,7 @@ pub(super) struct Reservation {
 }
 
 /// Counts the packets that are granted and have not come, by the epoch in which their peer was
-/// last heard or granted. Without epochs, a dead peer would hold its room until it timed out.
+/// last granted, or used a grant. Without epochs, a dead peer would hold its room until it timed out.
 #[derive(Debug, Default)]
 pub(super) struct Room {
     packets: [u32; 2],
@@ -38,8 +38,12 @@ impl Room {
         }
     }
 
-    /// Replaces a reservation with one of so many packets.
+    /// Replaces a reservation with one of so many packets. One that stays the same goes on ageing:
+    /// a peer that leaves its grant unused, and sends only bare `ACK`s, must not keep it for ever.
     pub(super) fn set(&mut self, reservation: &mut Reservation, packets: u32) {
+        if packets == reservation.packets {
+            return;
+        }
         if let Some(count) =
             self.packets.get_mut(self.epoch.wrapping_sub(reservation.epoch) as usize)
         {
@@ -47,5 +51,21 @@ impl Room {
         }
         self.packets[0] += packets;
         *reservation = Reservation { packets, epoch: self.epoch };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{EPOCH, Instant, Reservation, Room};
+
+    #[test]
+    fn an_unused_grant_lapses_although_its_peer_is_heard() {
+        let (mut room, mut reservation) = (Room::default(), Reservation::default());
+        let reserved = [0, 1, 2, 3].map(|epoch| {
+            room.handle_time(Instant::ZERO + EPOCH * epoch);
+            room.set(&mut reservation, 10);
+            room.reserved()
+        });
+        assert_eq!(reserved, [10, 10, 0, 0]);
     }
 }

@@ -89,7 +89,8 @@ impl<H: Host> Sessions<H> {
     /// at once. For a call that has ended or been cancelled, this does nothing.
     ///
     /// If the request has yet to leave, the peer is told, and does not start it once it is too late.
-    /// It is told only once, so it may refuse a call by a timeout that has since been lengthened.
+    /// It is told only once, so it may refuse a call, as overloaded, by a timeout that has since
+    /// been lengthened.
     pub fn set_timeout(&mut self, call: CallId, timeout: Nanos) {
         if self.act_soon(call, CallTimer::StartDeadline(timeout)) {
             self.table[call.session].calls.send_with_deadline(call.slot);

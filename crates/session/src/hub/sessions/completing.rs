@@ -1,6 +1,7 @@
 //! Ending calls: with their replies, or with failures of this side's making.
 
 use packet_codec::wire::{Label, Status, Whole};
+use rtt_clock::Nanos;
 
 use super::{Handler, Sessions};
 use crate::calls::{Rejection, Role, SlotId};
@@ -21,17 +22,22 @@ impl<H: Host> Sessions<H> {
     ) -> Result<(), Rejection> {
         let record = self.table[id].calls.handle_reply(reply)?.data();
         let (tag, is_clear) = (record.tag(), record.is_clear());
+        let mut label = reply.label;
         if !is_clear {
+            if label.status == Status::EXPIRED && self.has_time_left(id, reply.call.slot) {
+                // The callee's clock has jumped, or the timeout was lengthened. It is a refusal.
+                label.status = Status::OVERLOADED;
+            }
             self.clear_call(id, reply.call.slot);
         }
-        self.complete(
-            (id, reply.call.slot),
-            tag,
-            reply.label,
-            Message::Borrowed(reply.bytes),
-            handler,
-        );
+        self.complete((id, reply.call.slot), tag, label, Message::Borrowed(reply.bytes), handler);
         Ok(())
+    }
+
+    #[cold]
+    fn has_time_left(&mut self, id: SessionId, slot: u16) -> bool {
+        let watcher = self.table[id].calls.data_mut(SlotId::caller(slot)).watcher();
+        matches!(watcher, Watcher::Deadline(timer) if self.timers.time_left(timer, self.now) > Nanos::ZERO)
     }
 
     /// The last fragment of a reply has been stored.

@@ -6,7 +6,7 @@ use packet_codec::wire::{CallRef, Status, Whole};
 use rtt_clock::{Instant, Nanos};
 
 use super::{Event, Handler, Request, Sessions};
-use crate::calls::{NewRequest, Rejection, Role, SlotId, State};
+use crate::calls::{Rejection, Role, SlotId, State};
 use crate::hub::budget::Pool;
 use crate::hub::device::Device;
 use crate::hub::host::{Host, Notice};
@@ -37,20 +37,40 @@ impl<H: Host> Sessions<H> {
         handler: &mut impl Handler<H>,
     ) -> Result<(), Rejection> {
         let (member, slot) = (&mut self.table[id], request.call.slot);
-        let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
-        let NewRequest { data, refusal } = member.calls.handle_request(request, may_grow)?;
+        let Some(record) = member.calls.handle_routine_request(request) else {
+            // A copy, so that the usual request can stay in registers.
+            return self.handle_other_request(id, (&{ *request }, deadline), device, handler);
+        };
         let (method, body) = (request.label.code, Message::Borrowed(request.bytes));
-        if data.is_clear()
-            && refusal.is_none()
+        if record.is_clear()
             && deadline == Instant::MAX
             && self.budgets.can_serve(&member.share)
             && self.stopwatch.may_skip(method, &self.now, device)
         {
             self.run((id, slot), method, body, handler);
         } else {
+            core::hint::cold_path();
             let arrived = Arrived { call: (id, slot), method, body, deadline };
-            self.vacate_and_serve(arrived, refusal, device, handler);
+            self.vacate_and_serve(arrived, None, device, handler);
         }
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn handle_other_request(
+        &mut self,
+        id: SessionId,
+        (request, deadline): (&Whole<'_>, Instant),
+        device: &mut impl Device,
+        handler: &mut impl Handler<H>,
+    ) -> Result<(), Rejection> {
+        let (member, slot) = (&mut self.table[id], request.call.slot);
+        let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
+        let refusal = member.calls.handle_request(request, may_grow)?;
+        let (method, body) = (request.label.code, Message::Borrowed(request.bytes));
+        let arrived = Arrived { call: (id, slot), method, body, deadline };
+        self.vacate_and_serve(arrived, refusal, device, handler);
         Ok(())
     }
 

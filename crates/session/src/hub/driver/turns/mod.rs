@@ -1,9 +1,12 @@
 //! Giving each session that has something to send its turn at the device.
 
+mod bypass;
+mod crowded;
 mod send;
 
 use rtt_clock::{Instant, Nanos};
 
+use self::crowded::Intake;
 use super::Hub;
 use super::flows::Flow;
 use crate::congestion::Controller;
@@ -52,6 +55,7 @@ pub(super) struct Turns<H: Host> {
     left: usize,
     /// Whether the device has said that it is full since it was last flushed.
     device_was_full: bool,
+    intake: Intake,
 }
 
 impl<H: Host> Turns<H> {
@@ -66,6 +70,7 @@ impl<H: Host> Turns<H> {
             shared_until: Instant::ZERO,
             left: ROUND,
             device_was_full: false,
+            intake: Intake::OPEN,
         }
     }
 
@@ -74,9 +79,16 @@ impl<H: Host> Turns<H> {
         self.waiting.is_empty() & self.filling.is_empty()
     }
 
+    /// Whether the ready sessions wait where they are, for room in the device.
+    pub(super) fn holds_crowd(&self, now: Instant) -> bool {
+        self.device_was_full && self.intake.is_held(now)
+    }
+
     /// When the sessions that were put off can go on, unless they wait for room in the device.
     pub(super) fn deadline(&mut self, now: Instant) -> Instant {
-        if self.is_idle() {
+        if self.holds_crowd(now) {
+            return self.intake.held_until();
+        } else if self.is_idle() {
             return Instant::MAX;
         }
         let held_until = if self.waiting.is_empty() {
@@ -174,6 +186,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     #[inline(always)]
     fn take_turns(&mut self, device: &mut impl Device<Route = R>) {
+        if self.sessions.ready.len() > ROUND && self.take_crowded_turns(device) {
+            return;
+        }
+        self.turns.intake.end_hold();
         while self.turns.left > 0
             && let Some(id) = self.sessions.ready.front()
         {

@@ -11,18 +11,103 @@ use crate::hub::device::{Advice, Blocked, Device};
 use crate::hub::driver::Hub;
 use crate::hub::driver::flows::{Flow, Origin};
 use crate::hub::driver::strangers::find_route;
-use crate::hub::host::Host;
+use crate::hub::host::{Host, StoreOf};
 use crate::hub::ids::SessionId;
+use crate::hub::member::CallsOf;
+use crate::hub::outbound::Gate;
 use crate::hub::record::InRecord;
+use crate::hub::sessions::Sessions;
 
 /// How soon to try again a route whose next hop is being resolved. The wait grows with the peer's
 /// silence, so that hundreds of dead neighbours do not keep the hub busy.
 const RESOLVE_RETRY: Nanos = Nanos::from_micros(200);
 
+/// Fewer bytes of a message would not repay working out a run of fragments.
+const SHORTEST_RUN_BYTES: u32 = 6 << 10;
+/// Where a run was not possible, so many packets go one by one before the next try.
+const RUN_RETRY: usize = 4;
+
+/// Sends up to `most` consecutive fragments, and gives their number. Whatever stops it is left for
+/// the next packet to meet again. It is a function of its own so that the loop has the registers.
+#[inline(never)]
+fn send_fragment_run<H: Host, D: Device>(
+    (connection, calls): (&mut Connection<StoreOf<H>, impl Controller>, &mut CallsOf<H>),
+    (device, route): (&mut D, &mut D::Route),
+    gate: &mut Gate,
+    (most, Occasion { settings, now, .. }): (usize, Occasion<'_>),
+    source: &InRecord<'_, H>,
+) -> usize {
+    let mut count = 0;
+    connection.with_fragment_run(
+        calls,
+        (most, settings, now),
+        #[inline(always)]
+        |mut run, most| {
+            while count < most {
+                let mut len = 0;
+                let _ = device.send(
+                    route,
+                    0,
+                    #[inline(always)]
+                    |buffer| {
+                        len = run.write(buffer, source);
+                        len
+                    },
+                );
+                if len == 0 {
+                    break;
+                }
+                count += 1;
+                if gate.exists() {
+                    gate.book(len, (true, 0), now);
+                    if gate.wait(now).is_some() {
+                        break;
+                    }
+                }
+            }
+        },
+    );
+    count
+}
+
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Sends what one session may, and then sets its alarm.
     #[inline(never)]
     pub(super) fn take_turn(
+        &mut self,
+        id: SessionId,
+        (allow, most): (Allow, usize),
+        device: &mut impl Device<Route = R>,
+    ) -> Stop {
+        let stop = self.take_bypassed_turn(id, (allow, most), device);
+        let stop = stop.unwrap_or_else(|| self.take_other_turn(id, (allow, most), device));
+        // Writing a whole turn takes long enough to show in the round trips that are measured.
+        if stop == Stop::More && self.turns.left < ROUND - TURN / 2 {
+            self.read_clock(device);
+        }
+        stop
+    }
+
+    #[inline(never)]
+    fn take_other_turn(
+        &mut self,
+        id: SessionId,
+        (allow, most): (Allow, usize),
+        device: &mut impl Device<Route = R>,
+    ) -> Stop {
+        let Sessions { table, settings, now, .. } = &self.sessions;
+        if allow == Allow::Data
+            && let Some(Flow { connection, .. }) = self.flows.get_mut(id)
+            && connection.begin_bypass_from_rest(&table[id].calls, settings, *now)
+            && let Some(stop) = self.take_first_bypassed_turn(id, (allow, most), device)
+        {
+            return stop;
+        }
+        self.take_full_turn(id, (allow, most), device)
+    }
+
+    #[inline(always)]
+    fn take_full_turn(
         &mut self,
         id: SessionId,
         (allow, most): (Allow, usize),
@@ -36,12 +121,14 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let (sessions, turns) = (&mut self.sessions, &mut self.turns);
         let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
         let calls = &mut member.calls;
+        connection.give_up_bypass(now);
         if let Some(back_off) = &mut turns.back_off {
             connection.share_back_off(back_off);
         }
         let source = InRecord::new(&mut sessions.timers, now);
         device.advise(route, Advice::PeerIsSilent(connection.is_peer_silent(now)));
         let (last, mut retry_at) = (turns.left.saturating_sub(most), Instant::MAX);
+        let (mut has_sent_data, mut next_run_at) = (false, usize::MAX);
         let stop = 'turn: loop {
             let is_limited = turns.gate.exists()
                 && match allow {
@@ -76,7 +163,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                 len
             });
             if transmit.carries_data() && sent.is_ok() {
-                sessions.active_at = now;
+                (sessions.active_at, has_sent_data) = (now, true);
             }
             // The first datagram has taken every signal along. So those that follow it need only
             // the check on data, and a shorter way of being written.
@@ -101,6 +188,27 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                 if turns.left == last || !connection.may_follow(transmit, calls, now) {
                     break;
                 }
+                if turns.left <= next_run_at && calls.leads_with(SHORTEST_RUN_BYTES) {
+                    let (most, link) = (turns.left - last, (&mut *device, &mut *route));
+                    let count = send_fragment_run(
+                        (connection, calls),
+                        link,
+                        &mut turns.gate,
+                        (most, occasion),
+                        &source,
+                    );
+                    turns.left -= count;
+                    next_run_at = turns.left.saturating_sub(if count == 0 { RUN_RETRY } else { 1 });
+                    if count > 0 {
+                        let is_held = turns.gate.exists() && turns.gate.wait(now).is_some();
+                        if is_held
+                            || turns.left == last
+                            || !connection.may_follow(transmit, calls, now)
+                        {
+                            break;
+                        }
+                    }
+                }
                 sent = device.send(route, 0, |buffer| {
                     len = connection.write_follower(calls, buffer, occasion, &source);
                     len
@@ -108,6 +216,11 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             }
         };
 
+        if has_sent_data && connection.begin_bypass(calls, settings, now) {
+            // With nothing left to send, this only sets the bypass's own timers.
+            let stop = self.take_first_bypassed_turn(id, (Allow::Signals, 0), device);
+            return stop.unwrap_or(Stop::More);
+        }
         let deadline = connection.poll_deadline(calls, settings, now).min(retry_at);
         sessions.timers.wake_by(alarm, id, deadline, now);
         if connection.has_fill(calls) {
@@ -115,10 +228,6 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
         if let Some(reason) = connection.closed() {
             turns.ended.push(id, reason, &mut member.queued);
-        }
-        // Writing a whole turn takes long enough to show in the round trips that are measured.
-        if stop == Stop::More && turns.left < ROUND - TURN / 2 {
-            self.read_clock(device);
         }
         stop
     }
@@ -151,59 +260,25 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
     }
 
-    /// Sets the alarm of a session that has been [answered at once](Self::answer_at_once), if that
-    /// is all that its turn would do. A lone call then needs no round.
-    #[inline(always)]
-    pub(in crate::hub::driver) fn skip_empty_turn(&mut self, id: SessionId) {
-        self.follow_orders();
-        let (sessions, Flow { connection, alarm, .. }) = (&mut self.sessions, &mut self.flows[id]);
-        let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
-        let calls = &mut member.calls;
-        if sessions.ready.front() == Some(id)
-            && self.turns.back_off.is_none()
-            && connection.is_open()
-            && !(calls.has_data() || connection.has_fill(calls))
-            && connection.poll_transmit(calls, Allow::Signals, settings, now).is_none()
-        {
-            sessions.timers.wake_by(alarm, id, connection.poll_deadline(calls, settings, now), now);
-            sessions.ready.pop(&mut member.queued);
-        }
-    }
-
-    /// Sends one datagram of a session's data now, if nothing stands in its way. The session stays
-    /// ready, and its turn sees to the rest.
-    #[inline(always)]
+    /// Gives a session that has just read a lone datagram its turn now, if it is first in line and
+    /// in a bypass. Its call then needs no round.
+    #[inline(never)]
     pub(in crate::hub::driver) fn answer_at_once(
         &mut self,
         id: SessionId,
         device: &mut impl Device<Route = R>,
     ) {
-        if !self.turns.waiting.is_empty()
-            || !self.sessions.table[id].calls.has_data()
-            || (self.turns.gate.exists() && self.turns.gate.wait(self.sessions.now).is_some())
-        {
-            return;
-        }
         self.follow_orders();
-        self.read_clock(device);
-        let sessions = &mut self.sessions;
-        let (calls, settings, now) =
-            (&mut sessions.table[id].calls, &sessions.settings, sessions.now);
-        let Flow { connection, route, activity, .. } = &mut self.flows[id];
-        if let Some(transmit) = connection.poll_transmit(calls, Allow::Data, settings, now)
-            && transmit.carries_data()
+        if self.turns.waiting.is_empty()
+            && self.sessions.ready.front() == Some(id)
+            && self.flows[id].connection.is_bypassed()
         {
-            let grant = self.inbound.credit_for(connection, (&self.credits, activity), now);
-            let (occasion, mut len) = (Occasion { settings, now, grant, shares_link: false }, 0);
-            let source = InRecord::new(&mut sessions.timers, now);
-            device.advise(route, Advice::PeerIsSilent(false));
-            let _ = device.send(route, 0, |buffer| {
-                len = connection.write(calls, transmit, buffer, occasion, &source);
-                len
-            });
+            self.read_clock(device);
+            self.turns.left = ROUND;
+            let stop = self.take_bypassed_turn(id, (Allow::Data, TURN), device);
             device.flush();
-            if self.turns.gate.exists() {
-                self.turns.gate.book(len, (true, 0), now);
+            if stop == Some(Stop::Done) {
+                self.sessions.ready.pop(&mut self.sessions.table[id].queued);
             }
         }
     }
