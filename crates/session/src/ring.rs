@@ -113,6 +113,18 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
         self.tail = tail.wrapping_add(1);
     }
 
+    /// Adds `count` entries, for which the ring must have room.
+    #[inline(always)]
+    pub(crate) fn push_all(&mut self, mut count: usize, mut entries: impl Iterator<Item = T>) {
+        while count > 0 {
+            let places = self.spare_run().iter_mut().take(count);
+            let added = places.zip(&mut entries).map(|(place, entry)| *place = entry).count();
+            assert!(added > 0, "the ring has room, and the entries do not run out");
+            self.extend(added);
+            count -= added;
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn grow_and_push_back(&mut self, entry: T) {

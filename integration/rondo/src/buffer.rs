@@ -115,7 +115,7 @@ impl hub::Buffer for Buffer {
         Self::unwritten(len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         if let Some(body) = &mut self.0 {
             hint::prefetch_after(&body.storage, offset, bytes.len());

@@ -9,9 +9,14 @@ const AHEAD: usize = 4096;
 /// prefetcher.
 #[inline(always)]
 pub(crate) fn prefetch_after(message: &[u8], offset: usize, len: usize) {
-    // In whole blocks, for which the compiler unrolls the loop.
-    let ahead = message.get(offset + AHEAD..).unwrap_or_default().as_chunks::<512>().0;
-    ahead.iter().take(len.div_ceil(512)).for_each(|block| prefetch(block, block.len()));
+    // In blocks of a usual packet, for which the compiler unrolls the loop.
+    let (mut at, end) = (offset + AHEAD, offset + AHEAD + len);
+    while at < end
+        && let Some(block) = message.get(at..).and_then(<[u8]>::first_chunk::<1472>)
+    {
+        prefetch(block, block.len());
+        at += block.len();
+    }
 }
 
 /// Asks for the cache lines of a value's first `bytes`, all at once.

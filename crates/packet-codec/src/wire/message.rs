@@ -109,9 +109,14 @@ impl<'a> Whole<'a> {
         let frame = output.get_mut(..Self::OVERHEAD + self.bytes.len())?;
         let (block, rest) = frame.split_first_chunk_mut::<12>()?;
         copy(rest, self.bytes);
+        self.write_head(block, len);
+        Some(Self::OVERHEAD + self.bytes.len())
+    }
+
+    #[inline(always)]
+    pub(super) fn write_head(&self, block: &mut [u8; 12], len: u16) {
         write_common(Put::new(block), Self::REQUEST | self.direction as u8, self.call, self.label)
             .u16(len);
-        Some(Self::OVERHEAD + self.bytes.len())
     }
 }
 
@@ -193,6 +198,9 @@ fn copy(to: &mut [u8], from: &[u8]) {
     if (16..=32).contains(&len) {
         to[..16].copy_from_slice(&from[..16]);
         to[len - 16..].copy_from_slice(&from[len - 16..]);
+    } else if (33..=64).contains(&len) {
+        to[..32].copy_from_slice(&from[..32]);
+        to[len - 32..].copy_from_slice(&from[len - 32..]);
     } else {
         to.copy_from_slice(from);
     }

@@ -4,6 +4,7 @@ use super::CRC_LEN;
 use super::crc::crc32c;
 use super::frame::Frame;
 use super::header::{Flags, Header};
+use super::message::{CallRef, Direction, Label, Whole};
 
 /// Writes frames into a buffer. The header comes last, when its flags are known.
 #[derive(Debug, Default)]
@@ -48,6 +49,24 @@ impl<'a> Writer<'a> {
         let written = self.body.get_mut(self.at..).and_then(|rest| frame.write(rest));
         self.at += written.unwrap_or(0);
         written.is_some()
+    }
+
+    /// Adds a whole message, the first `len` bytes of a `block`, and says whether there was room for
+    /// all of the block. Copying a fixed length takes no loop and no call.
+    #[inline(always)]
+    pub fn push_short<const N: usize>(
+        &mut self,
+        (direction, call, label): (Direction, CallRef, Label),
+        block: &[u8; N],
+        len: u8,
+    ) -> bool {
+        let frame = self.body.get_mut(self.at..).and_then(<[u8]>::split_first_chunk_mut);
+        let Some((head, rest)) = frame.filter(|_| usize::from(len) <= N) else { return false };
+        let Some(room) = rest.first_chunk_mut() else { return false };
+        *room = *block;
+        Whole { direction, call, label, bytes: &[] }.write_head(head, len.into());
+        self.at += Whole::OVERHEAD + usize::from(len);
+        true
     }
 
     /// Fills the remaining room with padding. Datagrams of one size can share a GSO batch.

@@ -207,3 +207,23 @@ proptest! {
         prop_assert_eq!(parse(&datagram).err(), Some(ParseError::Crc));
     }
 }
+
+#[test]
+fn a_short_message_is_written_as_any_other_is() {
+    let (block, call, label) = (
+        std::array::from_fn::<u8, 32, _>(|at| at as u8 + 1),
+        CallRef { slot: 3, number: 9 },
+        Label::default(),
+    );
+    let header = Header::peek(&[1; Header::LEN]).unwrap();
+    for len in 0..=32 {
+        let (mut usual, mut short) = ([0; 64], [0; 64]);
+        let whole = Whole { direction: Direction::Reply, call, label, bytes: &block[..len.into()] };
+        let end = Writer::single(&mut usual, &header, &Frame::Whole(whole));
+        let mut writer = Writer::new(&mut short, false);
+        assert!(!writer.push_short((Direction::Reply, call, label), &block, 33));
+        assert!(writer.push_short((Direction::Reply, call, label), &block, len));
+        assert!(!writer.push_short((Direction::Reply, call, label), &block, 0));
+        assert_eq!((writer.finish(&header), &short[..end]), (end, &usual[..end]));
+    }
+}

@@ -90,6 +90,16 @@ impl<S: Store> Coverage<S> {
         is_taken
     }
 
+    /// How many bytes could be appended from `offset`, which is on a block boundary.
+    pub(super) fn room_to_append(&mut self, offset: u32) -> u32 {
+        if offset != self.run.end
+            || self.clear_to.saturating_sub(offset) < LOOKAHEAD_BLOCKS * BLOCK / 2
+        {
+            self.start_run(offset);
+        }
+        self.clear_to.saturating_sub(offset).min(self.missing_blocks.saturating_sub(1) * BLOCK)
+    }
+
     #[inline(never)]
     fn start_run(&mut self, offset: u32) {
         self.end_run();

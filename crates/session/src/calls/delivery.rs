@@ -28,12 +28,14 @@ pub(crate) struct SentFrame {
     offset: u32,
     len: u16,
     kind: Kind,
+    /// How many of the next packets each hold only the next fragment, and are otherwise alike.
+    followers: u8,
 }
 
 impl SentFrame {
     #[inline(always)]
     pub(super) fn whole(id: SlotId, number: u32) -> Self {
-        Self { id, owner: number, offset: 0, len: 0, kind: Kind::Whole }
+        Self { id, owner: number, offset: 0, len: 0, kind: Kind::Whole, followers: 0 }
     }
 
     pub(crate) fn unlogged(packet: u64) -> Self {
@@ -51,21 +53,41 @@ impl SentFrame {
     #[inline(always)]
     pub(super) fn fragment(id: SlotId, serial: u32, range: Range<u32>) -> Self {
         let (offset, len) = (range.start, (range.end - range.start) as u16);
-        Self { id, owner: serial, offset, len, kind: Kind::Fragment }
+        Self { id, owner: serial, offset, len, kind: Kind::Fragment, followers: 0 }
+    }
+
+    /// The frames of a run of `count` fragments, of which this is the first.
+    #[inline(always)]
+    pub(crate) fn run_of(self, count: u8) -> impl Iterator<Item = Self> {
+        (0..count).map(move |place| Self {
+            offset: self.offset + u32::from(place) * u32::from(self.len),
+            followers: count - 1 - place,
+            ..self
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn followers(self) -> u8 {
+        self.followers
     }
 }
 
 impl<S: Store, D: Default> Calls<S, D> {
-    /// The peer has a frame. `released` is told of a callee's slot whose whole reply it now has.
+    /// The peer has a frame, and so many of its [followers](SentFrame::followers). `released` is
+    /// told of a callee's slot whose whole reply it now has.
     #[inline(always)]
-    pub(crate) fn frame_acked(&mut self, frame: SentFrame, released: &mut impl FnMut(u16, &mut D)) {
+    pub(crate) fn frame_acked(
+        &mut self,
+        (frame, followers): (SentFrame, u8),
+        released: &mut impl FnMut(u16, &mut D),
+    ) {
         let Some(slot) = self.sides.get_mut(frame.id) else { return };
         let is_delivered = match frame.kind {
             Kind::Whole => slot.is_sending_whole(frame.id.role, frame.owner),
             Kind::Fragment => {
                 let transfer = slot.outgoing().filter(|transfer| transfer.serial() == frame.owner);
                 transfer.is_some_and(|transfer| {
-                    transfer.fragment_acked();
+                    transfer.fragments_acked(1 + u32::from(followers));
                     transfer.is_delivered()
                 })
             }

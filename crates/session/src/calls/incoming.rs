@@ -132,6 +132,19 @@ impl<S: Store, D: Default> Calls<S, D> {
         Ok((stored, self.data_mut(id)))
     }
 
+    /// What [`place`](Self::place) comes to in the middle of a message. For any other fragment it
+    /// changes nothing.
+    #[inline(always)]
+    pub(crate) fn append(&mut self, fragment: &Fragment<'_>) -> Option<&mut D> {
+        let slot = self.sides.get_mut(SlotId::receiving(fragment))?;
+        let is_expected = slot.is_receiving(fragment.call.number)
+            && (slot.len(), slot.label()) == (fragment.total, fragment.label);
+        let len = fragment.bytes.len() as u32;
+        (is_expected && slot.transfer()?.receive_consecutive(fragment.offset, len)).then_some(())?;
+        self.totals.fragment_bytes += u64::from(len);
+        Some(slot.data_mut())
+    }
+
     /// A `CANCEL`, which frees its slot.
     pub(crate) fn handle_cancel(
         &mut self,

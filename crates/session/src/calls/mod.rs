@@ -34,7 +34,7 @@ pub(crate) use self::delivery::SentFrame;
 use self::numbers::CallNumbers;
 pub(crate) use self::outbox::OLDEST_TURN;
 use self::outbox::{Outbox, Queue};
-pub(crate) use self::pack::{Packed, Source};
+pub(crate) use self::pack::{Packed, SHORT, Source};
 use self::slot::AtPeer;
 pub use self::slot::{Role, SlotId};
 pub(crate) use self::slot::{Slot, State};

@@ -15,6 +15,9 @@ use crate::ring::Ring;
 use crate::settings::Settings;
 use crate::storage::Store;
 
+/// A message of up to so many bytes is copied as one block, in two moves.
+pub(crate) const SHORT: usize = 32;
+
 /// Where the bytes of outgoing messages are, given the host's data `D` in their slots.
 pub(crate) trait Source<D> {
     /// The first `len` bytes of a slot's message.
@@ -22,6 +25,14 @@ pub(crate) trait Source<D> {
 
     /// A range of it. Ranges are mostly asked for in order.
     fn range<'a>(&'a self, id: SlotId, data: &'a D, range: Range<usize>) -> &'a [u8];
+
+    /// The start of the block that holds a slot's message, if the host has one. It
+    /// must keep such a reply until its slot is reused.
+    #[inline(always)]
+    fn block<'a>(&self, data: &'a D) -> Option<&'a [u8; SHORT]> {
+        let _ = data;
+        None
+    }
 
     /// How many more microseconds the caller waits for a call that was given a deadline.
     fn micros_left(&self, data: &D) -> u32 {

@@ -1,13 +1,15 @@
 //! The middle of a long message, where each fragment fills a datagram and follows on from the last.
 
-use packet_codec::wire::{Fragment, Writer};
+use core::ops::Range;
+
+use packet_codec::wire::{CallRef, Fragment, Writer};
 
 use super::Calls;
 use super::backlog::Entry;
 use super::delivery::SentFrame;
 use super::numbers::CallNumbers;
 use super::pack::{Source, needs_deadline, write_fragment};
-use super::slot::Slot;
+use super::slot::{AtPeer, Role, Slot};
 use crate::storage::Store;
 
 /// The message that the next datagrams lead with.
@@ -30,7 +32,7 @@ impl<'a, S: Store, D> Stretch<'a, S, D> {
 
     /// Fills a datagram with the next fragment, unless that would skip bytes or end the message.
     #[inline(always)]
-    pub(crate) fn write_next(
+    pub(super) fn write_next(
         &mut self,
         writer: &mut Writer<'_>,
         source: &impl Source<D>,
@@ -42,6 +44,35 @@ impl<'a, S: Store, D> Stretch<'a, S, D> {
         self.entry.shorten(range.end - range.start);
         write_fragment(writer, self.entry.id, self.slot, range, self.numbers, source);
         Some(frame)
+    }
+
+    /// The next fragment of `len` bytes, still without them, and how many such could go in a row.
+    /// Some of the message must have been sent.
+    pub(crate) fn plan(&mut self, len: u32) -> Option<(Fragment<'static>, u32)> {
+        let (id, bytes) = (self.entry.id, self.slot.outgoing()?.consecutive());
+        (id.role == Role::Callee || self.slot.at_peer() == AtPeer::PresentCall).then_some(())?;
+        let fragment = Fragment {
+            direction: id.role.sends(),
+            call: CallRef { slot: id.index, number: self.slot.number() as u32 },
+            label: self.slot.label(),
+            total: self.slot.len(),
+            offset: bytes.start,
+            bytes: &[],
+        };
+        Some((fragment, (bytes.end - bytes.start) / len))
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes<'s>(&'s self, range: Range<u32>, source: &'s impl Source<D>) -> &'s [u8] {
+        source.range(self.entry.id, self.slot.data(), range.start as usize..range.end as usize)
+    }
+
+    /// So many fragments of a plan have been written, from `offset` on. Gives the first one's record.
+    pub(crate) fn advance(self, offset: u32, len: u32, count: u32) -> Option<SentFrame> {
+        let transfer = self.slot.outgoing()?;
+        transfer.take_run(len * count, count);
+        self.entry.shorten(len * count);
+        Some(SentFrame::fragment(self.entry.id, transfer.serial(), offset..offset + len))
     }
 }
 

@@ -91,7 +91,7 @@ impl<S: Store> Transfer<S> {
     /// Notes a fragment that has arrived. `None` means that all of it had arrived before.
     #[inline(always)]
     pub(super) fn receive(&mut self, offset: u32, len: u32) -> Option<Stored> {
-        if self.coverage.append(offset, len) {
+        if self.receive_consecutive(offset, len) {
             return Some(Stored::Partial);
         }
         self.coverage.insert(offset..offset + len).then_some(())?;
@@ -100,6 +100,12 @@ impl<S: Store> Transfer<S> {
         }
         self.coverage.release();
         Some(Stored::Complete)
+    }
+
+    /// The same for whole blocks that are all new, and leave others missing. Says whether they were.
+    #[inline(always)]
+    pub(super) fn receive_consecutive(&mut self, offset: u32, len: u32) -> bool {
+        self.coverage.append(offset, len)
     }
 
     /// Whether none of these bytes has arrived, and others are missing too.
@@ -120,6 +126,18 @@ impl<S: Store> Transfer<S> {
     pub(super) fn take_consecutive(&mut self, room: u32) -> Option<Range<u32>> {
         let (offset, len) = (self.cursor, room / BLOCK * BLOCK);
         self.coverage.append(offset, len).then(|| self.note_sent(offset..offset + len))
+    }
+
+    /// The bytes from which such fragments could be taken, one after another.
+    pub(super) fn consecutive(&mut self) -> Range<u32> {
+        self.cursor..self.cursor + self.coverage.room_to_append(self.cursor)
+    }
+
+    /// Takes the first of those bytes, which have gone in so many `fragments`.
+    pub(super) fn take_run(&mut self, len: u32, fragments: u32) {
+        if self.take_consecutive(len).is_some() {
+            self.fragments_in_flight += fragments - 1;
+        }
     }
 
     /// Takes the first range that needs sending, up to `room` bytes, of a message of `len` bytes.
@@ -179,8 +197,8 @@ impl<S: Store> Transfer<S> {
     }
 
     #[inline(always)]
-    pub(super) fn fragment_acked(&mut self) {
-        self.fragments_in_flight -= 1;
+    pub(super) fn fragments_acked(&mut self, count: u32) {
+        self.fragments_in_flight -= count;
     }
 
     pub(super) fn fragment_lost(&mut self, range: Range<u32>) {

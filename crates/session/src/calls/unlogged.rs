@@ -1,12 +1,12 @@
 //! Short messages whose slot is their only record: it names the packet that took them.
 
-use packet_codec::wire::Writer;
+use packet_codec::wire::{CallRef, Writer};
 
 use super::Calls;
 use super::numbers::CallNumbers;
 use super::outbox::Queue;
-use super::pack::{Packed, Source, write_whole};
-use super::slot::{PacketMark, Role, SlotId, State};
+use super::pack::{Packed, SHORT, Source, write_whole};
+use super::slot::{AtPeer, PacketMark, Role, Slot, SlotId, State};
 use super::table::SlotTable;
 use crate::settings::Settings;
 use crate::storage::Store;
@@ -116,6 +116,44 @@ impl Rules {
         source: &impl Source<D>,
     ) -> bool {
         let slot = &mut slots[id.index];
+        self.write_short(writer, (slot, id), numbers, source)
+            || self.write_any(writer, (slot, id), numbers, source)
+    }
+
+    /// Takes only a short message with no deadline, and a request only for its first sending. That
+    /// needs no call, so a loop over such messages keeps its state in registers.
+    #[inline(always)]
+    fn write_short<S: Store, D: Default>(
+        self,
+        writer: &mut Writer<'_>,
+        (slot, id): (&mut Slot<S, D>, SlotId),
+        numbers: &mut CallNumbers,
+        source: &impl Source<D>,
+    ) -> bool {
+        let is_short = slot.state() == State::SendingWhole
+            && slot.len() <= SHORT as u32
+            && (id.role == Role::Callee || !slot.is_timed() && slot.at_peer() == AtPeer::Nothing);
+        let Some(block) = source.block(slot.data()).filter(|_| is_short) else { return false };
+        let number = numbers.peek(id.role, slot);
+        let call = CallRef { slot: id.index, number: number as u32 };
+        let is_written =
+            writer.push_short((id.role.sends(), call, slot.label()), block, slot.len() as u8);
+        if is_written {
+            numbers.note_sent(id.role, slot, number);
+            slot.leave_queue(Queue::Small.bit());
+            slot.set_packet(self.mark);
+        }
+        is_written
+    }
+
+    #[inline(always)]
+    fn write_any<S: Store, D: Default>(
+        self,
+        writer: &mut Writer<'_>,
+        (slot, id): (&mut Slot<S, D>, SlotId),
+        numbers: &mut CallNumbers,
+        source: &impl Source<D>,
+    ) -> bool {
         let is_written = slot.state() == State::SendingWhole
             && (id.role == Role::Caller || slot.len() <= self.kept_reply_len.into())
             && write_whole(writer, id, slot, numbers, source).is_some();
@@ -139,9 +177,19 @@ impl Rules {
     ) -> usize {
         let role = if REQUESTS { Role::Caller } else { Role::Callee };
         let (mut own_writer, mut count) = (core::mem::take(writer), 0);
-        for id in ids {
-            let slot = (&mut *slots, SlotId { role, ..*id });
-            if id.role != role || !self.write(&mut own_writer, slot, numbers, source) {
+        let mut own_numbers = *numbers;
+        for &SlotId { index, .. } in ids.iter().take_while(|id| id.role == role) {
+            let slot = (&mut slots[index], SlotId { role, index });
+            if !self.write_short(&mut own_writer, slot, &mut own_numbers, source) {
+                break;
+            }
+            count += 1;
+        }
+        *numbers = own_numbers;
+        // After one that is not short, the others are unlikely to be.
+        for id in ids[count..].iter().take_while(|id| id.role == role) {
+            let slot = (&mut slots[id.index], SlotId { role, ..*id });
+            if !self.write_any(&mut own_writer, slot, numbers, source) {
                 break;
             }
             count += 1;

@@ -47,7 +47,13 @@ impl<S: Store, C: Controller> Connection<S, C> {
         }
 
         let mut feedback = Feedback { now: arrival.now, ..Feedback::default() };
-        for number in self.sent.oldest_number()..largest + 1 {
+        let mut numbers = self.sent.oldest_number()..largest + 1;
+        // With no gap among the packets, a run of fragments is taken in one step.
+        let takes_runs = self.health == Health::Well
+            && numbers.start > largest_before
+            && ack.bitmap.is_empty()
+            && ack.covers(largest.saturating_sub(numbers.start));
+        while let Some(number) = numbers.next() {
             if !ack.covers(largest - number) {
                 continue;
             }
@@ -62,10 +68,20 @@ impl<S: Store, C: Controller> Connection<S, C> {
             {
                 trouble.watch.note_acked(number, &packet, arrival.now);
             }
+            let mut followers = 0;
             if packet.needs_ack_report {
+                // Packet `largest` has a step of its own, in which the round trip is measured.
+                let most = if takes_runs { (largest - number).saturating_sub(1) } else { 0 };
                 for position in packet.frames() {
-                    calls.frame_acked(*self.sent.frames().at(position), released);
+                    let frame = *self.sent.frames().at(position);
+                    followers = u64::from(frame.followers()).min(most) as u8;
+                    calls.frame_acked((frame, followers), released);
                 }
+            }
+            if takes_runs {
+                self.sent.drop_run(&packet, followers);
+                feedback.acked_bytes += u32::from(followers) * u32::from(packet.wire_bytes);
+                numbers.start += u64::from(followers);
             }
             if number == largest && packet.written != (Written::InBypass { is_dated: false }) {
                 feedback.rtt = self.rtt.measure(&packet, ack, arrival, settings.peer_timeout);

@@ -76,6 +76,19 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.received.record_next(header.flags.contains(Flags::ACK_NOW), arrival);
     }
 
+    /// The packets that follow at the same time, up to this number, need only
+    /// [`end_follower`](Self::end_follower) if they bear `ACK_NOW` and no ECN mark.
+    #[inline(always)]
+    pub(crate) fn followers_end(&self) -> u64 {
+        self.received.backlogged_at()
+    }
+
+    #[inline(always)]
+    pub(crate) fn end_follower(&mut self, arrival: &Arrival) {
+        self.traffic.datagrams_received += 1;
+        self.received.record_follower(arrival);
+    }
+
     #[inline(always)]
     fn begin_packet(
         &mut self,

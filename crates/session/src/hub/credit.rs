@@ -146,13 +146,7 @@ impl Credits {
         true
     }
 
-    /// Whether a session counts as busy already, so that its datagram needs only
-    /// [`note_counted`](Self::note_counted) in place of `note`.
-    #[inline(always)]
-    pub(super) fn is_counted(&self, activity: &Activity, now: Instant) -> bool {
-        now < self.epoch_ends && activity.epoch == self.epoch && activity.datagrams >= BUSY_FROM
-    }
-
+    /// The same for a session that counts as busy already, at a time that has been noted.
     #[inline(always)]
     pub(super) fn note_counted(&mut self) {
         self.received += 1;

@@ -93,6 +93,20 @@ impl Gate {
         }
     }
 
+    /// [Books](Self::book) a datagram, and says whether the next must wait.
+    #[inline(always)]
+    pub(super) fn book_and_is_shut(&mut self, len: usize, kind: (bool, u8), now: Instant) -> bool {
+        if self.exists() {
+            self.book(len, kind, now);
+        }
+        self.is_shut(now)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_shut(&mut self, now: Instant) -> bool {
+        self.exists() && self.wait(now).is_some()
+    }
+
     /// Nothing waits to be sent, so the host is not late for anything.
     pub(super) fn rest(&mut self) {
         self.rate_limit.iter_mut().for_each(RateLimit::rest);

@@ -12,7 +12,7 @@ use super::ledger::Ledger;
 use super::message::Buffer;
 use super::timers::Timers;
 use super::triage::Waiting;
-use crate::calls::{SlotId, Source};
+use crate::calls::{SHORT, SlotId, Source};
 
 /// The longest message that lies in the record itself, outside any budget.
 pub(super) const INLINE: usize = 90;
@@ -262,6 +262,12 @@ impl<H: Host> Source<Record<H>> for InRecord<'_, H> {
             Payload::Inline(inline) => &inline[..len],
             Payload::Held(_, buffer) => &buffer.as_ref()[..len],
         }
+    }
+
+    #[inline(always)]
+    fn block<'a>(&self, record: &'a Record<H>) -> Option<&'a [u8; SHORT]> {
+        let Payload::Inline(inline) = &record.payload else { return None };
+        inline.first_chunk()
     }
 
     #[inline(always)]

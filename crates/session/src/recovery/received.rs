@@ -150,6 +150,13 @@ impl<S: Store> Received<S> {
         }
     }
 
+    /// The same for a packet with `ACK_NOW`, while an acknowledgement is owed already.
+    #[inline(always)]
+    pub(crate) fn record_follower(&mut self, arrival: &Arrival) {
+        (self.largest, self.owed) = (self.largest + 1, AckOwed::Elicited);
+        (self.largest_at, self.largest_waited) = (arrival.at, arrival.doubt);
+    }
+
     /// Notes a packet for which [`is_new`](Self::is_new) held.
     #[inline]
     pub(crate) fn record(&mut self, number: u64, ack_eliciting: bool, arrival: &Arrival) {
@@ -207,7 +214,13 @@ impl<S: Store> Received<S> {
     /// Whether the next acknowledgement is in danger of not reaching back to the last one.
     #[inline]
     pub(crate) fn is_backlogged(&self) -> bool {
-        self.owed >= AckOwed::Gap && self.largest - self.lowest[0] >= 16 * WORDS as u64
+        self.owed >= AckOwed::Gap && self.largest >= self.backlogged_at()
+    }
+
+    /// The packet from which it would be.
+    #[inline(always)]
+    pub(crate) fn backlogged_at(&self) -> u64 {
+        self.lowest[0] + 16 * WORDS as u64
     }
 
     #[inline(always)]

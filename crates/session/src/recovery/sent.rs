@@ -302,6 +302,30 @@ impl<S: Store> SentLog<S> {
         self.packets.push_back(packet);
     }
 
+    /// Logs `count` packets like this one, each with the next of a run of fragments.
+    pub(crate) fn record_run(&mut self, packet: SentPacket, first: SentFrame, count: u8) {
+        let ends = (self.frames.tail() + 1..).take(count.into());
+        self.frames.push_all(count.into(), first.run_of(count));
+        self.packets
+            .push_all(count.into(), ends.map(|frames_end| SentPacket { frames_end, ..packet }));
+        self.bytes_in_flight += u32::from(count) * u32::from(packet.wire_bytes);
+        self.data_packets_in_flight += u32::from(count);
+        self.ack_eliciting_in_flight += u32::from(count);
+        self.ack_eliciting_data_in_flight += u32::from(count);
+    }
+
+    /// Drops the oldest packet, which has been removed, and as many that followed it in a run: those
+    /// are in flight, and have arrived.
+    #[inline(always)]
+    pub(crate) fn drop_run(&mut self, first: &SentPacket, followers: u8) {
+        self.bytes_in_flight -= u32::from(followers) * u32::from(first.wire_bytes);
+        self.data_packets_in_flight -= u32::from(followers);
+        self.ack_eliciting_in_flight -= u32::from(followers);
+        self.ack_eliciting_data_in_flight -= u32::from(followers);
+        self.frames.advance_to(first.frames_end + u64::from(followers));
+        self.packets.advance_to(self.packets.head() + 1 + u64::from(followers));
+    }
+
     /// Takes a packet of the log out of flight, as acknowledged or as lost, unless it is already.
     #[inline(always)]
     pub(crate) fn remove(&mut self, number: u64) -> Option<SentPacket> {

@@ -8,6 +8,7 @@ mod nic;
 
 mod addresses;
 mod budgets;
+mod bursts;
 mod bypass;
 mod calls;
 mod crowds;

@@ -102,6 +102,8 @@ pub(super) struct Net<H: TestHost = Heap> {
     pub(super) longest_batch: usize,
     /// A packet that would wait longer than this for a link, with its own time on it, is dropped.
     pub(super) longest_wait: Nanos,
+    /// Whether a node reads all the packets that have come before it sends.
+    pub(super) reads_bursts: bool,
     /// Every packet that was sent, whatever became of it.
     pub(super) log: Vec<Packet>,
     /// By when each is read, and then by order of sending, with when it reaches its node's queue.
@@ -131,6 +133,7 @@ impl<H: TestHost> Net<H> {
             filter: Box::new(|_| false),
             longest_batch: usize::MAX,
             longest_wait: Nanos::MAX,
+            reads_bursts: false,
             log: Vec::new(),
             in_flight: BTreeMap::new(),
             serial: 0,
@@ -242,9 +245,17 @@ impl<H: TestHost> Net<H> {
 
     /// One pass of a node's loop, with the packet that has come for it, if any.
     fn turn(&mut self, node: usize, packet: Option<(Packet, Instant)>) {
-        let (now, is_lone, marks) = (self.now, self.rng.random(), self.marks);
+        let (now, is_lone, marks) = (self.now, self.rng.random::<bool>(), self.marks);
+        let mut burst = Vec::from_iter(packet);
+        while let Some(next) = self.in_flight.first_entry().filter(|_| self.reads_bursts)
+            && next.key().0 <= now
+            && next.get().0.to == self.nodes[node].place
+        {
+            burst.push(next.remove());
+        }
+        let is_lone = is_lone && burst.len() == 1;
         self.with_nic(node, |Node { hub, app, drops, .. }, nic| {
-            if let Some((packet, arrived_at)) = packet {
+            for (packet, arrived_at) in burst {
                 let (from, to) = (address(packet.from), address(packet.to).ip());
                 let mut datagram = Datagram::new(&packet.bytes, &from, now);
                 (datagram.is_lone, datagram.to) = (is_lone, Some(&to));

@@ -56,6 +56,8 @@ struct Driver<X: Transmit, C> {
     batch: Batch,
     /// With a crowd of sessions, that of each datagram in the burst that is being read.
     upcoming: Vec<Option<hub::SessionId>>,
+    /// Whether the last burst had a datagram of a session that had to be fetched.
+    has_fetched: bool,
     /// Whether the last poll left datagrams unread.
     has_unread: bool,
     /// A time at which the receive queue was empty.
@@ -106,6 +108,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             limits,
             batch: Batch::new(limits.flush_is_cheap),
             upcoming: Vec::new(),
+            has_fetched: false,
             has_unread: false,
             empty_at: now,
             send_lag: Nanos::ZERO,
@@ -128,7 +131,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         let (rx, tx) = self.transport.split();
         let (driver, device, handler) = (&mut self.driver, &mut Device(tx), &mut Handler(app));
         let (started, mut burst) = (driver.hub.now(), None);
-        if driver.hub.outgrows_cache() {
+        if driver.has_fetched {
             driver.preview_burst(rx);
         }
         let emptied = rx.receive(|datagram| {
@@ -232,7 +235,8 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     /// A datagram is about to be read. Where the transport shows no burst ahead, fetching all of its
     /// own session at once still beats missing on one field after another.
     #[inline(never)]
-    fn prefetch_before(&self, payload: &[u8]) {
+    fn prefetch_before(&mut self, payload: &[u8]) {
+        self.has_fetched = true;
         if !self.upcoming.is_empty() {
             self.prefetch(self.batch.datagrams() + LOOK_AHEAD);
         } else if let Some(session) = self.hub.peek_session(payload) {
@@ -251,6 +255,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     #[inline(always)]
     fn begin_burst(&mut self, picked_up: Instant) -> Burst {
         self.hub.handle_time(picked_up);
+        self.has_fetched = false;
         // The lag delayed the packets that these answer, and will delay the answers to these.
         let doubt = picked_up - self.empty_at + self.send_lag;
         Burst { picked_up, doubt, may_be_lone: self.batch.was_lone() }
@@ -265,7 +270,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         device: &mut Device<'_, X>,
         handler: &mut Handler<'_, impl App>,
     ) {
-        if self.hub.outgrows_cache() {
+        if self.hub.outgrows_cache() && !self.hub.is_cached(received.payload) {
             self.prefetch_before(received.payload);
         }
         // Answers sent in mid-burst have moved the hub's time on.

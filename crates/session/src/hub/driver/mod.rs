@@ -8,6 +8,7 @@ mod reader;
 mod receive;
 mod run_queue;
 mod strangers;
+mod streak;
 mod timeout;
 mod turns;
 mod usage;
@@ -20,6 +21,7 @@ use rtt_clock::{Instant, Nanos};
 
 use self::flows::Flows;
 pub use self::receive::Handled;
+use self::streak::Streak;
 use self::turns::Turns;
 pub use self::usage::{SessionUsage, Usage};
 use super::closing::Closing;
@@ -64,6 +66,7 @@ pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
     sweep: Sweep<H>,
     turns: Turns<H>,
     closing: Closing<H>,
+    streak: Streak,
     /// Whether a datagram has come since the run queue was last looked at.
     has_read: bool,
     /// The value of the last `PATH_CHALLENGE`, and when it was sent.
@@ -122,6 +125,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             sweep: Sweep::new(),
             turns: Turns::new(settings),
             closing: Closing::new(),
+            streak: Streak::none(),
             has_read: false,
             last_challenge: (0, now),
             pause: Nanos::ZERO,

@@ -27,12 +27,6 @@ pub(super) struct Reader<'a, H: Host, C, R> {
     pub(super) inbound: &'a mut Inbound<H>,
 }
 
-/// A frame that brings a message, or a part of one.
-pub(super) enum Part<'a> {
-    Whole(Whole<'a>),
-    Fragment(Fragment<'a>),
-}
-
 impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
     /// Gives the number of requests, replies and fragments. After an error the packet must go
     /// unacknowledged, so that its frames come again.
@@ -44,6 +38,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<usize, Dropped> {
+        handler.prefetch(frames.clone());
         if let Some((ack, rest)) = frames.split_ack() {
             self.handle_ack(&ack, datagram.arrival);
             frames = rest;
@@ -52,30 +47,26 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
         if let Some((whole, rest)) = frames.split_whole()
             && rest.is_empty()
         {
-            return self.handle_only(Part::Whole(whole), datagram.arrival.now, device, handler);
+            self.sessions.active_at = datagram.arrival.now;
+            return self.handle_whole(&whole, device, handler).map(|()| 1);
         }
         let context = (datagram.arrival, datagram.to.copied());
         self.again().handle_each_frame((*header, frames), &context, device, handler)
     }
 
-    /// As [`handle_frames`](Self::handle_frames), where this is the last or the only one.
+    /// As [`handle_frames`](Self::handle_frames), for a message that is the last or the only frame.
     #[inline(always)]
-    pub(super) fn handle_only(
+    pub(super) fn handle_whole(
         &mut self,
-        part: Part<'_>,
-        now: Instant,
+        whole: &Whole<'_>,
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
-    ) -> Result<usize, Dropped> {
-        self.sessions.active_at = now;
-        let result = match part {
-            Part::Whole(whole) => handle_whole(self.sessions, self.id, &whole, device, handler),
-            Part::Fragment(fragment) => self.handle_fragment(&fragment, device, handler),
-        };
-        let Err((rejection, call)) = result else { return Ok(1) };
+    ) -> Result<(), Dropped> {
+        let result = handle_whole(self.sessions, self.id, whole, device, handler);
+        let Err((rejection, call)) = result else { return Ok(()) };
         let mut outcome = Ok(());
         self.again().handle_rejection(call, rejection, &mut outcome, device)?;
-        outcome.map(|()| 1)
+        outcome
     }
 
     #[inline(always)]

@@ -7,8 +7,9 @@ use rtt_clock::Instant;
 
 use super::Hub;
 use super::flows::{Flow, Origin};
-use super::reader::{Part, Reader};
+use super::reader::Reader;
 use super::strangers::Stranger;
+use super::streak::Streak;
 use crate::congestion::Controller;
 use crate::connection::Discard;
 use crate::hub::credit::Credits;
@@ -45,73 +46,11 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<Handled, Dropped> {
-        self.handle_time(datagram.arrival.now);
-        self.has_read = true;
-        if let Some((header, frames)) = parse_plain(datagram.payload)
-            && let Some(id) = self.find_continued(&header, datagram)
-        {
-            if let Some((whole, rest)) = frames.split_whole() {
-                if rest.is_empty() {
-                    return self.handle_continuation(
-                        id,
-                        (&header, Part::Whole(whole)),
-                        datagram,
-                        device,
-                        handler,
-                    );
-                }
-            } else if let Some((fragment, rest)) = frames.split_fragment()
-                && rest.is_empty()
-            {
-                return self.handle_continuation(
-                    id,
-                    (&header, Part::Fragment(fragment)),
-                    datagram,
-                    device,
-                    handler,
-                );
-            }
+        match self.continue_streak(datagram, device, handler) {
+            Some(outcome) => outcome.map(|()| Handled { messages: 1, should_transmit: false }),
+            // A copy, so that a streak can stay in registers.
+            None => self.handle_any(&{ *datagram }, device, handler),
         }
-        // A copy, so that a continuation can stay in registers.
-        self.handle_any(&{ *datagram }, device, handler)
-    }
-
-    /// The session of the last datagram, if this is its next packet and it already counts as busy.
-    #[inline(always)]
-    fn find_continued(&self, header: &Header, datagram: &Datagram<'_>) -> Option<SessionId> {
-        let id = self.flows.recent(header.token)?;
-        let flow = self.flows.get(id)?;
-        (self.sessions.ordered.is_empty()
-            && !datagram.is_lone
-            && flow.connection.expects(header.number)
-            && self.credits.is_counted(&flow.activity, datagram.arrival.now)
-            && self.sessions.table[id].is_from_peer(datagram.from))
-        .then_some(id)
-    }
-
-    /// A datagram of a burst from one peer, with no frame but a message or a fragment. The one that
-    /// led the burst has seen to the acknowledgement, and to what is counted only now and then.
-    #[inline(always)]
-    fn handle_continuation(
-        &mut self,
-        id: SessionId,
-        (header, part): (&Header, Part<'_>),
-        datagram: &Datagram<'_>,
-        device: &mut impl Device<Route = R>,
-        handler: &mut impl Handler<H>,
-    ) -> Result<Handled, Dropped> {
-        let (flow, member) = (&mut self.flows[id], &mut self.sessions.table[id]);
-        flow.connection.begin_next(&mut member.calls, &datagram.arrival);
-        self.credits.note_counted();
-        self.sessions.ready.join(id, &mut member.queued);
-        let mut reader =
-            Reader { id, flow, sessions: &mut self.sessions, inbound: &mut self.inbound };
-        let outcome = reader.handle_only(part, datagram.arrival.now, device, handler);
-        if outcome.is_ok() {
-            reader.flow.connection.end_next(header, &datagram.arrival);
-        }
-        let shared = (&mut self.credits, &mut self.crowd, &mut self.sweep);
-        account(reader, shared, (header, datagram), false, outcome)
     }
 
     /// Most are an open session's next plain packet, whose header needs few checks.
@@ -122,8 +61,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<Handled, Dropped> {
+        self.streak.end();
+        self.handle_time(datagram.arrival.now);
+        self.has_read = true;
         self.follow_orders();
         if let Some((header, frames)) = parse_plain(datagram.payload)
+            && let may_be_burst = self.flows.recent(header.token).is_some()
             && let Some(id) = self.flows.find_recent(header.token)
             && let (flow, member) = (&mut self.flows[id], &mut self.sessions.table[id])
             && flow.connection.expects(header.number)
@@ -135,10 +78,14 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             self.sessions.table.note_warm(id);
             let (sessions, inbound) = (&mut self.sessions, &mut self.inbound);
             let mut reader = Reader { id, flow, sessions, inbound };
-            handler.prefetch(frames.clone());
             let outcome = reader.handle_frames((&header, frames), datagram, device, handler);
             if outcome.is_ok() {
-                reader.flow.connection.end_next(&header, &datagram.arrival);
+                let connection = &mut reader.flow.connection;
+                connection.end_next(&header, &datagram.arrival);
+                if may_be_burst && !(is_early | datagram.is_lone) {
+                    self.streak =
+                        Streak::after(id, header.token, datagram, connection.followers_end());
+                }
             }
             let shared = (&mut self.credits, &mut self.crowd, &mut self.sweep);
             let handled = account(reader, shared, (&header, datagram), is_early, outcome);
@@ -161,6 +108,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     #[inline(always)]
     pub fn peek_session(&self, payload: &[u8]) -> Option<SessionId> {
         self.flows.find(Header::peek(payload)?.token)
+    }
+
+    /// Whether a datagram would belong to the session that was read last, which needs no fetching.
+    #[inline(always)]
+    pub fn is_cached(&self, payload: &[u8]) -> bool {
+        Header::peek(payload).is_some_and(|header| self.flows.recent(header.token).is_some())
     }
 
     /// Asks for a session that will soon be used to be fetched into the cache.
@@ -216,8 +169,6 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             self.closing.note_answer(self.flows[id].close_turn, arrival.now);
             return Ok(Handled::default());
         }
-        handler.prefetch(frames.clone());
-
         let mut reader = Reader { id, flow, sessions, inbound: &mut self.inbound };
         let outcome = reader.handle_frames((&header, frames), datagram, device, handler);
         if outcome.is_ok() {

@@ -31,6 +31,21 @@ impl<H: Host> Sessions<H> {
         Ok(())
     }
 
+    /// Stores a fragment if it follows on from the last, and does not end its message.
+    #[inline(always)]
+    pub(in crate::hub) fn append_fragment(
+        &mut self,
+        id: SessionId,
+        fragment: &Fragment<'_>,
+    ) -> Option<()> {
+        let member = &mut self.table[id];
+        let record = member.calls.append(fragment)?;
+        member.progress.add(fragment.bytes.len(), self.now);
+        self.active_at = self.now;
+        record.store(fragment.offset as usize, fragment.bytes);
+        Some(())
+    }
+
     /// A fragment of a request, which a `DEADLINE` has gone before.
     #[inline(never)]
     pub(in crate::hub) fn handle_timed_fragment(

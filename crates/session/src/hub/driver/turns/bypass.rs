@@ -51,7 +51,7 @@ impl<'t, H: Host, C: Controller> Sender<'_, 't, H, C> {
         let Self { connection, calls, run, occasion, source } = self;
         if !connection.has_room_in(run) {
             return Next::FullTurn;
-        } else if gate.exists() && gate.wait(occasion.now).is_some() {
+        } else if gate.is_shut(occasion.now) {
             return Next::GateIsShut;
         }
         let mut len = 0;

@@ -152,6 +152,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     #[inline(never)]
     fn send_round(&mut self, device: &mut impl Device<Route = R>) -> bool {
+        self.streak.end();
         self.follow_orders();
         if self.inbound.is_contended() {
             self.grant();

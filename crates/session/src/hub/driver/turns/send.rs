@@ -22,8 +22,6 @@ use crate::hub::sessions::Sessions;
 /// silence, so that hundreds of dead neighbours do not keep the hub busy.
 const RESOLVE_RETRY: Nanos = Nanos::from_micros(200);
 
-/// Fewer bytes of a message would not repay working out a run of fragments.
-const SHORTEST_RUN_BYTES: u32 = 6 << 10;
 /// Where a run was not possible, so many packets go one by one before the next try.
 const RUN_RETRY: usize = 4;
 
@@ -37,13 +35,12 @@ fn send_fragment_run<H: Host, D: Device>(
     (most, Occasion { settings, now, .. }): (usize, Occasion<'_>),
     source: &InRecord<'_, H>,
 ) -> usize {
-    let mut count = 0;
-    connection.with_fragment_run(
+    let count = connection.with_fragment_run(
         calls,
         (most, settings, now),
         #[inline(always)]
-        |mut run, most| {
-            while count < most {
+        |run, most| {
+            for _ in 0..most {
                 let mut len = 0;
                 let _ = device.send(
                     route,
@@ -54,20 +51,13 @@ fn send_fragment_run<H: Host, D: Device>(
                         len
                     },
                 );
-                if len == 0 {
+                if len == 0 || gate.book_and_is_shut(len, (true, 0), now) {
                     break;
-                }
-                count += 1;
-                if gate.exists() {
-                    gate.book(len, (true, 0), now);
-                    if gate.wait(now).is_some() {
-                        break;
-                    }
                 }
             }
         },
     );
-    count
+    count.unwrap_or(0)
 }
 
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
@@ -179,16 +169,14 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                         break 'turn Stop::Blocked;
                     }
                 }
-                if turns.gate.exists() {
-                    turns.gate.book(len, (transmit.carries_data(), transmit.level()), now);
-                    if turns.gate.wait(now).is_some() {
-                        break;
-                    }
-                }
-                if turns.left == last || !connection.may_follow(transmit, calls, now) {
+                let kind = (transmit.carries_data(), transmit.level());
+                if turns.gate.book_and_is_shut(len, kind, now)
+                    || turns.left == last
+                    || !connection.may_follow(transmit, calls, now)
+                {
                     break;
                 }
-                if turns.left <= next_run_at && calls.leads_with(SHORTEST_RUN_BYTES) {
+                if turns.left <= next_run_at && connection.may_have_fragment_run(calls) {
                     let (most, link) = (turns.left - last, (&mut *device, &mut *route));
                     let count = send_fragment_run(
                         (connection, calls),
@@ -199,14 +187,11 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                     );
                     turns.left -= count;
                     next_run_at = turns.left.saturating_sub(if count == 0 { RUN_RETRY } else { 1 });
-                    if count > 0 {
-                        let is_held = turns.gate.exists() && turns.gate.wait(now).is_some();
-                        if is_held
-                            || turns.left == last
-                            || !connection.may_follow(transmit, calls, now)
-                        {
-                            break;
-                        }
+                    if turns.gate.is_shut(now)
+                        || turns.left == last
+                        || !connection.may_follow(transmit, calls, now)
+                    {
+                        break;
                     }
                 }
                 sent = device.send(route, 0, |buffer| {
