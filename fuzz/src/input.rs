@@ -40,6 +40,14 @@ impl<'a> Input<'a> {
         self.0.bytes(len).unwrap_or_default()
     }
 
+    /// Changes some of `bytes`, in place.
+    pub fn spoil(&mut self, bytes: &mut [u8]) {
+        // Headers are at the front, and most of the rest is opaque.
+        let at = if self.any() { self.any::<u8>().into() } else { usize::from(self.any::<u16>()) };
+        let (at, changes) = (at % bytes.len().max(1), self.bytes());
+        bytes[at..].iter_mut().zip(changes).for_each(|(byte, change)| *byte ^= change);
+    }
+
     pub fn message_len(&mut self) -> usize {
         self.pick(&[0, 1, 16, 32, 66, 67, 100, 436, 437, 1000, 1400, 3000, 8192, 20_000, 70_000])
     }

@@ -1,7 +1,9 @@
-//! What the targets for a session and for an endpoint share: a hostile peer with a valid session.
+//! What the targets share: a hostile peer with a valid session, and a pair of hubs under TLS.
 
 mod input;
 mod peer;
+pub mod tls_pair;
+mod traitor;
 
 use std::sync::LazyLock;
 

@@ -1,7 +1,9 @@
 -- A Wireshark dissector for version 1 of Rondo's wire format. README.md says how to load it.
 
 local VERSION, HEADER_LEN, CRC_LEN, BLOCK = 1, 20, 4, 16
-local FLAG_LEVEL, FLAG_CRC = 0x07, 0x20
+local FLAG_LEVEL, FLAG_CRC, FLAG_PROTECTED = 0x07, 0x20, 0x40
+-- A protected datagram: what stays in the clear, and the two fields that end it.
+local CLEAR_LEN, TAG_LEN, TRAILER_LEN = 12, 16, 5
 -- The size of a word of an ACK's bitmap, and of a run in a DEMAND.
 local REPEATED_LEN = 8
 -- Frames of this kind and up have a length prefix, so unknown ones can be skipped.
@@ -16,6 +18,7 @@ local KINDS = {
   [0x14] = "Demand", [0x15] = "Marks", [0x16] = "Hold", [0x17] = "Resume", [0x18] = "Favour",
   [0x19] = "Path challenge", [0x1a] = "Path response", [0x1b] = "Deadline",
   [0x20] = "Connect", [0x21] = "Challenge", [0x22] = "Refuse", [0x23] = "Reset",
+  [0x24] = "Flight", [0x25] = "Proven reset",
 }
 local STATUSES = {
   [0x00] = "OK", [0x01] = "Application error", [0x02] = "Unanswered", [0x03] = "Reply too large",
@@ -24,7 +27,14 @@ local STATUSES = {
   [0x84] = "Bad request", [0x85] = "Expired",
 }
 local CLOSE_CODES = { [0] = "Drained", [1] = "Aborted", [2] = "MTU" }
-local REFUSALS = { [1] = "Version", [2] = "Session limit", [3] = "Denied", [4] = "Closing" }
+local REFUSALS = {
+  [1] = "Version", [2] = "Session limit", [3] = "Denied", [4] = "Closing", [5] = "TLS required", [6] = "TLS failed",
+}
+local TLS_FAILURES = {
+  [0] = "invalid", "expired", "not yet valid", "wrong name", "unknown issuer", "revoked", "wrong purpose",
+  "bad certificate", "no certificate", "incompatible", "too long", "too slow", "peer is plain", "no trust",
+  "no identity",
+}
 
 -- Fields by their filter names, less "rondo.", and the sizes of the integers among them.
 local fields, sizes = {}, {}
@@ -45,6 +55,7 @@ integer("level", 1, "RC3 level", base.DEC, nil, FLAG_LEVEL)
 flag("flags.tracked", "Tracked", 8, 0x08)
 flag("flags.ack_now", "Acknowledge now", 8, 0x10)
 flag("flags.crc", "Has a CRC", 8, FLAG_CRC)
+flag("flags.protected", "Protected", 8, FLAG_PROTECTED)
 flag("flags.control", "Control", 8, 0x80)
 integer("to_shard", 1, "To shard (255: any)")
 integer("from_shard", 1, "From shard")
@@ -53,6 +64,9 @@ integer("session", 8, "Session (the token of either direction, less its lowest b
 integer("number", 8, "Packet number")
 integer("crc", 4, "CRC32C", base.HEX)
 flag("crc.good", "CRC is right", base.NONE)
+fields.encrypted = ProtoField.bytes("rondo.encrypted", "Encrypted packet number, frames and flags")
+fields.tag = ProtoField.bytes("rondo.tag", "Authentication tag")
+fields.trailer = ProtoField.bytes("rondo.trailer", "Masked key phase and datagram number")
 
 integer("kind", 1, "Kind", base.HEX, KINDS)
 integer("length", 2, "Length")
@@ -91,6 +105,11 @@ integer("close.code", 1, "Code", base.DEC, CLOSE_CODES)
 integer("close.detail", 4, "Detail")
 integer("refuse.code", 1, "Reason", base.DEC, REFUSALS)
 integer("refuse.detail", 4, "Detail")
+integer("flight.is_last", 1, "Last of its burst", base.DEC, { [0] = "No", [1] = "Yes" }, 0x01)
+integer("flight.awaited", 1, "Awaited flight")
+integer("flight.index", 1, "Chunk")
+integer("flight.total", 2, "Flight length")
+integer("flight.received", 8, "Chunks received of the awaited flight", base.HEX)
 integer("hello.secret", 8, "Secret", base.HEX)
 integer("hello.issued", 8, "Cookie issued (ns)")
 integer("hello.features", 4, "Features", base.HEX)
@@ -125,6 +144,17 @@ local function call_summary(value)
   if value.offset then text = text .. " offset=" .. value.offset end
   if value.total then text = text .. "/" .. value.total end
   return text .. (value.length and " len=" .. value.length or "")
+end
+
+local function refusal_summary(value)
+  local code = value["refuse.code"]
+  local failure = code == 6 and TLS_FAILURES[value["refuse.detail"]]
+  return failure and REFUSALS[code] .. ": " .. failure or REFUSALS[code]
+end
+
+local function flight_summary(value)
+  if value["flight.total"] == 0 then return string.format("%u awaited", value["flight.awaited"]) end
+  return string.format("%d chunk=%u", value["flight.awaited"] - 1, value["flight.index"])
 end
 
 local function is_valid_fragment(value)
@@ -187,8 +217,12 @@ local LAYOUTS = {
   [0x1b] = prefixed(1, { "deadline.left" }, function(value) return string.format("%u us", value["deadline.left"]) end),
   [0x20] = hello,
   [0x21] = hello,
-  [0x22] = prefixed("refuse.code", { "refuse.detail" }, function(value) return REFUSALS[value["refuse.code"]] end),
+  [0x22] = prefixed("refuse.code", { "refuse.detail" }, refusal_summary),
   [0x23] = unknown,
+  [0x24] = prefixed(
+    "flight.is_last", { "flight.awaited", "flight.index", "flight.total", "flight.received" }, flight_summary
+  ),
+  [0x25] = prefixed(1, {}),
 }
 
 -- Reads a layout's integers into `frame`. Returns where they end, or nil if that is past `limit`.
@@ -267,19 +301,42 @@ local function frames_end(tvb)
   if limit >= HEADER_LEN then return limit, has_crc end
 end
 
-local function show_header(tvb, tree)
+-- Shows the fields that steer a datagram, and returns a note of its level.
+local function show_steering(tvb, tree)
   tree:add(fields.version, tvb(0, 1))
   local flags = tree:add(fields.flags, tvb(1, 1))
-  for _, name in ipairs({ "level", "flags.tracked", "flags.ack_now", "flags.crc", "flags.control" }) do
+  for _, name in ipairs({ "level", "flags.tracked", "flags.ack_now", "flags.crc", "flags.protected", "flags.control" }) do
     flags:add(fields[name], tvb(1, 1))
   end
   tree:add(fields.to_shard, tvb(2, 1))
   tree:add(fields.from_shard, tvb(3, 1))
   tree:add_le(fields.token, tvb(4, 8))
   tree:add(fields.session, tvb(4, 8), tvb(4, 8):le_uint64():rshift(1):lshift(1)):set_generated()
-  tree:add_le(fields.number, tvb(12, 8))
   local level = bit.band(tvb(1, 1):uint(), FLAG_LEVEL)
-  return "#" .. tostring(tvb(12, 8):le_uint64()) .. (level > 0 and " fill " .. level or "")
+  return level > 0 and " fill " .. level or ""
+end
+
+local function show_header(tvb, tree)
+  local level = show_steering(tvb, tree)
+  tree:add_le(fields.number, tvb(12, 8))
+  return "#" .. tostring(tvb(12, 8):le_uint64()) .. level
+end
+
+local function is_protected(tvb)
+  return tvb:len() >= CLEAR_LEN and tvb(0, 1):uint() == VERSION and bit.band(tvb(1, 1):uint(), FLAG_PROTECTED) ~= 0
+end
+
+local function show_protected(tvb, tree)
+  local info, tag_at = "Protected" .. show_steering(tvb, tree), tvb:reported_len() - TAG_LEN - TRAILER_LEN
+  if tag_at <= HEADER_LEN then
+    tree:add_proto_expert_info(problems.malformed)
+    return info .. " [Malformed]"
+  elseif tvb:len() == tvb:reported_len() then
+    tree:add(fields.encrypted, tvb(CLEAR_LEN, tag_at - CLEAR_LEN))
+    tree:add(fields.tag, tvb(tag_at, TAG_LEN))
+    tree:add(fields.trailer, tvb(tag_at + TAG_LEN, TRAILER_LEN))
+  end
+  return info
 end
 
 -- Returns a summary of the first few.
@@ -302,6 +359,10 @@ end
 local function dissect(tvb, pinfo, root)
   pinfo.cols.protocol = "Rondo"
   local tree = root:add(rondo, tvb())
+  if is_protected(tvb) then
+    pinfo.cols.info = show_protected(tvb, tree)
+    return
+  end
   local limit, has_crc = frames_end(tvb)
   if not limit then
     tree:add_proto_expert_info(problems.malformed)

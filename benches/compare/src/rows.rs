@@ -19,6 +19,8 @@ const LARGEST_MESSAGE: f64 = (64 << 20) as f64;
 pub enum Target {
     AtLeast(f64),
     AtMost(f64),
+    /// The row is only reported.
+    None,
 }
 
 /// How a row's result follows from its figures.
@@ -145,6 +147,31 @@ impl Rows<'_> {
         }
     }
 
+    /// Mutual TLS, over the same without it and over quinn. Only kernel UDP has targets.
+    fn tls(&mut self) {
+        let is_udp = self.link == "udp";
+        let judged = |target| if is_udp { target } else { Target::None };
+        let loads = [("rate", DEEP, Rate, 0.75, 10.0), ("bulk", REQUESTS, Goodput, 0.55, 3.0)];
+        for (name, args, figure, of_plain, over_quinn) in loads {
+            self.with(name, args, "--tls", figure, judged(AtLeast(of_plain)));
+            if is_udp {
+                let quinn = Against::Ratio(
+                    "quinn",
+                    Probe::new(Program::Peers, format!("quinn {name}"), figure),
+                );
+                let subject = self.rondo(&format!("{args} --tls"), figure);
+                self.add(&format!("{name}-over-quinn"), subject, quinn, AtLeast(over_quinn));
+            }
+        }
+        let against = Against::Excess("without the last flag", self.rondo(ONE, Median), 1.0, " µs");
+        self.add(
+            "latency",
+            self.rondo(&format!("{ONE} --tls"), Median),
+            against,
+            judged(AtMost(0.5)),
+        );
+    }
+
     fn service(&mut self) {
         // An open loop charges a pause of the whole machine to every call that was due in it. Short
         // runs let some rounds escape such pauses.
@@ -198,6 +225,9 @@ pub fn all() -> Vec<Row> {
         Rows { all: &mut all, group: "speed", link }.speed();
     }
     Rows { all: &mut all, group: "everyday", link: "udp" }.everyday();
+    for link in ["memif", "udp"] {
+        Rows { all: &mut all, group: "tls", link }.tls();
+    }
     for link in ["memif", "udp"] {
         Rows { all: &mut all, group: "service", link }.service();
     }

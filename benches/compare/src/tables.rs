@@ -42,6 +42,9 @@ fn judge(row: &Row, figures: &[f64]) -> (String, bool) {
     let (target, met) = match row.target {
         Target::AtLeast(bound) => (format!("≥ {bound}"), result >= bound),
         Target::AtMost(bound) => (format!("≤ {bound}"), result <= bound),
+        Target::None => {
+            return (format!("{} | {against} | {}{unit} | | ", show(0), digits(result)), true);
+        }
     };
     let verdict = if met { "met" } else { "MISSED" };
     (format!("{} | {against} | {}{unit} | {target} | {verdict}", show(0), digits(result)), met)

@@ -18,6 +18,9 @@ mod stats;
 
 pub mod congestion;
 
+#[cfg(feature = "alloc")]
+pub mod protection;
+
 mod handshake;
 
 mod calls;

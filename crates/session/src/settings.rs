@@ -16,6 +16,13 @@ pub const MAX_DATAGRAM: usize = 16_384;
 /// leave out.
 pub(crate) const WIRE_OVERHEAD: u32 = 42;
 
+/// What packet protection adds to a datagram: a byte of flags, a tag, and a masked number. A
+/// connection counts the datagram without it.
+pub(crate) const PROTECTION_OVERHEAD: usize = 22;
+
+/// An acceptor that is short of room drops a TLS handshake which has made no progress for this long.
+pub(crate) const HANDSHAKE_STALL: Nanos = Nanos::from_secs(1);
+
 /// A session's limits and options. Check them once with [`validate`](Self::validate).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -120,6 +127,15 @@ impl Settings {
     /// Whether both this side and a peer that has these features take part in an extension.
     pub(crate) fn shares(&self, extension: Features, peer: Features) -> bool {
         self.extensions.contains(extension) && peer.contains(extension)
+    }
+
+    pub(crate) fn is_protected(&self) -> bool {
+        self.extensions.contains(Features::TLS)
+    }
+
+    /// How much longer each datagram of a session is on the wire than as it is written.
+    pub(crate) fn overhead(&self) -> usize {
+        if self.is_protected() { PROTECTION_OVERHEAD } else { 0 }
     }
 
     /// What the handshake tells the peer.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use rustix::process::{Pid, Signal};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::units::Size;
 
@@ -32,6 +32,13 @@ pub(crate) fn interruption() -> anyhow::Result<Arc<AtomicBool>> {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&flag))?;
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
     }
+    Ok(flag)
+}
+
+/// A flag that SIGHUP raises.
+pub(crate) fn hang_up() -> anyhow::Result<Arc<AtomicBool>> {
+    let flag = Arc::default();
+    signal_hook::flag::register(SIGHUP, Arc::clone(&flag))?;
     Ok(flag)
 }
 

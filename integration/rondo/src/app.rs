@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use packet_codec::wire::{Direction, Frame, Frames};
 use rondo_session::{CloseReason, hub};
 
-use crate::{CallError, Context, Message, Reply, RequestId, SessionId};
+use crate::{CallError, Context, Identity, Message, Reply, RequestId, SessionId};
 
 /// The number by which a request names its handler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,6 +38,12 @@ pub trait App {
     /// Whether to open a session with a peer, which has proved that it receives at this address.
     /// It is asked again before such a session follows its peer to another host.
     fn accepts(&mut self, peer: SocketAddr) -> bool {
+        true
+    }
+
+    /// Under TLS: whether to open it, now that the peer has also proved who it is. An app that wraps
+    /// another must pass this on, as it does `accepts`.
+    fn accepts_identity(&mut self, peer: SocketAddr, identity: &Identity) -> bool {
         true
     }
 

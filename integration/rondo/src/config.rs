@@ -6,6 +6,7 @@ use carousel_wheel::Rate;
 use rc3_fill::Levels;
 use rondo_session::SettingsError;
 use rondo_session::hub::{HubSettings, HubSettingsError};
+use rondo_session::protection::Protector;
 use rondo_transport::Limits;
 
 use crate::host::Host;
@@ -61,6 +62,12 @@ pub struct Config {
     pub max_rate: Option<Rate>,
     /// The same for each session. Default: none.
     pub session_max_rate: Option<Rate>,
+    /// Has TLS protect every session, in both directions: `Some(tls.into())`, for a `Tls` of the crate
+    /// `rondo-tls`. The endpoint then opens no plain session. Default: none.
+    pub tls: Option<Protector>,
+    /// How many TLS handshakes peers may have under way with it. Others wait. Each holds two flights
+    /// of up to 26 KiB, and the state of the TLS library. Default: 1024.
+    pub max_handshakes: usize,
     /// How [`Endpoint::wait`](crate::Endpoint::wait) passes idle time. Default: adaptively.
     pub wait: Wait,
 }
@@ -98,6 +105,8 @@ impl Default for Config {
             rc3: None,
             max_rate: None,
             session_max_rate: None,
+            tls: None,
+            max_handshakes: hub.max_handshakes,
             wait: Wait::default(),
         }
     }
@@ -147,6 +156,7 @@ impl Config {
         let mut hub = HubSettings::for_host::<Host>();
         let default_budget = hub.request_budget.max(self.max_message.saturating_mul(4));
         hub.max_sessions = self.max_sessions;
+        hub.max_handshakes = self.max_handshakes;
         hub.max_served_slots = self.max_served_slots;
         hub.max_deferred = self.max_deferred;
         hub.request_budget = self.request_budget.unwrap_or(default_budget);

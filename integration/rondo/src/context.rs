@@ -10,7 +10,9 @@ use rondo_session::hub::{self, Sessions};
 use rtt_clock::Instant;
 
 use crate::host::Host;
-use crate::{ConnectError, Message, Method, Refused, Reply, Request, RequestId, Responder};
+use crate::{
+    ConnectError, Identity, Message, Method, Refused, Reply, Request, RequestId, Responder,
+};
 
 /// Names a session on its endpoint. Once the session has ended, it names nothing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -108,6 +110,13 @@ impl Context {
         self.0.peer(session.0)
     }
 
+    /// Who the other end has proved to be, from the end of a TLS handshake until the session has
+    /// ended. A plain session has none.
+    #[inline]
+    pub fn identity(&self, session: SessionId) -> Option<&Arc<Identity>> {
+        self.0.identity(session.0)
+    }
+
     /// Starts a call. It ends in one [`on_completion`](crate::App::on_completion) with `tag`.
     ///
     /// # Errors
@@ -164,7 +173,8 @@ impl Context {
 
     /// Puts off the answer to the request of the current callback.
     pub fn defer(&mut self, request: Request<'_>) -> Responder {
-        Responder::new(self.0.defer(request.0), Arc::clone(self.0.host().mailbox()))
+        let identity = self.identity(request.session()).cloned();
+        Responder::new(self.0.defer(request.0), Arc::clone(self.0.host().mailbox()), identity)
     }
 
     /// Answers a deferred request, with no hand-off between threads.

@@ -12,7 +12,9 @@ use rtt_clock::Instant;
 
 use crate::buffer::Buffer;
 use crate::responder::Mailbox;
-use crate::{App, CallError, Context, Event, Message, Request, RequestId, SessionId, Upcoming};
+use crate::{
+    App, CallError, Context, Event, Identity, Message, Request, RequestId, SessionId, Upcoming,
+};
 
 pub(crate) struct Host(Arc<Mailbox>);
 
@@ -50,6 +52,9 @@ impl hub::Host for Host {
             Notice::Connected => tracing::debug!(%peer, "connected"),
             Notice::Accepted => tracing::debug!(%peer, "accepted"),
             Notice::Refused(refusal) => tracing::info!(%peer, %refusal, "refusing a session"),
+            Notice::Withdrawn(refusal) => {
+                tracing::info!(%peer, %refusal, "a peer gave its handshake up")
+            }
             Notice::Reconnecting => tracing::debug!(%peer, "reconnecting after a pause"),
             Notice::Moved(from) => {
                 tracing::info!(%peer, %from, "following a peer to its new address")
@@ -177,6 +182,10 @@ impl<A: App> hub::Handler<Host> for Handler<'_, A> {
 
     fn accepts(&mut self, peer: SocketAddr) -> bool {
         self.0.accepts(peer)
+    }
+
+    fn accepts_identity(&mut self, peer: SocketAddr, identity: &Identity) -> bool {
+        self.0.accepts_identity(peer, identity)
     }
 
     #[inline(always)]

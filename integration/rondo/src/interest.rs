@@ -1,13 +1,13 @@
-//! Letting a handler on another thread ask whether its caller still waits.
+//! Letting a handler that has no `Context` ask who its caller is, and whether that still waits.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use crate::RequestId;
 use crate::responder::Mailbox;
+use crate::{Identity, RequestId};
 
 thread_local! {
-    static CURRENT: RefCell<Interest> = const { RefCell::new(Interest(None)) };
+    static CURRENT: RefCell<Interest> = const { RefCell::new(Interest { request: None, identity: None }) };
 }
 
 /// Whether the caller of the running handler still waits. It does not once it has cancelled, timed
@@ -32,17 +32,36 @@ thread_local! {
 /// ```
 pub fn is_awaited() -> bool {
     let abandoned_at = CURRENT.try_with(|current| {
-        current.borrow().0.as_ref().and_then(|(request, mailbox)| mailbox.abandoned_at(*request))
+        current
+            .borrow()
+            .request
+            .as_ref()
+            .and_then(|(request, mailbox)| mailbox.abandoned_at(*request))
     });
     abandoned_at.ok().flatten().is_none()
 }
 
-/// A deferred request, and where its endpoint tells of callers that have gone.
-pub(crate) struct Interest(Option<(RequestId, Arc<Mailbox>)>);
+/// Who the caller of the running handler has proved to be, under TLS.
+///
+/// It speaks of the job of [`Workers`](crate::Workers), the async handler or the typed handler that
+/// calls it. Anywhere else it is `None`: other handlers ask [`Context`](crate::Context::identity).
+pub fn peer_identity() -> Option<Arc<Identity>> {
+    CURRENT.try_with(|current| current.borrow().identity.clone()).ok().flatten()
+}
+
+/// What a handler can ask about.
+pub(crate) struct Interest {
+    /// A deferred request, and where its endpoint tells of callers that have gone.
+    request: Option<(RequestId, Arc<Mailbox>)>,
+    identity: Option<Arc<Identity>>,
+}
 
 impl Interest {
-    pub(crate) fn new(request: Option<(RequestId, Arc<Mailbox>)>) -> Self {
-        Self(request)
+    pub(crate) fn new(
+        request: Option<(RequestId, Arc<Mailbox>)>,
+        identity: Option<Arc<Identity>>,
+    ) -> Self {
+        Self { request, identity }
     }
 
     /// Runs some of the request's handler.

@@ -31,13 +31,14 @@ pub use config::{Config, ConfigError, Wait};
 pub use context::{CallId, Context, SessionId};
 pub use endpoint::Endpoint;
 pub use error::{AppError, CallError, ConnectError, OpenError, Refusal, Refused};
-pub use interest::is_awaited;
+pub use interest::{is_awaited, peer_identity};
 pub use message::Message;
 pub use packet_codec::wire::Refusal as SessionRefusal;
 pub use rc3_fill::Levels;
 pub use reply::Reply;
 pub use responder::{RequestId, Responder};
-pub use rondo_session::{CloseReason, Counters, Gauges, SettingsError, congestion};
+pub use rondo_session::protection::{Identity, TlsFailure};
+pub use rondo_session::{CloseReason, Counters, Gauges, SettingsError, congestion, protection};
 pub use rondo_transport::{self as transport, Transport};
 #[cfg(feature = "dpdk")]
 pub use rondo_transport_dpdk as dpdk;

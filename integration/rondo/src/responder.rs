@@ -10,7 +10,7 @@ use packet_codec::wire::Status;
 use rondo_session::hub::{self, Deferred};
 
 use crate::interest::Interest;
-use crate::{Reply, SessionId};
+use crate::{Identity, Reply, SessionId};
 
 /// Names a deferred request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,16 +32,26 @@ pub struct Responder {
     id: RequestId,
     /// `None` once answered.
     pending: Option<(Deferred, Arc<Mailbox>)>,
+    identity: Option<Arc<Identity>>,
 }
 
 impl Responder {
-    pub(crate) fn new(deferred: Deferred, mailbox: Arc<Mailbox>) -> Self {
-        Self { id: RequestId(deferred.id()), pending: Some((deferred, mailbox)) }
+    pub(crate) fn new(
+        deferred: Deferred,
+        mailbox: Arc<Mailbox>,
+        identity: Option<Arc<Identity>>,
+    ) -> Self {
+        Self { id: RequestId(deferred.id()), pending: Some((deferred, mailbox)), identity }
     }
 
     /// The request, as [`Event::Abandoned`](crate::Event::Abandoned) names it.
     pub fn id(&self) -> RequestId {
         self.id
+    }
+
+    /// Who its caller has proved to be, under TLS.
+    pub fn identity(&self) -> Option<&Arc<Identity>> {
+        self.identity.as_ref()
     }
 
     /// Whether its caller still waits, as far as the endpoint has heard. If not, any work on the
@@ -54,9 +64,10 @@ impl Responder {
         self.pending.as_ref()?.1.abandoned_at(self.id)
     }
 
-    /// What lets a handler ask the same, through [`is_awaited`](crate::is_awaited).
+    /// What lets a handler ask these things, with no responder at hand.
     pub(crate) fn interest(&self) -> Interest {
-        Interest::new(self.pending.as_ref().map(|(_, mailbox)| (self.id, Arc::clone(mailbox))))
+        let request = self.pending.as_ref().map(|(_, mailbox)| (self.id, Arc::clone(mailbox)));
+        Interest::new(request, self.identity.clone())
     }
 
     /// Answers, and wakes the endpoint. On the polling thread,

@@ -7,10 +7,12 @@ use hashbrown::HashMap;
 
 use crate::caller::Calls;
 use crate::{
-    App, CallError, Caller, Context, Event, Message, Method, Reply, Request, Responder, Workers,
+    App, CallError, Caller, Context, Event, Identity, Message, Method, Reply, Request, Responder,
+    Workers,
 };
 
 type Handler = Box<dyn FnMut(&mut Context, &mut Calls, Request<'_>, Message<'_>) + Send>;
+type IdentityHook = Box<dyn FnMut(SocketAddr, &Identity) -> bool + Send>;
 type Watcher = Box<dyn FnMut(&mut Context, Event) + Send>;
 
 /// An [`App`] made of closures: a handler for each method, and a continuation for each call that it
@@ -33,6 +35,7 @@ pub struct Router {
     calls: Calls,
     watchers: Vec<Watcher>,
     accepts: Option<Box<dyn FnMut(SocketAddr) -> bool + Send>>,
+    accepts_identity: Option<IdentityHook>,
 }
 
 impl Router {
@@ -106,6 +109,20 @@ impl Router {
         self
     }
 
+    /// Under TLS, opens sessions only with the peers whose verified identity `accepts` allows. It
+    /// replaces any earlier such hook.
+    ///
+    /// A plain endpoint has no identity to ask about, so there this router aborts every session that
+    /// a peer opens.
+    #[must_use]
+    pub fn accept_identity_if(
+        mut self,
+        accepts: impl FnMut(SocketAddr, &Identity) -> bool + Send + 'static,
+    ) -> Self {
+        self.accepts_identity = Some(Box::new(accepts));
+        self
+    }
+
     /// Shows every [`Event`] to `watcher`, after any earlier watchers.
     #[must_use]
     pub fn watch(mut self, watcher: impl FnMut(&mut Context, Event) + Send + 'static) -> Self {
@@ -160,8 +177,17 @@ impl App for Router {
     }
 
     fn on_event(&mut self, cx: &mut Context, event: Event) {
-        if let Event::Closed(session, _) = event {
-            self.calls.forget(session);
+        match event {
+            Event::Closed(session, _) => self.calls.forget(session),
+            Event::Accepted(session)
+                if self.accepts_identity.is_some() && cx.identity(session).is_none() =>
+            {
+                tracing::warn!(
+                    "aborting a session: the router asks for identities, and `Config::tls` is not set"
+                );
+                cx.abort(session);
+            }
+            _ => {}
         }
         for watcher in &mut self.watchers {
             watcher(cx, event);
@@ -170,6 +196,10 @@ impl App for Router {
 
     fn accepts(&mut self, peer: SocketAddr) -> bool {
         self.accepts.as_mut().is_none_or(|accepts| accepts(peer))
+    }
+
+    fn accepts_identity(&mut self, peer: SocketAddr, identity: &Identity) -> bool {
+        self.accepts_identity.as_mut().is_none_or(|accepts| accepts(peer, identity))
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Stats {
     pub reply_bytes: usize,
     /// Slots allocated for peers' calls.
     pub served_slots: usize,
+    /// TLS handshakes that are under way, in both directions.
+    pub handshakes: usize,
     /// Requests that were answered as overloaded.
     pub overloaded: u64,
     /// Datagrams that the endpoint dropped.
@@ -74,10 +76,12 @@ pub enum DropReason {
     BadCookie,
     /// It needs a slot beyond `max_served_slots`. That call is answered as overloaded.
     NoSlot,
+    /// It is for a session under TLS, and was changed on the way or not sent by the peer.
+    Forged,
 }
 
 impl DropReason {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Malformed,
         Self::Crc,
         Self::Version,
@@ -86,6 +90,7 @@ impl DropReason {
         Self::Replayed,
         Self::BadCookie,
         Self::NoSlot,
+        Self::Forged,
     ];
 
     /// A name in snake case, for metrics.
@@ -99,6 +104,7 @@ impl DropReason {
             Self::Replayed => "replayed",
             Self::BadCookie => "bad_cookie",
             Self::NoSlot => "no_slot",
+            Self::Forged => "forged",
         }
     }
 }
@@ -130,6 +136,7 @@ impl Drops {
             Dropped::Replayed => DropReason::Replayed,
             Dropped::BadCookie => DropReason::BadCookie,
             Dropped::NoSlot => DropReason::NoSlot,
+            Dropped::Forged => DropReason::Forged,
             _ => DropReason::Malformed,
         };
         self.0[reason as usize] += 1;

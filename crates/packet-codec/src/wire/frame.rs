@@ -3,6 +3,7 @@
 use super::ack::{Ack, FillAck};
 use super::demand::Demand;
 use super::fields::{Get, Put};
+use super::flight::FlightPart;
 use super::handshake::{Hello, Refusal};
 use super::message::{CallRef, Fragment, Whole};
 
@@ -25,6 +26,8 @@ const CONNECT: u8 = 0x20;
 const CHALLENGE: u8 = 0x21;
 const REFUSE: u8 = 0x22;
 const RESET: u8 = 0x23;
+const FLIGHT: u8 = 0x24;
+const PROVEN_RESET: u8 = 0x25;
 
 /// Why a side ends a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +90,10 @@ pub enum Frame<'a> {
     PathResponse(u64),
     /// The caller of the request in the next frame waits for so many more microseconds.
     Deadline(u32),
+    /// A step of a TLS handshake.
+    Flight(FlightPart<'a>),
+    /// A [`Reset`](Self::Reset) of a protected session, with the proof that its handshake told of.
+    ProvenReset([u8; 16]),
 }
 
 impl<'a> Frame<'a> {
@@ -137,11 +144,13 @@ impl<'a> Frame<'a> {
                 (2, size) => CloseCode::Mtu(size),
                 _ => CloseCode::Aborted,
             }),
-            CONFIRM => Self::Confirm(Hello::read(body.first_chunk()?)),
-            CONNECT => Self::Connect(Hello::read(body.first_chunk()?)),
-            CHALLENGE => Self::Challenge(Hello::read(body.first_chunk()?)),
+            CONFIRM => Self::Confirm(Hello::from_bytes(body.first_chunk()?)),
+            CONNECT => Self::Connect(Hello::from_bytes(body.first_chunk()?)),
+            CHALLENGE => Self::Challenge(Hello::from_bytes(body.first_chunk()?)),
             REFUSE => Self::Refuse(Refusal::from_wire(argument, detail()?)),
             RESET => Self::Reset,
+            FLIGHT => Self::Flight(FlightPart::read(argument, body)?),
+            PROVEN_RESET => Self::ProvenReset(*body.first_chunk()?),
             other => Self::Unknown(other),
         };
         Some((frame, rest))
@@ -183,6 +192,8 @@ impl<'a> Frame<'a> {
                 prefixed(output, REFUSE, argument, &detail.to_le_bytes())
             }
             Self::Reset => prefixed(output, RESET, 0, &[]),
+            Self::Flight(part) => part.write(FLIGHT, output),
+            Self::ProvenReset(proof) => prefixed(output, PROVEN_RESET, 0, proof),
             Self::Unknown(kind) => prefixed(output, *kind, 0, &[]),
         }
     }

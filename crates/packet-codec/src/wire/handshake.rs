@@ -1,6 +1,7 @@
 //! What the two sides tell each other before a session opens.
 
 use super::fields::{Get, Put};
+use super::flight::TlsFailure;
 
 /// Optional behaviours. Bits without a name here are ignored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +20,8 @@ impl Features {
     pub const MIGRATION: Self = Self(8);
     /// The side that says this wants to be told the deadlines of the requests that it serves.
     pub const DEADLINES: Self = Self(16);
+    /// The side that says this opens only sessions that TLS protects.
+    pub const TLS: Self = Self(32);
 
     /// The features of both.
     #[must_use]
@@ -68,7 +71,8 @@ impl Hello {
     /// The size on the wire of a frame with this body.
     pub const FRAME_LEN: usize = 40;
 
-    pub(super) fn read(block: &[u8; 36]) -> Self {
+    /// The reverse of [`to_bytes`](Self::to_bytes).
+    pub fn from_bytes(block: &[u8; 36]) -> Self {
         let mut get = Get::new(block);
         Self {
             secret: get.u64(),
@@ -122,6 +126,12 @@ pub enum Refusal {
     /// A reason that this version does not know.
     #[error("it gave reason {0}, which this version does not know")]
     Other(u8),
+    /// The acceptor takes only TLS, and the connect offered none.
+    #[error("it speaks only TLS, and this side is not set up for that")]
+    TlsRequired,
+    /// The side that says this gave the TLS handshake up.
+    #[error("it ended the TLS handshake: {0}")]
+    Tls(TlsFailure),
 }
 
 impl Refusal {
@@ -131,6 +141,8 @@ impl Refusal {
             2 => Self::SessionLimit(detail),
             3 => Self::Denied,
             4 => Self::Closing,
+            5 => Self::TlsRequired,
+            6 => Self::Tls(TlsFailure::from_wire(detail)),
             other => Self::Other(other),
         }
     }
@@ -141,6 +153,8 @@ impl Refusal {
             Self::SessionLimit(limit) => (2, limit),
             Self::Denied => (3, 0),
             Self::Closing => (4, 0),
+            Self::TlsRequired => (5, 0),
+            Self::Tls(failure) => (6, failure as u32),
             Self::Other(code) => (code, 0),
         }
     }

@@ -31,6 +31,8 @@ impl Flags {
     pub const ACK_NOW: Self = Self(0x10);
     /// The datagram ends with a CRC32C of all that precedes it.
     pub const CRC: Self = Self(0x20);
+    /// All of the datagram after its token is encrypted, and it ends with a tag and a number.
+    pub const PROTECTED: Self = Self(0x40);
     /// The datagram belongs to no open session: it is a connect, challenge, refusal or reset.
     pub const CONTROL: Self = Self(0x80);
 
@@ -46,6 +48,12 @@ impl Flags {
     #[inline]
     pub const fn level(self) -> u8 {
         self.0 & Self::LEVEL
+    }
+
+    /// The byte on the wire.
+    #[inline]
+    pub const fn bits(self) -> u8 {
+        self.0
     }
 
     /// Whether every flag of `other` is set.

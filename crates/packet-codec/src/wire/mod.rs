@@ -7,6 +7,7 @@ mod ack;
 mod crc;
 mod demand;
 mod fields;
+mod flight;
 mod frame;
 mod handshake;
 mod header;
@@ -16,6 +17,7 @@ mod writer;
 
 pub use ack::{Ack, FillAck};
 pub use demand::{Demand, Run};
+pub use flight::{FlightPart, TlsFailure};
 pub use frame::{CloseCode, Frame};
 pub use handshake::{Features, Hello, Parameters, Refusal};
 pub use header::{Flags, Header, Token};

@@ -1,6 +1,7 @@
 //! The state that only loss, silence, a troubled path or RC3 fill calls for.
 
 use packet_codec::wire::Features;
+use rtt_clock::Instant;
 
 use super::path::Trouble;
 use crate::sending::HarmWatch;
@@ -20,12 +21,22 @@ pub(super) struct Cold<S: Store> {
     /// How many packets of RC3 fill the peer allows in flight.
     pub(super) fill_credit: u16,
     pub(super) rare: RareCounters,
+    /// Only for an acceptor.
+    pub(super) cookie_issued: Instant,
 }
 
 impl<S: Store> Default for Cold<S> {
     fn default() -> Self {
         let (trouble, ceiling, peer_features, harm, fill_credit, rare) = Default::default();
-        Self { trouble, ceiling, peer_features, harm, fill_credit, rare }
+        Self {
+            trouble,
+            ceiling,
+            peer_features,
+            harm,
+            fill_credit,
+            rare,
+            cookie_issued: Instant::ZERO,
+        }
     }
 }
 

@@ -10,6 +10,8 @@ mod fragment_run;
 mod grants;
 mod path;
 mod receive;
+#[cfg(feature = "alloc")]
+mod securing;
 mod tidy;
 mod timeout;
 mod transmit;
@@ -32,7 +34,7 @@ use crate::congestion::{Controller, Path};
 use crate::handshake::{Admitted, CloseReason, Lifecycle, Phase};
 use crate::recovery::{Liveness, LossDetector, Marks, Received, RoundTrip, SentLog, Tally};
 use crate::sending::{Asking, FillAcks, FillBackOff, Granting, Throttle};
-use crate::settings::Settings;
+use crate::settings::{HANDSHAKE_STALL, Settings};
 use crate::stats::{Counters, Gauges};
 use crate::storage::Store;
 
@@ -122,6 +124,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     ) -> Self {
         let lifecycle = Lifecycle::accept(settings, admitted, max_datagram);
         let mut connection = Self::new(lifecycle, controller, settings, now);
+        connection.cold.cookie_issued = admitted.issued();
         connection.start(calls, &admitted.parameters(), now - admitted.issued(), settings, now);
         connection
     }
@@ -159,10 +162,12 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// Whether the acceptor may have given the session up because this host stood still for
     /// `pause`, and nothing would be lost by a [`reconnect`](Self::reconnect).
     pub(crate) fn should_reconnect(&self, calls: &Calls<S, impl Default>, pause: Nanos) -> bool {
-        self.lifecycle.is_initiator()
-            && self.is_open()
-            && self.liveness.is_outlasted_by(pause)
-            && calls.can_restart()
+        let is_outlasted = match self.phase() {
+            Phase::Open => self.liveness.is_outlasted_by(pause),
+            Phase::Securing => pause > HANDSHAKE_STALL / 2,
+            _ => false,
+        };
+        self.lifecycle.is_initiator() && is_outlasted && calls.can_restart()
     }
 
     /// Starts a new handshake with a fresh controller. It keeps the calls that wait, the rate limit
@@ -243,6 +248,11 @@ impl<S: Store, C: Controller> Connection<S, C> {
             false => (self.sent.bytes_in_flight(), self.sent.credit()),
         };
         Gauges { bytes_in_flight: bytes.into(), credit: credit.into(), ..Gauges::default() }
+    }
+
+    /// When the cookie of a session that this side has accepted was made.
+    pub(crate) fn cookie_issued(&self) -> Instant {
+        self.cold.cookie_issued
     }
 
     pub(crate) fn peer_shard(&self) -> u8 {

@@ -48,12 +48,18 @@ pub(super) struct Trouble {
 impl<S: Store, C: Controller> Connection<S, C> {
     /// The largest datagram that the session now sends.
     pub(crate) fn max_datagram(&self) -> usize {
-        if self.phase() == Phase::Connecting { 0 } else { self.lifecycle.max_datagram() }
+        match self.phase() {
+            Phase::Connecting | Phase::Securing => 0,
+            _ => self.lifecycle.max_datagram(),
+        }
     }
 
-    /// The largest that the handshake allows.
-    pub(crate) fn ceiling(&self) -> usize {
-        self.cold.ceiling.into()
+    /// The largest for a new handshake to offer: what the last one agreed on, or else offered.
+    pub(crate) fn offer(&self, settings: &Settings) -> usize {
+        match self.phase() {
+            Phase::Securing => self.lifecycle.max_datagram(),
+            _ => usize::from(self.cold.ceiling) + settings.overhead(),
+        }
     }
 
     /// Has the `CONNECT` offer datagrams of no more than `len` bytes. None may have been sent.
@@ -188,7 +194,12 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// Whether there is no recent sign that anything is at the peer's address.
     #[inline(always)]
     pub(crate) fn is_peer_silent(&self, now: Instant) -> bool {
-        !self.is_open() || self.rtt.back_offs() >= SILENT_PROBES || self.silence(now) > SILENT_AFTER
+        !self.is_open() || self.has_unanswered_probes() || self.silence(now) > SILENT_AFTER
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_unanswered_probes(&self) -> bool {
+        self.rtt.back_offs() >= SILENT_PROBES
     }
 
     #[inline(always)]
@@ -213,11 +224,21 @@ impl<S: Store, C: Controller> Connection<S, C> {
         reason: CloseReason,
         now: Instant,
     ) {
-        if self.phase() == Phase::Closing {
-            return self.end(calls, reason);
-        }
         // A later packet that has arrived shows that the report is out of date.
-        if quoted.number > self.sent.largest_acked() && self.dead_end().is_none() {
+        if self.phase() == Phase::Closing || quoted.number > self.sent.largest_acked() {
+            self.suspect_dead_end(calls, reason, now);
+        }
+    }
+
+    pub(super) fn suspect_dead_end(
+        &mut self,
+        calls: &mut Calls<S, impl Default>,
+        reason: CloseReason,
+        now: Instant,
+    ) {
+        if self.phase() == Phase::Closing {
+            self.end(calls, reason);
+        } else if self.dead_end().is_none() {
             self.trouble().dead_end = Some((now, reason));
             self.health = Health::Troubled;
             self.rtt.reset_back_off();
@@ -233,10 +254,12 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// When a report that the peer is gone will have been confirmed, unless the peer is heard.
     #[inline(never)]
     pub(super) fn dead_end_at(&self, settings: &Settings) -> Instant {
-        let parts =
-            if self.lifecycle.is_initiator() { INITIATOR_PATIENCE } else { ACCEPTOR_PATIENCE };
-        let dead_end = self.dead_end().filter(|_| self.rtt.back_offs() >= SILENT_PROBES);
-        dead_end.map_or(Instant::MAX, |(at, _)| at + settings.peer_timeout / parts)
+        let dead_end = self.dead_end().filter(|_| self.has_unanswered_probes());
+        dead_end.map_or(Instant::MAX, |(at, reason)| {
+            let may_be_nat = !self.lifecycle.is_initiator() && reason != CloseReason::Reset;
+            at + settings.peer_timeout
+                / if may_be_nat { ACCEPTOR_PATIENCE } else { INITIATOR_PATIENCE }
+        })
     }
 
     pub(super) fn confirmed_dead_end(
@@ -260,7 +283,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// then be followed there. An answer to it is no longer than it is.
     pub(crate) fn may_have_moved(&self, header: &Header, len: usize, settings: &Settings) -> bool {
         settings.shares(Features::MIGRATION, self.cold.peer_features)
-            && !matches!(self.phase(), Phase::Connecting | Phase::Closed)
+            && !matches!(self.phase(), Phase::Connecting | Phase::Securing | Phase::Closed)
             && !header.flags.contains(Flags::CONTROL)
             && header.flags.level() == 0
             && (header.flags.contains(Flags::CRC) || !self.lifecycle.has_crc())
@@ -271,6 +294,14 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// Sends a probe soon, whose acknowledgement shows what a change of address has lost.
     pub(crate) fn probe_new_path(&mut self) {
         self.liveness.request_probe();
+    }
+
+    /// Finds out whether the peer is still at its address, unless a packet is on its way to do so.
+    pub(crate) fn probe_old_path(&mut self, now: Instant) {
+        self.give_up_bypass(now);
+        if !self.sent.awaits_ack() {
+            self.liveness.request_probe();
+        }
     }
 
     /// The peer has answered a challenge at another address. `new_host` is given unless only the

@@ -1,7 +1,7 @@
 //! Taking a datagram in: its header, one function for each kind of frame, and its end.
 
 use packet_codec::wire::{CloseCode, Flags, Fragment, Frame, Header};
-use rtt_clock::Instant;
+use rtt_clock::{Instant, Nanos};
 
 use super::Connection;
 use crate::calls::{Calls, Rejection};
@@ -10,6 +10,9 @@ use crate::handshake::{CloseReason, Control, Phase};
 use crate::recovery::Arrival;
 use crate::settings::Settings;
 use crate::storage::Store;
+
+/// The answer to a flight of TLS waits for public-key work, however short the path.
+const SHORTEST_FLIGHT_RTT: Nanos = Nanos::from_micros(700);
 
 /// Why a session does not read a datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -116,7 +119,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         match self.lifecycle.phase() {
             Phase::Open | Phase::Closing => {}
             Phase::Confirming => self.lifecycle.confirmed(),
-            Phase::Connecting | Phase::Closed => return Err(Discard::Unexpected),
+            Phase::Connecting | Phase::Securing | Phase::Closed => return Err(Discard::Unexpected),
         }
         Ok(())
     }
@@ -167,6 +170,12 @@ impl<S: Store, C: Controller> Connection<S, C> {
         settings: &Settings,
     ) -> Result<bool, Rejection> {
         match self.lifecycle.handle_control(header, frame, arrival.now) {
+            Control::Challenged { sent_at, .. } if self.phase() == Phase::Securing => {
+                self.forget_handshake_trouble();
+                self.rtt.start((arrival.at - sent_at).max(SHORTEST_FLIGHT_RTT));
+                self.liveness.heard(arrival.now);
+                return Ok(true);
+            }
             Control::Challenged { peer, sent_at } => {
                 self.forget_handshake_trouble();
                 self.start(calls, &peer, arrival.at - sent_at, settings, arrival.now);

@@ -55,7 +55,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
             return self.end(
                 calls,
                 match self.lifecycle.phase() {
-                    Phase::Connecting => CloseReason::Unreachable(silence),
+                    Phase::Connecting | Phase::Securing => CloseReason::Unreachable(silence),
                     _ => CloseReason::TimedOut(silence),
                 },
             );
@@ -130,7 +130,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if calls.forget_calls() {
             // The peer keeps its slots until a `PING` tells it that their calls are settled.
             self.tidy.declare_settled(calls.next_number());
-            if self.lifecycle.phase() != Phase::Connecting {
+            if !matches!(self.phase(), Phase::Connecting | Phase::Securing) {
                 self.liveness.request_probe();
             }
         }

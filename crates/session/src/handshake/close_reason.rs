@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use packet_codec::wire::{CloseCode, Refusal};
+use packet_codec::wire::{CloseCode, Refusal, TlsFailure};
 
 /// Why a session ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,6 +44,9 @@ pub enum CloseReason {
     /// The peer's host said that nothing listens on its port, and probes then went unanswered.
     #[error("the peer's port is closed: its process has ended, or a firewall rejects the session")]
     PortClosed,
+    /// This side gave the TLS handshake up.
+    #[error("the TLS handshake failed: {0}")]
+    Tls(TlsFailure),
 }
 
 impl CloseReason {
@@ -51,7 +54,11 @@ impl CloseReason {
     pub fn nothing_ran(self) -> bool {
         matches!(
             self,
-            Self::PeerClosed | Self::Refused(_) | Self::Unreachable(_) | Self::NoRoute(_)
+            Self::PeerClosed
+                | Self::Refused(_)
+                | Self::Unreachable(_)
+                | Self::NoRoute(_)
+                | Self::Tls(_)
         )
     }
 

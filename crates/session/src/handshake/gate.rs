@@ -41,6 +41,16 @@ impl Admitted {
         self.issued
     }
 
+    /// The same for a session whose TLS handshake has told of its token and of the initiator.
+    #[cfg(feature = "alloc")]
+    pub(crate) fn secured(
+        token: Token,
+        (parameters, peer_shard): (Parameters, u8),
+        issued: Instant,
+    ) -> Self {
+        Self { token, peer_shard, parameters, issued }
+    }
+
     /// The initiator's limits.
     pub(crate) fn parameters(&self) -> Parameters {
         self.parameters
@@ -141,7 +151,7 @@ impl core::fmt::Debug for Gate {
     }
 }
 
-pub(super) fn is_usable(parameters: &Parameters) -> bool {
+pub(crate) fn is_usable(parameters: &Parameters) -> bool {
     usize::from(parameters.max_datagram) >= MIN_DATAGRAM
         && parameters.slots > 0
         && parameters.idle_timeout_millis > 0

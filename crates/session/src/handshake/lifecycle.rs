@@ -1,6 +1,8 @@
 //! The phases of a session, and the datagrams that move it from one to the next.
 
-use packet_codec::wire::{self, Features, Flags, Frame, Header, Hello, Parameters, Token, Writer};
+use packet_codec::wire::{
+    self, Features, Flags, Frame, Header, Hello, Parameters, TlsFailure, Token, Writer,
+};
 use rtt_clock::Instant;
 
 use super::close_reason::CloseReason;
@@ -12,6 +14,8 @@ use crate::storage::Store;
 pub(crate) enum Phase {
     /// The initiator repeats `CONNECT` until it gets a cookie.
     Connecting,
+    /// In place of `Confirming` under TLS: the hub runs the handshake, and no data leaves.
+    Securing,
     /// The initiator sends data, with `CONFIRM` in every datagram, until the acceptor is heard.
     Confirming,
     Open,
@@ -51,6 +55,27 @@ pub(crate) struct Lifecycle<S: Store> {
     hello: Option<S::Boxed<Hello>>,
     /// Meaningful from `Phase::Closing` on.
     reason: CloseReason,
+}
+
+/// The initiator's part in a TLS handshake.
+#[cfg(feature = "alloc")]
+impl<S: Store> Lifecycle<S> {
+    /// What echoes the cookie.
+    pub(crate) fn confirmation(&self) -> Option<Hello> {
+        self.hello.as_deref().copied()
+    }
+
+    /// The handshake has told of the session's own token.
+    pub(crate) fn set_token(&mut self, token: Token) {
+        self.token = token;
+    }
+
+    /// It has ended on both sides. `max_datagram` leaves room for the protection.
+    pub(crate) fn secured(&mut self, peer_shard: u8, max_datagram: usize) {
+        self.peer_shard = peer_shard;
+        self.set_max_datagram(max_datagram);
+        self.confirmed();
+    }
 }
 
 impl<S: Store> Lifecycle<S> {
@@ -215,16 +240,25 @@ impl<S: Store> Lifecycle<S> {
                 }
                 let Some(own) = self.hello.as_deref_mut() else { return Control::Invalid };
                 (own.secret, own.issued) = (self.token.0, challenge.issued);
-                let max_datagram = own.parameters.max_datagram.into();
+                let Parameters { features, max_datagram, .. } = own.parameters;
+                let wants_tls = features.contains(Features::TLS);
+                if wants_tls && !challenge.parameters.features.contains(Features::TLS) {
+                    return Control::Ends(CloseReason::Tls(TlsFailure::PeerIsPlain));
+                }
                 (self.token, self.peer_shard) = (Token(challenge.secret), header.from_shard);
-                self.phase = Phase::Confirming;
-                self.agree(challenge.parameters, max_datagram);
+                if wants_tls {
+                    // Anybody could have changed these limits. The handshake brings them again.
+                    self.phase = Phase::Securing;
+                } else {
+                    self.phase = Phase::Confirming;
+                    self.agree(challenge.parameters, max_datagram.into());
+                }
                 Control::Challenged { peer: challenge.parameters, sent_at }
             }
-            (Frame::Refuse(refusal), Phase::Connecting | Phase::Confirming) => {
+            (Frame::Refuse(refusal), Phase::Connecting | Phase::Securing | Phase::Confirming) => {
                 Control::Ends(CloseReason::Refused(refusal))
             }
-            (Frame::Reset, Phase::Confirming | Phase::Open | Phase::Closing) => {
+            (Frame::Reset, Phase::Securing | Phase::Confirming | Phase::Open | Phase::Closing) => {
                 Control::Ends(CloseReason::Reset)
             }
             _ => Control::Invalid,
@@ -238,10 +272,10 @@ impl<S: Store> Lifecycle<S> {
     }
 
     /// Starts to close, and says whether a `CLOSE` is now to be sent. None is before the cookie
-    /// has come, as the acceptor holds nothing until then.
+    /// has come, as the acceptor holds nothing until then, nor without the keys to seal it.
     pub(crate) fn begin_closing(&mut self, reason: CloseReason) -> bool {
         match self.phase {
-            Phase::Connecting => self.end(reason),
+            Phase::Connecting | Phase::Securing => self.end(reason),
             Phase::Confirming | Phase::Open => {
                 (self.phase, self.reason) = (Phase::Closing, reason);
                 return true;

@@ -5,5 +5,7 @@ mod gate;
 mod lifecycle;
 
 pub use close_reason::CloseReason;
+#[cfg(feature = "alloc")]
+pub(crate) use gate::is_usable;
 pub use gate::{Admitted, COOKIE_LIFETIME, Gate, write_refusal, write_reset};
 pub(crate) use lifecycle::{Control, Lifecycle, Phase};

@@ -112,8 +112,9 @@ impl Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Dropped {
-    /// It had part of a reply that waits for room in `reply_budget`. The peer sends that again.
-    #[error("the reply waits for room")]
+    /// It had part of a reply that waits for room in `reply_budget`, or of a handshake that waits
+    /// for room in `max_handshakes`. The peer sends that again.
+    #[error("the reply or the handshake waits for room")]
     Held,
     /// It cannot be parsed, or breaks the protocol.
     #[error("the datagram is malformed")]
@@ -139,4 +140,7 @@ pub enum Dropped {
     /// It needs a slot beyond `max_served_slots`. That call is answered as overloaded.
     #[error("the datagram needs a slot beyond max_served_slots")]
     NoSlot,
+    /// It is for a protected session, and was changed on the way or not sent by the peer.
+    #[error("the datagram is not authentic")]
+    Forged,
 }

@@ -40,6 +40,8 @@ pub enum Notice {
     Accepted,
     /// This side declined to.
     Refused(Refusal),
+    /// It gave up the TLS handshake that it had begun.
+    Withdrawn(Refusal),
     /// This host stood still for so long that the session is being opened again.
     Reconnecting,
     /// A request of its that had stopped arriving was refused, to make room.

@@ -36,6 +36,11 @@ mod triage;
 
 mod timers;
 
+mod sealer;
+
+#[cfg(feature = "alloc")]
+mod handshakes;
+
 mod record;
 
 mod slab;

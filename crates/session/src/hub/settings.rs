@@ -20,6 +20,8 @@ pub struct HubSettings {
     pub session: Settings,
     /// How many sessions it holds. Default: 65,536.
     pub max_sessions: usize,
+    /// How many TLS handshakes peers may have under way with it. Others wait. Default: 1024.
+    pub max_handshakes: usize,
     /// How many slots all peers together may make it hold, besides four for each session. A call
     /// that needs one more is answered as overloaded. Default: 2,097,152.
     pub max_served_slots: usize,
@@ -75,6 +77,7 @@ impl HubSettings {
         Self {
             session: Settings::default().fitted::<StoreOf<H>>(),
             max_sessions: H::Storage::SESSIONS.min(1 << 16),
+            max_handshakes: 1024,
             max_served_slots: 1 << 21,
             max_deferred: 1 << 16,
             request_budget: MOST_BYTES.min(1 << 30),
@@ -99,6 +102,7 @@ impl HubSettings {
         let (slots, bytes) = (usize::from(self.session.slots), self.session.max_message as usize);
         let bounds = [
             ("max_sessions", self.max_sessions, 1, H::Storage::SESSIONS),
+            ("max_handshakes", self.max_handshakes, 1, MOST_ENTRIES),
             ("max_served_slots", self.max_served_slots, 2 * slots, MOST_ENTRIES),
             ("max_deferred", self.max_deferred, 2, MOST_ENTRIES),
             ("request_budget", self.request_budget, 2 * bytes, MOST_BYTES),

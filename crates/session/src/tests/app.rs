@@ -12,6 +12,7 @@ use rtt_clock::{Instant, Nanos};
 use crate::hub::{
     CallId, Cause, Deferred, Event, Failure, Handler, Host, Message, Request, Sessions,
 };
+use crate::protection::Identity;
 
 pub(super) const ECHO: u16 = 0;
 /// Defers the request until the test releases it.
@@ -46,6 +47,7 @@ pub(super) struct App {
     pub(super) events: Vec<Event>,
     pub(super) held: Vec<(Deferred, Vec<u8>)>,
     pub(super) refuses_peers: bool,
+    pub(super) refuses_name: Option<&'static str>,
     /// The deadline of each request that came with one.
     pub(super) deadlines: BTreeMap<Tag, Instant>,
     pub(super) work: Nanos,
@@ -133,5 +135,9 @@ impl<H: Host<Tag = Tag>> Handler<H> for App {
 
     fn accepts(&mut self, _: SocketAddr) -> bool {
         !self.refuses_peers
+    }
+
+    fn accepts_identity(&mut self, _: SocketAddr, identity: &Identity) -> bool {
+        self.refuses_name.is_none_or(|name| !identity.has_name(name))
     }
 }

@@ -5,6 +5,7 @@
 mod app;
 mod net;
 mod nic;
+mod toy_tls;
 
 mod addresses;
 mod budgets;
@@ -13,12 +14,14 @@ mod bypass;
 mod calls;
 mod crowds;
 mod device;
+mod handshakes;
 mod imports;
 mod lone_session;
 mod mass_close;
 mod mtu;
 mod overload;
 mod properties;
+mod protected;
 mod reports;
 mod scheduling;
 mod sessions;

@@ -20,6 +20,7 @@ use crate::hub::{
     Advice, Bounded, CallId, Datagram, Dropped, Event, Host, Hub, HubSettings, Message, SessionId,
     Trouble, Usage,
 };
+use crate::protection::Protector;
 use crate::settings::WIRE_OVERHEAD;
 
 pub(super) const CLIENT: usize = 0;
@@ -78,6 +79,7 @@ pub(super) struct Node<H: Host> {
     /// The number of the [`address`] that it has. At first that is its own number.
     pub(super) place: usize,
     settings: HubSettings,
+    protector: Option<Protector>,
     /// It does nothing before this time, and its datagrams wait.
     resumes_at: Instant,
     /// When the link to it will have carried all that is queued for it.
@@ -167,6 +169,7 @@ impl<H: TestHost> Net<H> {
             route_limit: MAX_DATAGRAM,
             place,
             settings,
+            protector: None,
             resumes_at: self.now,
             link_free_at: self.now,
             longest_queue,
@@ -176,7 +179,16 @@ impl<H: TestHost> Net<H> {
     /// Replaces a node without a goodbye, and gives what its app had seen.
     pub(super) fn restart(&mut self, node: usize) -> App {
         let fresh = self.boot(self[node].settings, self[node].place);
-        std::mem::replace(&mut self[node], fresh).app
+        let old = std::mem::replace(&mut self[node], fresh);
+        old.protector.into_iter().for_each(|protector| self.protect(node, protector));
+        old.app
+    }
+
+    /// Has a node use TLS, also after a restart.
+    pub(super) fn protect(&mut self, node: usize, protector: Protector) {
+        let node = &mut self[node];
+        node.hub.protect(protector.clone(), address(node.place));
+        node.protector = Some(protector);
     }
 
     pub(super) fn pause(&mut self, node: usize, span: Nanos) {

@@ -8,6 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use anyhow::{Context, bail};
 use serde::Serialize;
 
+use super::throwaway::Throwaway;
 use crate::link::{Backend, Flags, NO_DPDK};
 use crate::os;
 use crate::output::usage;
@@ -33,14 +34,15 @@ impl LocalServer {
     /// Starts the server, and points the client's `flags` at it.
     pub(super) fn start(
         link: Link,
-        workers: u16,
-        sessions: usize,
+        (workers, sessions): (u16, usize),
+        certificates: Option<Throwaway>,
         flags: &mut Flags,
     ) -> anyhow::Result<Self> {
         let process = std::process::id();
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["serve", &format!("--parent={process}"), &format!("--workers={workers}")]);
         command.arg(format!("--max-sessions={sessions}")).args(flags.for_server());
+        command.args(certificates.iter().flat_map(Throwaway::server_flags));
         let dpdk = &mut flags.dpdk;
         match link {
             Link::Udp if flags.transport == Backend::Dpdk => {

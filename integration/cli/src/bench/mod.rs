@@ -7,6 +7,7 @@ mod local;
 pub(crate) mod report;
 mod run;
 mod settings;
+mod throwaway;
 mod workload;
 mod ycsb;
 
@@ -24,6 +25,7 @@ use local::LocalServer;
 use report::{Figures, Report};
 use run::Run;
 use settings::Settings;
+use throwaway::Throwaway;
 
 /// How long a DPDK link may take to come up.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -33,6 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
   rondo bench --local udp --in-flight 1                              latency
   rondo bench --local udp --in-flight 1024                           call rate
   rondo bench --local udp --size 4MiB --reply-size 32 --in-flight 2  bandwidth
+  rondo bench --local udp --tls --in-flight 1024                     encrypted
   rondo bench --local udp --sockets 200                              many clients
   rondo bench --local udp --workload sleep --rate 4000 --call-timeout 100ms  overload
   rondo bench 10.0.0.1:7400 --workload ycsb-b --rate 500k --json
@@ -51,9 +54,19 @@ pub(crate) fn run(Args { progress, format, mut settings }: Args) -> anyhow::Resu
     settings.settle()?;
     let has_own_core = settings.local.is_some() && os::allowed_cores().len() > 1;
     settings.link.wait.get_or_insert(if has_own_core { Waiting::Spin } else { Waiting::Adaptive });
-    let config = settings.config()?;
-    let start =
-        |link| LocalServer::start(link, settings.workers, config.max_sessions, &mut settings.link);
+    let throwaway = settings.tls.then(Throwaway::new).transpose()?;
+    let config = settings.config(match &settings.server {
+        Some(server) => settings.link.tls.for_client(server)?,
+        None => throwaway.as_ref().map(Throwaway::client).transpose()?,
+    })?;
+    let start = |link| {
+        LocalServer::start(
+            link,
+            (settings.workers, config.max_sessions),
+            throwaway,
+            &mut settings.link,
+        )
+    };
     let mut server = settings.local.map(start).transpose()?;
     let peer = &match &server {
         Some(server) => vec![server.address],

@@ -42,6 +42,9 @@ pub(super) struct Settings {
     /// Start a server process here, with each side on a core of its own
     #[arg(long, value_name = "LINK")]
     pub(super) local: Option<Link>,
+    /// With --local: mutual TLS, with throw-away certificates
+    #[arg(long, conflicts_with = "server")]
+    pub(super) tls: bool,
     /// What each call does
     #[arg(long, default_value = "echo")]
     pub(super) workload: Kind,
@@ -110,6 +113,11 @@ impl Settings {
     pub(super) fn settle(&mut self) -> anyhow::Result<()> {
         if self.workload != Kind::Echo && self.size.or(self.reply_size).is_some() {
             return Err(usage("--size and --reply-size are for the workload echo"));
+        }
+        if self.local.is_some() && self.link.tls.any() {
+            return Err(usage(
+                "--local makes its own certificates: write --tls in place of the files",
+            ));
         }
         if self.calls.is_some_and(|calls| calls.get() == 0)
             || self.duration == Some(Time::default())
@@ -250,8 +258,8 @@ impl Settings {
     }
 
     /// The endpoint's settings, with room for the whole load.
-    pub(super) fn config(&self) -> anyhow::Result<rondo::Config> {
-        let mut config = self.link.config()?;
+    pub(super) fn config(&self, tls: Option<rondo_tls::Tls>) -> anyhow::Result<rondo::Config> {
+        let mut config = self.link.config(tls)?;
         config.max_sessions =
             config.max_sessions.max((self.sessions() + self.idle_sessions) as usize);
         let held = (self.largest_message() * u64::from(self.in_flight())) as usize;

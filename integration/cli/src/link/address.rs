@@ -13,6 +13,12 @@ use serde::Serialize;
 pub(crate) struct Address(String);
 
 impl Address {
+    /// The name or the IP address, with no brackets and no scope.
+    pub(crate) fn host(&self) -> &str {
+        let host = self.0.rsplit_once(':').map_or(&*self.0, |(host, _)| host);
+        host.trim_matches(['[', ']']).split('%').next().unwrap_or_default()
+    }
+
     /// Looks the name up, and gives at least one address. IPv4 comes first, as `localhost` has both
     /// and servers listen on IPv4 by default.
     pub(crate) fn resolve(&self) -> anyhow::Result<Vec<SocketAddr>> {

@@ -2,14 +2,19 @@
 
 use rondo::congestion::Builtin;
 use rondo::{Config, Endpoint, Levels, Rate, Transport, Wait};
+use rondo_tls::Tls;
 
 use super::flags::{Congestion, Flags, Waiting};
 use crate::output::usage;
 use crate::units::Size;
 
 impl Flags {
-    pub(crate) fn config(&self) -> anyhow::Result<Config> {
+    pub(crate) fn config(&self, tls: Option<Tls>) -> anyhow::Result<Config> {
+        if self.faults.corrupt.fraction() > 0.0 && !self.crc && tls.is_none() {
+            return Err(usage("--corrupt needs --crc or TLS, or nothing would catch it"));
+        }
         let mut config = Config::default();
+        config.tls = tls.map(Into::into);
         config.max_message = bytes(self.max_message);
         config.request_budget = self.request_budget.map(bytes);
         config.reply_budget = self.reply_budget.map(bytes);

@@ -8,6 +8,7 @@ use rondo::transport::{DscpMap, Faults, Nanos};
 use serde::Serialize;
 
 use super::Interface;
+use super::tls::TlsFlags;
 use crate::units::{BitRate, Probability, Size, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
@@ -87,6 +88,9 @@ pub(crate) struct Flags {
     pub(crate) pcap: Option<PathBuf>,
     #[command(flatten)]
     #[serde(flatten)]
+    pub(crate) tls: TlsFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
     pub(crate) dpdk: DpdkFlags,
     #[command(flatten)]
     #[serde(flatten)]
@@ -132,9 +136,9 @@ pub(crate) struct FaultFlags {
     /// The share of datagrams to let others overtake
     #[arg(long, value_name = "P", default_value = "0", alias = "reordering")]
     reorder: Probability,
-    /// The share of datagrams in which to flip a bit that the UDP checksum misses
-    #[arg(long, value_name = "P", default_value = "0", alias = "corruption", requires = "crc")]
-    corrupt: Probability,
+    /// The share of datagrams in which to flip a bit that the UDP checksum misses. It needs --crc or TLS
+    #[arg(long, value_name = "P", default_value = "0", alias = "corruption")]
+    pub(super) corrupt: Probability,
     /// How long to hold every datagram
     #[arg(long, value_name = "TIME", default_value = "0")]
     delay: Time,

@@ -6,6 +6,7 @@ mod config;
 mod dpdk;
 mod flags;
 mod remote;
+mod tls;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;

@@ -41,7 +41,8 @@ struct Visitor<'a, V> {
 
 impl Remote {
     pub(crate) fn visit<V: Visit>(&self, server: &Address, visit: V) -> anyhow::Result<V::Output> {
-        let (config, addresses) = (self.link.config()?, &server.resolve()?);
+        let (config, addresses) =
+            (self.link.config(self.link.tls.for_client(server)?)?, &server.resolve()?);
         let role =
             Role::Client { server: addresses, patience: self.timeout.duration(), sockets: 1 };
         super::open(&self.link, role, Visitor { remote: self, config, server, addresses, visit })

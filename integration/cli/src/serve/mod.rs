@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use rondo::{Config, Endpoint, Transport, Workers};
 use rondo_kv::{Service, Store};
+use rondo_tls::Tls;
 
 use crate::link::{self, Address, Flags, Job, Role};
 use crate::os;
@@ -28,6 +29,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(100);
 #[command(after_help = "Examples:
   rondo serve
   rondo serve --listen 0.0.0.0:7400 --threads 4 --metrics 127.0.0.1:9400
+  rondo serve --tls-cert tls.crt --tls-key tls.key --tls-ca ca.crt   SIGHUP rereads them
   rondo serve --transport dpdk --eal \"-a 3b:00.0\" --ip 10.0.0.1/24 --cores 2 --wait spin")]
 pub(crate) struct Args {
     /// The address to serve on. Port 0 picks a free one
@@ -79,17 +81,19 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     if let Some(core) = args.cores.iter().find(|core| !allowed.contains(core)) {
         return Err(usage(format!("core {core} is not among this process's: {allowed:?}")));
     }
-    let mut config = args.link.config()?;
+    let tls = args.link.tls.for_server()?;
+    let mut config = args.link.config(tls.clone())?;
     config.max_sessions = args.max_sessions;
     config.validate().map_err(usage)?;
     let (listen, threads) = (args.listen.resolve_local()?, args.threads);
     let role = Role::Server { listen, threads, accepts_fill: !args.refuse_fill };
-    link::open(&args.link, role, Server { args: &args, config })
+    link::open(&args.link, role, Server { args: &args, config, tls })
 }
 
 struct Server<'a> {
     args: &'a Args,
     config: Config,
+    tls: Option<Tls>,
 }
 
 impl Job for Server<'_> {
@@ -97,7 +101,7 @@ impl Job for Server<'_> {
     const HOT: bool = true;
 
     fn run<T: Transport + Send + 'static>(self, transports: Vec<T>) -> anyhow::Result<()> {
-        let Self { args, config } = self;
+        let Self { args, config, tls } = self;
         let store = Arc::new(Store::new(args.kv_memory.bytes().try_into().unwrap_or(usize::MAX)));
         let workers = (args.workers > 0)
             .then(|| Workers::new(args.workers.into(), args.worker_queue as usize))
@@ -108,6 +112,7 @@ impl Job for Server<'_> {
         let metrics = args.metrics.as_ref().map(|at| offer_metrics(at, meters.clone(), store));
         let metrics = metrics.transpose()?;
         let stop = os::interruption()?;
+        let hang_up = tls.as_ref().map(|_| os::hang_up()).transpose()?;
 
         // The sockets are bound, so whatever a client sends from now on is kept for the threads.
         output::line(format!("listening on {}", transports[0].local_addr()))?;
@@ -127,9 +132,25 @@ impl Job for Server<'_> {
                 })
             };
             let threads: Vec<_> = transports.into_iter().enumerate().map(start).collect();
+            if let Some((tls, hang_up)) = tls.zip(hang_up) {
+                reload_on_signal(&tls, &hang_up, &stop);
+            }
             let panicked = |_| Err(anyhow::anyhow!("a server thread panicked"));
             threads.into_iter().try_for_each(|thread| thread.join().unwrap_or_else(panicked))
         })
+    }
+}
+
+/// It runs apart from the polling threads, which must not wait for a disk.
+fn reload_on_signal(tls: &Tls, hang_up: &AtomicBool, stop: &AtomicBool) {
+    while !stop.load(Relaxed) {
+        if hang_up.swap(false, Relaxed) {
+            match tls.reload().map_err(anyhow::Error::from) {
+                Ok(()) => tracing::info!("reloaded the certificates"),
+                Err(error) => tracing::warn!("keeping the old certificates: {error:#}"),
+            }
+        }
+        thread::sleep(LOOK_AGAIN);
     }
 }
 

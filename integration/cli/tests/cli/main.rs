@@ -9,4 +9,5 @@ mod rc3;
 mod serve;
 mod sim;
 mod support;
+mod tls;
 mod usage;

@@ -8,8 +8,8 @@ use rondo_transport::Transport;
 use rtt_clock::{Instant, Nanos};
 
 use crate::{
-    App, CallError, CloseReason, Context, Endpoint, Event, Message, Method, Request, SessionId,
-    Upcoming,
+    App, CallError, CloseReason, Context, Endpoint, Event, Identity, Message, Method, Request,
+    SessionId, Upcoming,
 };
 
 /// How long each address of a peer has to itself: the least that RFC 8305 allows.
@@ -85,7 +85,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
                         attempts.retain(|&other| other != session);
                         // A refusal says more than silence does, and silence more than a missing route.
                         if matches!(reason, CloseReason::NoRoute(_))
-                            || matches!(why, CloseReason::Refused(_))
+                            || matches!(why, CloseReason::Refused(_) | CloseReason::Tls(_))
                         {
                             reason = why;
                         }
@@ -157,6 +157,10 @@ impl<A: App> App for Blocking<'_, A> {
 
     fn accepts(&mut self, peer: SocketAddr) -> bool {
         self.app.accepts(peer)
+    }
+
+    fn accepts_identity(&mut self, peer: SocketAddr, identity: &Identity) -> bool {
+        self.app.accepts_identity(peer, identity)
     }
 
     fn prefetch(&mut self, upcoming: Upcoming<'_>) {

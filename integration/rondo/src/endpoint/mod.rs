@@ -103,8 +103,12 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         let (limits, now) = (transport.limits(), transport.split().1.now());
         let (host, key) = (Host::new(transport.waker()), transport.entropy()?);
         let hub = Hub::with_controller(host, &config.hub_settings(&limits), key, now, controller);
+        let mut hub = hub.map_err(ConfigError::of)?;
+        if let Some(protector) = config.tls {
+            hub.protect(protector, transport.local_addr());
+        }
         let driver = Driver {
-            hub: hub.map_err(ConfigError::of)?,
+            hub,
             limits,
             batch: Batch::new(limits.flush_is_cheap),
             upcoming: Vec::new(),
@@ -197,6 +201,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             request_bytes: usage.request_bytes,
             reply_bytes: usage.reply_bytes,
             served_slots: usage.served_slots,
+            handshakes: usage.handshakes,
             overloaded: usage.overloaded,
             drops: self.driver.drops,
             transport: self.transport.counters(),

@@ -7,8 +7,8 @@ use hashbrown::{HashMap, HashSet};
 
 use super::orders::{Call, ClientId, Outcome, Promise};
 use crate::{
-    App, CallError, CallId, CloseReason, Context, Event, Message, Refusal, Refused, Request,
-    SessionId, Upcoming,
+    App, CallError, CallId, CloseReason, Context, Event, Identity, Message, Refusal, Refused,
+    Request, SessionId, Upcoming,
 };
 
 /// The lowest tag of a client's call. Those below are the app's.
@@ -226,6 +226,10 @@ impl<A: App> App for Relay<A> {
 
     fn accepts(&mut self, peer: SocketAddr) -> bool {
         self.app.accepts(peer)
+    }
+
+    fn accepts_identity(&mut self, peer: SocketAddr, identity: &Identity) -> bool {
+        self.app.accepts_identity(peer, identity)
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use rondo_session::congestion::Controller;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::interest::Interest;
 use crate::{
     App, AppError, CallError, CallId, Caller, Endpoint, Method, Peer, Reply, Router, SessionId,
     Transport, Workers,
@@ -132,9 +133,10 @@ impl Router {
     ) -> Self {
         let mut scratch = Vec::new();
         self.inline(method.method(), move |cx, request, body| {
-            let encoded = method
-                .decode_request(&body)
-                .and_then(|value| encode_result(handler(value), std::mem::take(&mut scratch)));
+            let mut interest = Interest::new(None, cx.identity(request.session()).cloned());
+            let encoded = method.decode_request(&body).and_then(|value| {
+                encode_result(interest.scope(|| handler(value)), std::mem::take(&mut scratch))
+            });
             match encoded {
                 Ok(bytes) if bytes.len() > SCRATCH_BYTES => cx.reply(request, bytes),
                 Ok(bytes) => {

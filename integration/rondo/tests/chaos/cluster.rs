@@ -13,9 +13,10 @@ use rondo_netsim::{Host, HostId, Network, Packet};
 
 use crate::dice::Dice;
 use crate::ledger::{Ledger, Number};
-use crate::plan::Plan;
+use crate::plan::{Plan, Sessions};
 use crate::service::{Memory, Service};
 use crate::tally::Tally;
+use crate::tls;
 
 /// Far more than any seed needs: an endpoint that gets here is spinning.
 const MOST_POLLS: u64 = 1_000_000;
@@ -35,6 +36,7 @@ pub(crate) struct World {
     pub(crate) tally: Tally,
     pub(crate) is_hostile: bool,
     pub(crate) has_black_holes: bool,
+    keys: tls::Shared,
     now: Instant,
     agenda: BTreeMap<(Instant, u64), (HostId, Task)>,
     scheduled: u64,
@@ -72,9 +74,9 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    pub(crate) fn new(seed: u64, tells_story: bool) -> Self {
+    pub(crate) fn new(seed: u64, sessions: Sessions, tells_story: bool) -> Self {
         let mut dice = Dice::new(seed);
-        let plan = Plan::draw(&mut dice);
+        let plan = Plan::draw(&mut dice, sessions);
         let mut net = Network::new(plan.topology, seed);
         let tape = Rc::default();
         net.set_observer(recorder(Rc::clone(&tape), Dice::new(dice.bits()), tells_story));
@@ -85,6 +87,7 @@ impl Cluster {
             tally: Tally::default(),
             is_hostile: true,
             has_black_holes: false,
+            keys: tls::Shared::default(),
             now: Instant::ZERO,
             agenda: BTreeMap::new(),
             scheduled: 0,
@@ -182,6 +185,7 @@ impl Cluster {
         let tally = &mut self.world.tally;
         self.nodes.iter().for_each(|node| tally.add_stats(&node.endpoint.stats()));
         tally.add("seeds", 1);
+        tally.add("keys: updates", self.world.keys.lock().unwrap().updates);
         tally.add("polls", self.polls);
         tally.add("simulated milliseconds", self.net.now().as_nanos() / 1_000_000);
         self.world.tally
@@ -190,7 +194,11 @@ impl Cluster {
 
 impl Node {
     fn start(host: Host, world: &mut World) -> Self {
-        let (config, controller) = world.plan.endpoint(&mut world.dice, host.id().index());
+        let (mut config, controller) = world.plan.endpoint(&mut world.dice, host.id().index());
+        if world.plan.sessions == Sessions::Protected {
+            config.tls = Some(tls::draw(&mut world.dice, &world.keys));
+            config.max_handshakes = world.dice.pick(&[1, 3, 1024, 1024]);
+        }
         world.tell(host.id(), format_args!("at {}: {config:?}", host.local_addr()));
         let endpoint = Endpoint::with_controller(host, config.clone(), controller).unwrap();
         Self { endpoint, config, memory: Memory::default() }
@@ -204,6 +212,7 @@ impl Node {
         let slots = (stats.sessions * usize::from(config.slots)) as u64;
         let is_bounded = stats.sessions == self.memory.sessions.len()
             && stats.sessions <= config.max_sessions
+            && stats.handshakes <= config.max_handshakes + stats.sessions
             && stats.deferred <= config.max_deferred
             && stats.request_bytes <= budget(config.request_budget)
             && stats.reply_bytes <= budget(config.reply_budget).saturating_add(answers)
@@ -251,6 +260,9 @@ fn tell(now: Instant, host: HostId, what: fmt::Arguments<'_>) {
 
 fn describe(datagram: &[u8]) -> String {
     let Ok((header, frames)) = wire::parse(datagram) else { return "unreadable".to_owned() };
+    if header.flags.contains(wire::Flags::PROTECTED) {
+        return format!("{:04x} {} protected bytes", header.token.0 as u16, datagram.len());
+    }
     let frames = frames.flatten().map(|frame| match frame {
         Frame::Whole(whole) => {
             format!("{:?}", (whole.direction, whole.call, whole.label, whole.bytes.len()))
@@ -259,6 +271,7 @@ fn describe(datagram: &[u8]) -> String {
             let range = part.offset..part.offset + part.bytes.len() as u32;
             format!("{:?}", (part.direction, part.call, part.label, range, part.total))
         }
+        Frame::Flight(part) => format!("{:?}", wire::FlightPart { bytes: &[], ..part }),
         other => format!("{other:?}"),
     });
     let frames = Vec::from_iter(frames).join(" ");

@@ -14,12 +14,14 @@ const SETTLING: Nanos = Nanos::from_millis(200);
 
 pub(crate) fn run(cluster: &mut Cluster) {
     cluster.world.tell(HostId::from_index(0), format_args!("the network heals"));
+    let overhead = cluster.world.plan.overhead();
     for endpoint in cluster.nodes.iter().map(|node| &node.endpoint) {
         // No handshake agrees on such a size.
         let sizes =
             endpoint.sessions().filter_map(|id| Some(endpoint.session_stats(id)?.max_datagram));
         let is_odd = |size: &usize| {
-            *size > 0 && ![28, 48].iter().any(|headers| HOST_MTUS.contains(&(size + headers)))
+            *size > 0
+                && ![28, 48].iter().any(|headers| HOST_MTUS.contains(&(size + headers - overhead)))
         };
         cluster.world.tally.add("session: narrowed", sizes.filter(is_odd).count() as u64);
     }
@@ -117,6 +119,6 @@ fn is_at_rest(node: &Node) -> bool {
     let Gauges { calls_pending, requests_open, messages_queued, .. } = stats.gauges;
     node.memory.responders.is_empty()
         && (calls_pending, requests_open, messages_queued) == (0, 0, 0)
-        && (stats.deferred, stats.served_slots) == (0, 0)
+        && (stats.deferred, stats.served_slots, stats.handshakes) == (0, 0, 0)
         && (stats.request_bytes, stats.reply_bytes) == (0, 0)
 }

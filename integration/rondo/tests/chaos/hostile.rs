@@ -81,7 +81,8 @@ fn cause(cluster: &mut Cluster, trouble: Trouble, host: HostId, other: HostId) {
         Trouble::ChangeFaults => {
             let faults = world.plan.faults(&mut world.dice);
             world.tell(host, format_args!("{faults:?}"));
-            world.has_black_holes |= faults.mtu.is_some_and(|mtu| mtu < LEAST_MTU);
+            world.has_black_holes |=
+                faults.mtu.is_some_and(|mtu| mtu < LEAST_MTU + world.plan.overhead());
             net.update_link(LinkId::FromHost(host), |link| link.faults = faults);
         }
         Trouble::ShutDown => cluster.act(host, |app, cx| {

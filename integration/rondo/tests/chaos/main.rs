@@ -8,7 +8,7 @@
 //!
 //! ```sh
 //! CHAOS_SEEDS=0..100000 cargo test --profile quick -p rondo-rpc --test chaos seeds -- --nocapture
-//! CHAOS_SEEDS=1234 cargo test -p rondo-rpc --test chaos seeds -- --nocapture
+//! CHAOS_SEEDS=1234 cargo test -p rondo-rpc --test chaos tls_seeds -- --nocapture
 //! ```
 
 mod cluster;
@@ -19,19 +19,23 @@ mod ledger;
 mod plan;
 mod service;
 mod tally;
+mod tls;
 
 use std::ops::Range;
 use std::thread;
 
 use cluster::Cluster;
+use plan::Sessions;
 use tally::Tally;
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
+/// Handshakes make these slower.
+const USUAL_TLS_SEEDS: Range<u64> = 0..400;
 
 /// Gives `None` if a check failed, which the panic's message has then explained.
-fn run(seed: u64, tells_story: bool) -> Option<Tally> {
+fn run(seed: u64, sessions: Sessions, tells_story: bool) -> Option<Tally> {
     let simulate = move || {
-        let mut cluster = Cluster::new(seed, tells_story);
+        let mut cluster = Cluster::new(seed, sessions, tells_story);
         hostile::run(&mut cluster);
         healed::run(&mut cluster);
         cluster.finish()
@@ -50,11 +54,20 @@ fn chosen_seeds() -> Option<Range<u64>> {
 }
 
 #[test]
-fn seeds_keep_the_contract() {
-    let seeds = chosen_seeds().unwrap_or(USUAL_SEEDS);
+fn plain_seeds_keep_the_contract() {
+    run_seeds(USUAL_SEEDS, Sessions::Plain);
+}
+
+#[test]
+fn tls_seeds_keep_the_contract() {
+    run_seeds(USUAL_TLS_SEEDS, Sessions::Protected);
+}
+
+fn run_seeds(usual: Range<u64>, sessions: Sessions) {
+    let seeds = chosen_seeds().unwrap_or(usual.clone());
     let (mut tally, mut failed) = (Tally::default(), Vec::new());
     for seed in seeds.clone() {
-        match run(seed, seeds.end - seeds.start == 1) {
+        match run(seed, sessions, seeds.end - seeds.start == 1) {
             Some(one) => tally.merge(&one),
             None => failed.push(seed),
         }
@@ -64,15 +77,18 @@ fn seeds_keep_the_contract() {
     }
     println!("{tally}");
     assert!(failed.is_empty(), "seeds {failed:?} failed: replay one with CHAOS_SEEDS=N");
-    if seeds.end - seeds.start >= USUAL_SEEDS.end {
-        tally.assert_hard_paths_were_reached();
+    if seeds.end - seeds.start >= usual.end {
+        tally.assert_hard_paths_were_reached(sessions);
     }
 }
 
 #[test]
 fn a_replay_gives_the_same_result() {
-    for seed in 0..10 {
-        assert_eq!(run(seed, false).unwrap(), run(seed, false).unwrap(), "seed {seed}");
+    for (seed, sessions) in
+        (0..10).flat_map(|seed| [(seed, Sessions::Plain), (seed, Sessions::Protected)])
+    {
+        let result = || run(seed, sessions, false).unwrap();
+        assert_eq!(result(), result(), "seed {seed}, {sessions:?}");
     }
 }
 
@@ -84,6 +100,6 @@ fn seeds_that_reach_rare_states_keep_the_contract() {
         (38_010, "a black hole meets a short timeout and the lowest rate"),
         (62_956, "an unused grant takes up the whole receive queue"),
     ] {
-        assert!(run(seed, false).is_some(), "{state}");
+        assert!(run(seed, Sessions::Plain, false).is_some(), "{state}");
     }
 }

@@ -13,9 +13,16 @@ pub(crate) const LEAST_MTU: usize = 560;
 pub(crate) const HOST_MTUS: [usize; 6] = [576, 1280, 1500, 1500, 1500, 9000];
 pub(crate) const LONGEST_MESSAGE: usize = 4 << 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sessions {
+    Plain,
+    Protected,
+}
+
 /// What holds for the whole of a seed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
+    pub(crate) sessions: Sessions,
     pub(crate) hosts: usize,
     pub(crate) topology: Topology,
     /// The faults are mild enough that no session may give its peer up.
@@ -81,7 +88,7 @@ impl Script {
 }
 
 impl Plan {
-    pub(crate) fn draw(dice: &mut Dice) -> Self {
+    pub(crate) fn draw(dice: &mut Dice, sessions: Sessions) -> Self {
         let mut link = || Link::new(dice.megabits(1000, 100_000), dice.micros(1, 100));
         let (host_link, rack_link) = (link(), link());
         let mut topology = Topology::two_tier(dice.pick(&[1, 1, 2, 3]), host_link, rack_link);
@@ -95,10 +102,11 @@ impl Plan {
         let longest_message =
             if huge { LONGEST_MESSAGE } else { dice.pick(&[100, 3000, 20_000, 200_000]) };
         Self {
+            sessions,
             hosts: dice.pick(&[2, 2, 2, 3, 3, 4, 6]),
             topology,
             mild,
-            corrupts: dice.chance(0.25),
+            corrupts: dice.chance(if sessions == Sessions::Plain { 0.25 } else { 0.6 }),
             narrows: dice.pick(&[0.0, 0.0, 0.2, 0.7]),
             tiny_pools: dice.chance(0.4),
             uses_ipv6: dice.chance(0.1),
@@ -116,11 +124,16 @@ impl Plan {
         }
     }
 
+    /// What every path must carry besides, for the same sessions to work.
+    pub(crate) fn overhead(&self) -> usize {
+        if self.sessions == Sessions::Protected { 22 } else { 0 }
+    }
+
     pub(crate) fn host(&self, dice: &mut Dice, index: usize) -> HostConfig {
         let mut host = HostConfig::default();
         host.addr = self.uses_ipv6.then(|| format!("[fd00::{}]:7", index + 1).parse().unwrap());
         host.rack = dice.below(self.topology.racks);
-        host.mtu = dice.pick(&HOST_MTUS);
+        host.mtu = dice.pick(&HOST_MTUS) + self.overhead();
         if self.tiny_pools && !self.mild {
             host.receive_ring = dice.scale(2, 512) as u32;
             host.fill_ring = dice.scale(0, 512) as u32;
@@ -150,7 +163,8 @@ impl Plan {
         }
         if !self.mild && dice.chance(0.7) {
             config.peer_timeout = dice.micros(2000, 2_000_000).into();
-            config.idle_timeout = config.peer_timeout + dice.micros(50_000, 60_000_000).into();
+            config.idle_timeout =
+                config.peer_timeout + std::time::Duration::from(dice.micros(50_000, 60_000_000));
         }
         config.pack = dice.chance(0.8);
         (config.grants, config.ecn) = (dice.chance(0.85), dice.chance(0.85));
@@ -179,7 +193,7 @@ impl Plan {
         faults.loss = heavy.unwrap_or_else(|| dice.percent(3 * most));
         let least = if !self.mild && dice.chance(0.1) { 300 } else { LEAST_MTU };
         faults.mtu = dice.maybe(self.narrows, |dice| dice.pick(&[1500, 1500, 9000]));
-        faults.mtu = faults.mtu.map(|most| dice.scale(least, most));
+        faults.mtu = faults.mtu.map(|most| dice.scale(least, most) + self.overhead());
         faults
     }
 

@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 
 use rondo::{
     App, AppError, Bytes, CallError, CallId, CloseReason, Context, Event, Message, Method, Reply,
-    Request, Responder, SessionId,
+    Request, Responder, SessionId, SessionRefusal,
 };
 use rondo_netsim::HostId;
 
 use crate::cluster::{Task, World};
 use crate::ledger::Number;
-use crate::plan::{Answer, Script, When};
+use crate::plan::{Answer, Script, Sessions, When};
 
 /// What a host's app remembers until it restarts.
 #[derive(Default)]
@@ -180,6 +180,9 @@ impl Service<'_> {
         drop(pending);
         let is_untrue = match reason {
             CloseReason::TimedOut(_) | CloseReason::Unreachable(_) => self.world.plan.mild,
+            CloseReason::Tls(_) | CloseReason::Refused(SessionRefusal::Tls(_)) => {
+                self.world.plan.mild
+            }
             CloseReason::Mtu(_) => !self.world.has_black_holes,
             _ => false,
         };
@@ -193,6 +196,8 @@ impl App for Service<'_> {
         let (Method(number), session) = (request.method(), request.session());
         self.world.tell(self.host, format_args!("handles {number} on {session:?}"));
         assert!(self.memory.sessions.get(&session) == Some(&true), "{session:?} is not open");
+        let is_named = cx.identity(session).is_some_and(|peer| peer.has_name(crate::tls::NAME));
+        assert_eq!(is_named, self.world.plan.sessions == Sessions::Protected);
         self.world.ledger.handle(number, &body);
         if self.world.dice.chance(0.2) {
             self.improvise(cx, Some(session));

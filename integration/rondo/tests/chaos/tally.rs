@@ -5,6 +5,8 @@ use std::fmt;
 
 use rondo::Stats;
 
+use crate::plan::Sessions;
+
 const HARD_PATHS: &[&str] = &[
     "call: Application",
     "call: Cancelled, did not run",
@@ -81,8 +83,13 @@ impl Tally {
         other.0.iter().for_each(|(what, &count)| self.add(what, count));
     }
 
-    pub(crate) fn assert_hard_paths_were_reached(&self) {
-        for &path in HARD_PATHS {
+    pub(crate) fn assert_hard_paths_were_reached(&self, sessions: Sessions) {
+        let own = if sessions == Sessions::Protected {
+            &["dropped: forged", "keys: updates"][..]
+        } else {
+            &[]
+        };
+        for &path in HARD_PATHS.iter().chain(own) {
             assert!(self.0.get(path).is_some_and(|&count| count > 0), "no seed reached {path:?}");
         }
     }

@@ -59,6 +59,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         handler: &mut impl Handler<H>,
     ) {
         while let Some((id, reason)) = self.turns.ended.pop() {
+            #[cfg(feature = "alloc")]
+            self.end_handshake_of(id, device);
             let (sessions, turns) = (&mut self.sessions, &mut self.turns);
             sessions.forget_run_queue(id);
             let queued = &mut sessions.table[id].queued;
@@ -83,14 +85,17 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                 self.inbound.remove(&mut flow.claim);
                 self.credits.forget(flow.activity);
                 self.retired += flow.connection.counters();
-                if let Origin::Accepted { issued } = flow.origin {
-                    let cookie = flow.connection.receive_token();
+                if let Origin::Accepted = flow.origin {
+                    let (cookie, issued) =
+                        (flow.connection.receive_token(), flow.connection.cookie_issued());
                     self.cookies.spend(cookie, issued, Spent::Ended, sessions.now);
                 }
                 self.flows.remove(id);
             }
             self.retired += sessions.table[id].calls.counters();
             let peer = sessions.table[id].peer;
+            #[cfg(feature = "alloc")]
+            sessions.set_identity(id, None);
             sessions.table.remove(id);
             sessions.host().log(peer, Notice::Ended(reason));
             handler.on_event(sessions, Event::Closed(id, reason));

@@ -8,7 +8,6 @@ use core::mem::offset_of;
 use core::ops::{Index, IndexMut};
 
 use packet_codec::wire::Token;
-use rtt_clock::Instant;
 
 use crate::connection::Connection;
 use crate::hub::closing::CloseTurn;
@@ -16,6 +15,7 @@ use crate::hub::credit::Activity;
 use crate::hub::host::{Host, MapOf, StoreOf};
 use crate::hub::ids::SessionId;
 use crate::hub::ranked::Key;
+use crate::hub::sealer::Sealer;
 use crate::hub::slab::{Place, Slab};
 use crate::hub::storage::Map;
 use crate::hub::timers::Alarm;
@@ -25,14 +25,15 @@ use crate::hub::timers::Alarm;
 #[repr(C)]
 pub(super) struct Flow<H: Host, C, R> {
     pub(super) route: R,
+    pub(super) sealer: Sealer,
     pub(super) alarm: Alarm,
     pub(super) activity: Activity,
     /// Its peer's claim on the hub's link, and its own place among the sessions that wait to send.
     pub(super) claim: Option<Key>,
     pub(super) place: Option<Key>,
     pub(super) close_turn: CloseTurn,
-    pub(super) connection: Connection<StoreOf<H>, C>,
     pub(super) origin: Origin,
+    pub(super) connection: Connection<StoreOf<H>, C>,
 }
 
 /// An `Option` would hide its tag in a cold part of the flow, and cost each use a cache miss.
@@ -57,8 +58,11 @@ pub(super) enum Origin {
     Connecting,
     /// This one.
     Connected,
-    /// The peer, which showed a cookie that was made at `issued`.
-    Accepted { issued: Instant },
+    /// The peer, whose cookie is the session's token.
+    Accepted,
+    /// The peer, with a TLS handshake.
+    #[cfg(feature = "alloc")]
+    Secured,
 }
 
 /// A session has a flow from its first turn, or from being accepted, until it is removed. `tokens`
@@ -89,6 +93,7 @@ impl<H: Host, C, R> Flows<H, C, R> {
             FlowPlace::Taken(Flow {
                 connection,
                 route,
+                sealer: Sealer::default(),
                 alarm,
                 activity,
                 origin,

@@ -4,6 +4,8 @@ mod ending;
 mod flows;
 mod orders;
 mod paths;
+#[cfg(feature = "alloc")]
+mod protected;
 mod reader;
 mod receive;
 mod run_queue;
@@ -67,6 +69,10 @@ pub struct Hub<H: Host, C = Builtin, R = SocketAddr> {
     turns: Turns<H>,
     closing: Closing<H>,
     streak: Streak,
+    #[cfg(feature = "alloc")]
+    security: Option<alloc::boxed::Box<protected::Security<R>>>,
+    #[cfg(feature = "alloc")]
+    max_handshakes: usize,
     /// Whether a datagram has come since the run queue was last looked at.
     has_read: bool,
     /// The value of the last `PATH_CHALLENGE`, and when it was sent.
@@ -126,6 +132,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             turns: Turns::new(settings),
             closing: Closing::new(),
             streak: Streak::none(),
+            #[cfg(feature = "alloc")]
+            security: None,
+            #[cfg(feature = "alloc")]
+            max_handshakes: settings.max_handshakes,
             has_read: false,
             last_challenge: (0, now),
             pause: Nanos::ZERO,

@@ -38,7 +38,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     ) -> Result<Handled, Dropped> {
         let (Stranger { header, from, to, len }, now) = (stranger, self.sessions.now);
         let connection = &self.flows[id].connection;
-        if !connection.may_have_moved(&header, len, &self.sessions.settings) {
+        let is_protected = self.sessions.settings.is_protected();
+        // Replays from elsewhere draw answers without end, which must not wear the key out.
+        let has_worn_key = self.flows[id].sealer.is_wearing_out();
+        if has_worn_key || !connection.may_have_moved(&header, len, &self.sessions.settings) {
             return Err(Dropped::WrongAddress);
         }
         let (ends, period) =
@@ -49,7 +52,11 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             Some(Ok(Frame::PathChallenge(value))) => Frame::PathResponse(value),
             Some(Ok(Frame::PathResponse(value))) => {
                 let is_right = [period, period.wrapping_sub(1)].map(value_in).contains(&value);
-                let has_moved = is_right && self.follow_peer(id, &stranger, device, handler);
+                // Whoever can race copies can also relay a challenge, and would then drop everything.
+                // It cannot silence the peer's true address (RFC 9000, 9.3.3).
+                let has_left = !is_protected || connection.has_unanswered_probes();
+                let has_moved =
+                    is_right && has_left && self.follow_peer(id, &stranger, device, handler);
                 return has_moved.then(Handled::default).ok_or(Dropped::WrongAddress);
             }
             _ => {
@@ -58,10 +65,16 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                     return Err(Dropped::WrongAddress);
                 }
                 self.last_challenge = (value, now);
+                if is_protected {
+                    self.flows[id].connection.probe_old_path(now);
+                    self.sessions.ready.join(id, &mut self.sessions.table[id].queued);
+                }
                 Frame::PathChallenge(value)
             }
         };
-        send_once(device, from, to, |buffer| connection.write_signal(&answer, buffer));
+        let Flow { connection, sealer, .. } = &mut self.flows[id];
+        let write = |buffer: &mut [u8]| connection.write_signal(&answer, buffer);
+        send_once(device, from, to, |buffer| sealer.write(buffer, write));
         Err(Dropped::WrongAddress)
     }
 
@@ -76,11 +89,15 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let (sessions, flow) = (&mut self.sessions, &mut self.flows[id]);
         let member = &mut sessions.table[id];
         let is_new_host = from.ip() != member.peer.ip();
-        let Ok((route, route_limit)) = find_route(device, from, to) else { return false };
+        let Ok((route, route_limit)) = find_route(device, (from, to), &sessions.settings) else {
+            return false;
+        };
         if is_new_host && member.is_accepted && !handler.accepts(from) {
             return false;
         }
-        let limits = is_new_host.then(|| (device.max_datagram(&route), route_limit));
+        let overhead = sessions.settings.overhead();
+        let limits =
+            is_new_host.then(|| (device.max_datagram(&route) - overhead, route_limit - overhead));
         flow.connection.give_up_bypass(sessions.now);
         flow.connection.handle_move(&mut member.calls, limits, &sessions.settings, sessions.now);
         flow.route = route;
@@ -97,6 +114,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Says whether it was believed: the quote must have the header of a session's datagram, with
     /// its secret token. Even then a session ends only after probes have gone unanswered, and a
     /// connect goes on waiting for a port that is closed, as its server may be about to start.
+    /// Under TLS, no report ends an open session.
     #[cold]
     pub fn handle_trouble(
         &mut self,
@@ -109,13 +127,21 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         self.follow_orders();
         let (sessions, Flow { connection, route, .. }) = (&mut self.sessions, &mut self.flows[id]);
         let (member, now) = (&mut sessions.table[id], sessions.now);
-        if !(member.is_from_peer(&peer) && connection.has_sent(&header)) {
+        let is_plausible = match (sessions.settings.is_protected(), connection.phase()) {
+            (false, _) | (true, Phase::Connecting) => connection.has_sent(&header),
+            (true, Phase::Closing) => true,
+            // Whoever sees a datagram can forge a report of it, so none may end the session.
+            (true, Phase::Open) => matches!(trouble, Trouble::TooBig(_) | Trouble::SourceGone),
+            (true, _) => false,
+        };
+        if !(member.is_from_peer(&peer) && is_plausible) {
             return false;
         }
         connection.give_up_bypass(now);
         let calls = &mut member.calls;
         match (trouble, connection.phase() == Phase::Connecting) {
             (Trouble::TooBig(len), _) => {
+                let len = len.saturating_sub(sessions.settings.overhead());
                 connection.handle_size_limit(calls, len, &sessions.settings, now)
             }
             (Trouble::SourceGone, _) => {

@@ -8,7 +8,6 @@ use rtt_clock::Instant;
 use super::flows::Flow;
 use crate::calls::Rejection;
 use crate::congestion::Controller;
-use crate::handshake::write_reset;
 use crate::hub::device::{Advice, Datagram, Device};
 use crate::hub::error::Dropped;
 use crate::hub::host::Host;
@@ -141,16 +140,16 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Rejection::Ambiguous => *outcome = Err(Dropped::Replayed),
             Rejection::Held => {
                 *outcome = Err(Dropped::Held);
-                let Flow { connection, route, .. } = self.flow;
+                let Flow { connection, route, sealer, .. } = self.flow;
+                let write = |buffer: &mut [u8]| connection.write_signal(&Frame::Hold(call), buffer);
                 // Each fragment that still comes draws another.
-                let _ = device
-                    .send(route, 0, |buffer| connection.write_signal(&Frame::Hold(call), buffer));
+                let _ = device.send(route, 0, |buffer| sealer.write(buffer, write));
             }
             Rejection::NoRoom => {
                 *outcome = Err(Dropped::NoSlot);
-                let Flow { connection, route, .. } = self.flow;
-                let sent =
-                    device.send(route, 0, |buffer| connection.write_overloaded(call, buffer));
+                let Flow { connection, route, sealer, .. } = self.flow;
+                let write = |buffer: &mut [u8]| connection.write_overloaded(call, buffer);
+                let sent = device.send(route, 0, |buffer| sealer.write(buffer, write));
                 self.sessions.overloaded += u64::from(sent.is_ok());
             }
         }
@@ -193,9 +192,8 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Some(Ok(Frame::Cancel(call))) => result = sessions.handle_cancel(id, call, handler),
             Some(Ok(Frame::Close(code))) => {
                 connection.handle_close(&mut member.calls, code);
-                let shard = sessions.settings.shard;
-                let _ = device
-                    .send(&mut self.flow.route, 0, |buffer| write_reset(buffer, &header, shard));
+                let (Flow { route, sealer, .. }, shard) = (self.flow, sessions.settings.shard);
+                let _ = device.send(route, 0, |buffer| sealer.write_reset(buffer, &header, shard));
             }
             Some(Ok(Frame::Deadline(micros))) => {
                 return self.handle_timed(
@@ -207,9 +205,13 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             }
             Some(Ok(Frame::PathChallenge(value))) => {
                 let (route, response) = (&mut self.flow.route, Frame::PathResponse(value));
-                // The peer is about to know this host by that address.
-                device.advise(route, Advice::Source(to));
-                let _ = device.send(route, 0, |buffer| connection.write_signal(&response, buffer));
+                // The peer is about to know this host by that address. TLS does not cover it, and a
+                // copy that was sent to another of the host's could cut the session off.
+                if !sessions.settings.is_protected() {
+                    device.advise(route, Advice::Source(to));
+                }
+                let write = |buffer: &mut [u8]| connection.write_signal(&response, buffer);
+                let _ = device.send(route, 0, |buffer| self.flow.sealer.write(buffer, write));
                 connection.probe_new_path();
             }
             Some(Ok(Frame::Demand(demand)))

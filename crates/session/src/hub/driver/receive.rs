@@ -46,6 +46,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<Handled, Dropped> {
+        #[cfg(feature = "alloc")]
+        if self.security.is_some() {
+            return self.handle_protected(&{ *datagram }, device, handler);
+        }
         match self.continue_streak(datagram, device, handler) {
             Some(outcome) => outcome.map(|()| Handled { messages: 1, should_transmit: false }),
             // A copy, so that a streak can stay in registers.
@@ -55,7 +59,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     /// Most are an open session's next plain packet, whose header needs few checks.
     #[inline(never)]
-    fn handle_any(
+    pub(super) fn handle_any(
         &mut self,
         datagram: &Datagram<'_>,
         device: &mut impl Device<Route = R>,
@@ -125,7 +129,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     /// Any datagram but an open session's next plain packet.
     #[inline(never)]
-    fn handle_unexpected(
+    pub(super) fn handle_unexpected(
         &mut self,
         datagram: &Datagram<'_>,
         device: &mut impl Device<Route = R>,
@@ -270,7 +274,7 @@ fn dropped(why: Discard) -> Dropped {
 }
 
 #[cold]
-fn report_connected<H: Host>(
+pub(super) fn report_connected<H: Host>(
     sessions: &mut Sessions<H>,
     id: SessionId,
     handler: &mut impl Handler<H>,

@@ -17,10 +17,10 @@ use crate::hub::error::{ConnectError, Dropped};
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
 use crate::hub::sessions::{Event, Handler};
-use crate::settings::MIN_DATAGRAM;
+use crate::settings::{Grant, MIN_DATAGRAM, Settings};
 
 /// The size of a reset, and of a refusal.
-const RESET_LEN: usize = Header::LEN + 4 + wire::CRC_LEN;
+pub(super) const RESET_LEN: usize = Header::LEN + 4 + wire::CRC_LEN;
 const REFUSAL_LEN: usize = RESET_LEN + 4;
 
 /// A datagram that no session has claimed: its header, its addresses and its length.
@@ -95,18 +95,29 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         connect: &Hello,
         device: &mut impl Device<Route = R>,
     ) -> Result<(), Dropped> {
-        if let Some(refusal) = self.reason_to_refuse() {
+        let (is_protected, features) =
+            (self.sessions.settings.is_protected(), connect.parameters.features);
+        let is_plain =
+            (is_protected && !features.contains(Features::TLS)).then_some(Refusal::TlsRequired);
+        if let Some(refusal) = is_plain.or_else(|| self.reason_to_refuse()) {
+            #[cfg(feature = "alloc")]
+            if is_plain.is_some() {
+                self.log_plain_peer(stranger.from);
+            }
             self.refuse(stranger, refusal, device);
             return Ok(());
         }
+        // Under TLS the credit that counts comes with the handshake.
+        let grant = if is_protected {
+            Grant { credit: 0, fill_credit: 0 }
+        } else {
+            self.offer_credit(features)
+        };
         let (sessions, from, mut outcome) = (&self.sessions, stranger.from, Ok(()));
         let (gate, settings, now) = (self.cookies.gate(), &sessions.settings, sessions.now);
-        let is_scheduled = settings.shares(Features::GRANTS, connect.parameters.features);
-        let mut grant = self.credits.offer(is_scheduled, now);
-        if is_scheduled {
-            grant = self.inbound.first_credit(grant, now);
-        }
-        let Ok((mut route, most)) = find_route(device, from, stranger.to) else { return Ok(()) };
+        let Ok((mut route, most)) = find_route(device, (from, stranger.to), settings) else {
+            return Ok(());
+        };
         device.advise(&mut route, Advice::PeerIsSilent(true));
         let _ = device.send(&mut route, 0, |buffer| {
             // The challenge offers datagrams as long as its buffer.
@@ -120,6 +131,14 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             len
         });
         outcome
+    }
+
+    /// What a new peer with these features may send before its first acknowledgement.
+    pub(super) fn offer_credit(&mut self, peer: Features) -> Grant {
+        let (is_scheduled, now) =
+            (self.sessions.settings.shares(Features::GRANTS, peer), self.sessions.now);
+        let grant = self.credits.offer(is_scheduled, now);
+        if is_scheduled { self.inbound.first_credit(grant, now) } else { grant }
     }
 
     fn accept(
@@ -140,8 +159,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             send_reset(peer, local, header, self.sessions.settings.shard, device);
             return Err(Dropped::BadCookie);
         };
-        let (route, max_datagram) =
-            find_route(device, peer, local).map_err(|_| Dropped::WrongAddress)?;
+        let (route, max_datagram) = find_route(device, (peer, local), &self.sessions.settings)
+            .map_err(|_| Dropped::WrongAddress)?;
         let issued = admitted.issued();
         let denied = || (!handler.accepts(peer)).then_some(Refusal::Denied);
         if let Some(refusal) = self.reason_to_refuse().or_else(denied) {
@@ -155,13 +174,13 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let path = (&admitted, max_datagram);
         let connection = Connection::accept(calls, controller, &sessions.settings, path, now);
         self.credits.note_accepted();
-        self.flows.insert(id, connection, route, Origin::Accepted { issued });
+        self.flows.insert(id, connection, route, Origin::Accepted);
         sessions.host().log(peer, Notice::Accepted);
         handler.on_event(sessions, Event::Accepted(id));
         Ok(Some(id))
     }
 
-    fn reason_to_refuse(&self) -> Option<Refusal> {
+    pub(super) fn reason_to_refuse(&self) -> Option<Refusal> {
         self.sessions.check_room().err().map(|error| match error {
             ConnectError::ShuttingDown => Refusal::Closing,
             ConnectError::SessionLimit(limit) => Refusal::SessionLimit(limit as u32),
@@ -176,7 +195,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 }
 
 /// Tells a peer that the session which `header` names is not here.
-fn send_reset(
+pub(super) fn send_reset(
     peer: SocketAddr,
     local: Option<IpAddr>,
     header: &Header,
@@ -190,13 +209,15 @@ fn send_reset(
 /// there is none.
 pub(super) fn find_route<D: Device>(
     device: &mut D,
-    peer: SocketAddr,
-    local: Option<IpAddr>,
+    (peer, local): (SocketAddr, Option<IpAddr>),
+    settings: &Settings,
 ) -> Result<(D::Route, usize), &'static str> {
     let mut route = device.route(peer, local)?;
     let most = device.look_up(&mut route)?.min(device.max_datagram(&route));
     if most < MIN_DATAGRAM {
         return Err("the MTU leaves less than 512 bytes for a datagram: raise it");
+    } else if most < MIN_DATAGRAM + settings.overhead() {
+        return Err("the MTU leaves less than 534 bytes for a datagram under TLS: raise it");
     }
     Ok((route, most))
 }

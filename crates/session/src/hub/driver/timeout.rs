@@ -9,6 +9,7 @@ use crate::connection::Connection;
 use crate::hub::crowd::PeerHash;
 use crate::hub::host::{Host, Notice};
 use crate::hub::ids::SessionId;
+use crate::hub::sealer::Sealer;
 use crate::hub::sessions::Handler;
 use crate::hub::timers::{Alarm, Timer};
 
@@ -66,6 +67,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return now;
         }
         let probes = if self.probing.is_empty() { Instant::MAX } else { self.crowd.refills_at() };
+        #[cfg(feature = "alloc")]
+        let probes = probes.min(self.handshakes_deadline());
         self.sessions
             .timers
             .next()
@@ -92,14 +95,21 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     /// Opens a session anew under the same handle. The peer must hold none of its calls.
     fn shake_hands_again(&mut self, id: SessionId) {
-        let (sessions, Flow { connection, claim, .. }) = (&mut self.sessions, &mut self.flows[id]);
+        #[cfg(feature = "alloc")]
+        {
+            self.take_handshake_of(id);
+            self.sessions.set_identity(id, None);
+        }
+        let (sessions, Flow { connection, claim, sealer, .. }) =
+            (&mut self.sessions, &mut self.flows[id]);
+        *sealer = Sealer::default();
         self.inbound.remove(claim);
         // No request is open, so there is no event for a handler.
         sessions.forget_served(id, &mut ());
         sessions.host().log(sessions.table[id].peer, Notice::Reconnecting);
         let (member, old) = (&mut sessions.table[id], connection.receive_token());
         let (controller, nonce) = (self.pattern.clone(), self.cookies.nonce());
-        let ceiling = connection.ceiling();
+        let offer = connection.offer(&sessions.settings);
         connection.reconnect(
             &mut member.calls,
             controller,
@@ -107,7 +117,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             nonce,
             sessions.now,
         );
-        connection.limit_offer(ceiling);
+        connection.limit_offer(offer);
         sessions.ready.join(id, &mut member.queued);
         self.flows.change_token(id, old);
     }

@@ -27,6 +27,8 @@ pub struct Usage {
     pub reply_bytes: usize,
     /// Slots allocated for peers' calls.
     pub served_slots: usize,
+    /// TLS handshakes that are under way, in both directions.
+    pub handshakes: usize,
     /// Requests that were answered as overloaded.
     pub overloaded: u64,
 }
@@ -60,8 +62,11 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             request_bytes: used(Pool::RequestsOut) + used(Pool::RequestsIn),
             reply_bytes: used(Pool::RepliesOut) + used(Pool::RepliesIn),
             served_slots: used(Pool::ServedSlots),
+            handshakes: 0,
             overloaded: self.sessions.overloaded,
         };
+        #[cfg(feature = "alloc")]
+        self.security.iter().for_each(|security| usage.handshakes = security.handshakes.len());
         for session in self.ids().filter_map(|id| self.session_usage(id)) {
             usage.counters += session.counters;
             usage.gauges += session.gauges;
@@ -81,8 +86,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             gauges: member.calls.gauges(),
         };
         if let Some(flow) = self.flows.get(session) {
-            (usage.rtt, usage.max_datagram) =
-                (flow.connection.rtt(), flow.connection.max_datagram());
+            usage.rtt = flow.connection.rtt();
+            if let len @ 1.. = flow.connection.max_datagram() {
+                usage.max_datagram = len + self.sessions.settings.overhead();
+            }
             usage.counters += flow.connection.counters();
             usage.gauges += flow.connection.gauges();
         }

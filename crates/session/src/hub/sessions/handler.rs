@@ -48,6 +48,16 @@ pub trait Handler<H: Host> {
         true
     }
 
+    /// Under TLS: whether to open it, now that the peer has also proved who it is.
+    #[cfg(feature = "alloc")]
+    fn accepts_identity(
+        &mut self,
+        peer: SocketAddr,
+        identity: &crate::protection::Identity,
+    ) -> bool {
+        true
+    }
+
     /// Shows a datagram's frames before any is acted on, so that the memory which its requests
     /// will need can be prefetched together. Some may prove to be duplicates: change nothing here.
     #[inline(always)]

@@ -4,6 +4,8 @@ mod calling;
 mod completing;
 mod fragments;
 mod handler;
+#[cfg(feature = "alloc")]
+mod identities;
 mod reconnect;
 mod replies;
 mod requests;
@@ -66,6 +68,9 @@ pub struct Sessions<H: Host> {
     is_shutting_down: bool,
     max_sessions: usize,
     next_eviction: Instant,
+    /// Under TLS, each open session's peer, at the session's index.
+    #[cfg(feature = "alloc")]
+    identities: alloc::vec::Vec<Option<alloc::sync::Arc<crate::protection::Identity>>>,
     host: H,
 }
 
@@ -97,6 +102,8 @@ impl<H: Host> Sessions<H> {
             is_shutting_down: false,
             max_sessions: settings.max_sessions,
             next_eviction: Instant::ZERO,
+            #[cfg(feature = "alloc")]
+            identities: Default::default(),
             host,
         }
     }

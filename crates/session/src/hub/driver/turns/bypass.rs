@@ -13,6 +13,7 @@ use crate::hub::ids::SessionId;
 use crate::hub::member::CallsOf;
 use crate::hub::outbound::Gate;
 use crate::hub::record::InRecord;
+use crate::hub::sealer::Sealer;
 
 /// What follows a datagram of a run, or stands in its way.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +45,7 @@ impl<'t, H: Host, C: Controller> Sender<'_, 't, H, C> {
     #[inline(always)]
     fn send<const FIRST: bool, D: Device>(
         &mut self,
-        (device, route): (&mut D, &mut D::Route),
+        (device, route, sealer): (&mut D, &mut D::Route, &mut Sealer),
         (gate, pack): (&mut Gate, bool),
         sent: &mut usize,
     ) -> Next {
@@ -66,7 +67,7 @@ impl<'t, H: Host, C: Controller> Sender<'_, 't, H, C> {
                     *occasion,
                     *source,
                 );
-                len
+                sealer.seal(buffer, len)
             },
         );
         if result == Err(Blocked::Full) {
@@ -86,7 +87,7 @@ impl<'t, H: Host, C: Controller> Sender<'_, 't, H, C> {
     #[inline(never)]
     fn send_more<const PACK: bool, D: Device>(
         self,
-        (device, route): (&mut D, &mut D::Route),
+        (device, route, sealer): (&mut D, &mut D::Route, &mut Sealer),
         gate: &mut Gate,
         (sent, most): (&mut usize, usize),
     ) -> Next {
@@ -94,7 +95,7 @@ impl<'t, H: Host, C: Controller> Sender<'_, 't, H, C> {
         let Self { connection, calls, occasion, source, .. } = self;
         let mut sender = Sender { connection, calls, run: &mut run, occasion, source };
         while next == Next::Datagram && count < most {
-            next = sender.send::<false, D>((device, route), (gate, PACK), &mut count);
+            next = sender.send::<false, D>((device, route, sealer), (gate, PACK), &mut count);
         }
         (*self.run, *sent) = (run, count);
         next
@@ -124,7 +125,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         (allow, most): (Allow, usize),
         device: &mut impl Device<Route = R>,
     ) -> Option<Stop> {
-        let Flow { connection, route, alarm, activity, .. } = self.flows.get_mut(id)?;
+        let Flow { connection, route, sealer, alarm, activity, .. } = self.flows.get_mut(id)?;
         let (sessions, turns) = (&mut self.sessions, &mut self.turns);
         let (member, settings, now) = (&mut sessions.table[id], &sessions.settings, sessions.now);
         let calls = &mut member.calls;
@@ -148,7 +149,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             let (mut sent, mut next) = (0, Next::Datagram);
             // Only the first datagram carries an `ACK`.
             while next == Next::Datagram && sent < most {
-                let (link, gate) = ((&mut *device, &mut *route), &mut turns.gate);
+                let (link, gate) = ((&mut *device, &mut *route, &mut *sealer), &mut turns.gate);
                 next = if sent == 0 || !sender.connection.has_plain_datagrams() {
                     sender.send::<true, _>(link, (gate, settings.pack), &mut sent)
                 } else if settings.pack {

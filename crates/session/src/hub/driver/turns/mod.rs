@@ -108,8 +108,24 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Sends what may go now, up to 176 datagrams, and flushes the device. Then it tells `handler`
     /// of the sessions that have ended, and of their calls. If slow handlers have left a queue of
     /// requests, it may run those for a millisecond. Says whether anything was sent or run.
+    ///
+    /// Under TLS it may then run one step of one handshake.
     #[inline(always)]
     pub fn poll_transmit(
+        &mut self,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> bool {
+        let has_sent = self.serve_sessions(device, handler);
+        #[cfg(feature = "alloc")]
+        if self.security.is_some() {
+            return self.run_handshakes(device, handler) | has_sent;
+        }
+        has_sent
+    }
+
+    #[inline(always)]
+    fn serve_sessions(
         &mut self,
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,

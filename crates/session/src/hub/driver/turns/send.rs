@@ -16,6 +16,7 @@ use crate::hub::ids::SessionId;
 use crate::hub::member::CallsOf;
 use crate::hub::outbound::Gate;
 use crate::hub::record::InRecord;
+use crate::hub::sealer::Sealer;
 use crate::hub::sessions::Sessions;
 
 /// How soon to try again a route whose next hop is being resolved. The wait grows with the peer's
@@ -30,7 +31,7 @@ const RUN_RETRY: usize = 4;
 #[inline(never)]
 fn send_fragment_run<H: Host, D: Device>(
     (connection, calls): (&mut Connection<StoreOf<H>, impl Controller>, &mut CallsOf<H>),
-    (device, route): (&mut D, &mut D::Route),
+    (device, route, sealer): (&mut D, &mut D::Route, &mut Sealer),
     gate: &mut Gate,
     (most, Occasion { settings, now, .. }): (usize, Occasion<'_>),
     source: &InRecord<'_, H>,
@@ -48,7 +49,7 @@ fn send_fragment_run<H: Host, D: Device>(
                     #[inline(always)]
                     |buffer| {
                         len = run.write(buffer, source);
-                        len
+                        sealer.seal(buffer, len)
                     },
                 );
                 if len == 0 || gate.book_and_is_shut(len, (true, 0), now) {
@@ -85,6 +86,10 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         (allow, most): (Allow, usize),
         device: &mut impl Device<Route = R>,
     ) -> Stop {
+        #[cfg(feature = "alloc")]
+        if self.security.is_some() && self.flows.get(id).is_some() {
+            self.take_flight_turn(id, device);
+        }
         let Sessions { table, settings, now, .. } = &self.sessions;
         if allow == Allow::Data
             && let Some(Flow { connection, .. }) = self.flows.get_mut(id)
@@ -103,7 +108,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         (allow, most): (Allow, usize),
         device: &mut impl Device<Route = R>,
     ) -> Stop {
-        let Some(Flow { connection, route, alarm, activity, close_turn, .. }) =
+        let Some(Flow { connection, route, sealer, alarm, activity, close_turn, .. }) =
             self.flows.get_mut(id)
         else {
             return self.take_first_turn(id, allow, device);
@@ -150,7 +155,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             let mut len = 0;
             let mut sent = device.send(route, transmit.level(), |buffer| {
                 len = connection.write(calls, transmit, buffer, occasion, &source);
-                len
+                sealer.seal(buffer, len)
             });
             if transmit.carries_data() && sent.is_ok() {
                 (sessions.active_at, has_sent_data) = (now, true);
@@ -177,7 +182,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                     break;
                 }
                 if turns.left <= next_run_at && connection.may_have_fragment_run(calls) {
-                    let (most, link) = (turns.left - last, (&mut *device, &mut *route));
+                    let (most, link) =
+                        (turns.left - last, (&mut *device, &mut *route, &mut *sealer));
                     let count = send_fragment_run(
                         (connection, calls),
                         link,
@@ -196,7 +202,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
                 }
                 sent = device.send(route, 0, |buffer| {
                     len = connection.write_follower(calls, buffer, occasion, &source);
-                    len
+                    sealer.seal(buffer, len)
                 });
             }
         };
@@ -226,7 +232,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
     ) -> Stop {
         let (member, settings) = (&mut self.sessions.table[id], &self.sessions.settings);
-        match find_route(device, member.peer, None) {
+        match find_route(device, (member.peer, None), settings) {
             Ok((mut route, max_datagram)) => {
                 device.advise(&mut route, Advice::Connecting);
                 let (controller, nonce) = (self.pattern.clone(), self.cookies.nonce());
