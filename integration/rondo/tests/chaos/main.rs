@@ -29,8 +29,8 @@ use plan::Sessions;
 use tally::Tally;
 
 const USUAL_SEEDS: Range<u64> = 0..1000;
-/// Handshakes make these slower.
-const USUAL_TLS_SEEDS: Range<u64> = 0..400;
+/// Fewer, as handshakes make them slower.
+const USUAL_TLS_SEEDS: Range<u64> = 1000..1400;
 
 /// Gives `None` if a check failed, which the panic's message has then explained.
 fn run(seed: u64, sessions: Sessions, tells_story: bool) -> Option<Tally> {
@@ -77,7 +77,7 @@ fn run_seeds(usual: Range<u64>, sessions: Sessions) {
     }
     println!("{tally}");
     assert!(failed.is_empty(), "seeds {failed:?} failed: replay one with CHAOS_SEEDS=N");
-    if seeds.end - seeds.start >= usual.end {
+    if seeds.end - seeds.start >= usual.end - usual.start {
         tally.assert_hard_paths_were_reached(sessions);
     }
 }

@@ -61,6 +61,7 @@ fn jitter(micros: u32) -> String {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn jitter_costs_little_of_a_receivers_link() {
     for (senders, rtt, noise) in [(1, 6, 100), (1, 100, 200), (8, 6, 20), (8, 100, 100)] {
         for direction in DIRECTIONS {
@@ -88,6 +89,7 @@ fn jitter_costs_little_of_an_uplink() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn a_buffer_of_ten_microseconds_is_shared_evenly() {
     for bottleneck in [Receiver, Uplink, UplinkWithEcn] {
         let network = "link_rate = '100Gbit'\nbuffer = '128KB'";
@@ -114,6 +116,7 @@ fn a_long_stream_of_newcomers_ends_in_equal_shares() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn near_and_far_senders_get_the_same() {
     for bottleneck in [Receiver, Uplink, UplinkWithEcn] {
         bottleneck.assert_shared("duration = '150ms'", "", &[(4, ""), (4, "extra_rtt = '300us'")]);
@@ -132,6 +135,7 @@ fn five_thousand_senders_share_a_receivers_link() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn five_thousand_senders_share_an_uplink() {
     let network = "link_rate = '50Gbit'\nrtt = '10us'";
     for bottleneck in [Uplink, UplinkWithEcn] {

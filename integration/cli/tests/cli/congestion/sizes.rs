@@ -33,6 +33,7 @@ fn every_class_of_large_calls_is_near_the_ideal() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn all_to_all_is_within_twice_that() {
     let keys = "senders = 32\npattern = 'all-to-all'\nload = '70%'\nstop = '15ms'";
     assert_near_ideal("hadoop", keys, &HADOOP[..6], 2.0);

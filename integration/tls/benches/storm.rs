@@ -1,6 +1,6 @@
 //! How much a storm of new clients slows an open session.
 //!
-//! `cargo run --release -p rondo-tls --example storm [CLIENTS [CHAIN KEY CA]]`
+//! `cargo bench -p rondo-tls --bench storm -- [CLIENTS [CHAIN KEY CA]]`, with paths from this package
 //!
 //! A server, a client with a steady load, and the storm each have a loopback socket. The storm opens
 //! all its sessions at once. Without files, the certificates are Ed25519 and mutual.
@@ -99,7 +99,8 @@ impl App for Opened {
 }
 
 fn main() -> Outcome<()> {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    // Cargo adds `--bench`.
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let clients = arguments.first().map_or(Ok(1000), |count| count.parse())?;
     let tls = match &arguments[..] {
         [_, chain, key, ca] => Tls::builder().identity_files(chain, key).trust_file(ca),
