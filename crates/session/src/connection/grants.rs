@@ -76,8 +76,14 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.granting.peer_window()
     }
 
-    pub(crate) fn handle_demand(&mut self, demand: &Demand, number: u64) {
-        self.granting.handle_demand(demand.window, number);
+    /// Takes in the `DEMAND` of packet `number` unless a later one has overtaken it, and says
+    /// whether it did.
+    pub(crate) fn handle_demand(&mut self, demand: &Demand, number: u64) -> bool {
+        let is_newest = !self.granting.has_later_demand(number, self.received.largest());
+        if is_newest {
+            self.granting.handle_demand(demand.window, number);
+        }
+        is_newest
     }
 
     /// Packet `number` may have queued this long for the hub's own link. That queue is for the hub

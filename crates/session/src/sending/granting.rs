@@ -15,6 +15,8 @@ pub(crate) struct Granting {
     has_pinged: bool,
     /// How many packets the peer last said that it could use in a round trip.
     peer_window: u16,
+    /// The low bits of the newest packet that has brought a demand.
+    demand_at: u32,
     /// The standing credit of the last `ACK`.
     standing: u16,
     /// Whether the peer waits its turn, and so has no standing credit.
@@ -61,10 +63,17 @@ impl Granting {
         self.peer_window
     }
 
+    /// Whether a packet after `number`, and no later than `largest`, has brought a demand. The
+    /// peer's claim cannot tell, as a withdrawal ends it.
+    pub(crate) fn has_later_demand(&self, number: u64, largest: u64) -> bool {
+        let lead = u64::from(self.demand_at.wrapping_sub(number as u32));
+        (1..=largest.saturating_sub(number)).contains(&lead)
+    }
+
     /// Packet `number` has brought a demand. The peer keeps the standing credit that it is about
     /// to use, or it would stall for a round trip until its first grant.
     pub(crate) fn handle_demand(&mut self, window: u16, number: u64) {
-        self.peer_window = window;
+        (self.peer_window, self.demand_at) = (window, number as u32);
         self.limit =
             self.limit.max(number + u64::from(core::mem::take(&mut self.standing).min(window)));
     }

@@ -3,7 +3,7 @@
 use std::boxed::Box;
 use std::vec::Vec;
 
-use packet_codec::wire::{self, Frame};
+use packet_codec::wire::{self, Demand, Flags, Frame, Header, Writer};
 use rtt_clock::Nanos;
 
 use super::app::{ECHO, HOLD, Outcome, Tag};
@@ -155,6 +155,34 @@ fn losing_any_one_packet_stalls_no_sender() {
         net.log.len() - first
     };
     (1..=run(0)).for_each(|lost| _ = run(lost));
+}
+
+#[test]
+fn a_demand_that_its_withdrawal_has_overtaken_is_granted_nothing() {
+    let most_credit = |demand_lead: u64| {
+        let (mut net, senders) = incast(1, |_, _| {});
+        net.echo(senders[0].1, 32);
+        let last = net.log.iter().rfind(|packet| packet.from == CLIENT).unwrap().clone();
+        let header = Header::peek(&last.bytes).unwrap();
+        // The client must not hear of packets that it has not sent.
+        net.filter = Box::new(|_| true);
+        net.log.clear();
+        let (withdrawal, mut demand) = (Demand::default(), Demand::default());
+        (demand.window, demand.runs[0].messages, demand.runs[0].packets) = (1000, 1, 5000);
+        for (lead, demand) in [(2, withdrawal), (demand_lead, demand)] {
+            let header = Header { flags: Flags::TRACKED, number: header.number + lead, ..header };
+            let mut bytes = std::vec![0; 100];
+            let len = Writer::single(&mut bytes, &header, &Frame::Demand(demand));
+            bytes.truncate(len);
+            net.inject(Packet { bytes, ..last.clone() }, Nanos::ZERO);
+            net.run_for(ms(2));
+        }
+        let answers = net.log.iter().filter(|packet| packet.from == SERVER);
+        let frames = answers.flat_map(|packet| wire::parse(&packet.bytes).unwrap().1.flatten());
+        frames.map(|frame| if let Frame::Ack(ack) = frame { ack.credit } else { 0 }).max().unwrap()
+    };
+    let (overtaken, in_order) = (most_credit(1), most_credit(3));
+    assert!(overtaken < 100 && in_order > 900, "{overtaken} and {in_order}");
 }
 
 #[test]

@@ -102,4 +102,6 @@ fn seeds_that_reach_rare_states_keep_the_contract() {
     ] {
         assert!(run(seed, Sessions::Plain, false).is_some(), "{state}");
     }
+    let state = "a demand comes after its withdrawal";
+    assert!(run(88_642, Sessions::Protected, false).is_some(), "{state}");
 }

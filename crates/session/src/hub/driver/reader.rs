@@ -217,8 +217,9 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
             Some(Ok(Frame::Demand(demand)))
                 if connection.is_scheduled() && header.flags.contains(Flags::TRACKED) =>
             {
-                connection.handle_demand(&demand, header.number);
-                self.inbound.handle_demand((id, &mut self.flow.claim), &demand, header.number);
+                if connection.handle_demand(&demand, header.number) {
+                    self.inbound.handle_demand((id, &mut self.flow.claim), &demand, header.number);
+                }
             }
             Some(Ok(Frame::Hold(call))) => member.calls.handle_hold(call),
             Some(Ok(Frame::Resume(call))) => member.calls.handle_resume(call),
