@@ -187,7 +187,7 @@ fn a_call_cancelled_at_any_moment_completes_once_and_frees_both_sides() {
         let (mut sim, line) = Sim::plain();
         sim.net.set_faults(faults);
         let mut kinds = [0; 3];
-        for moment in (0..40).map(|step| us(step * step / 4)) {
+        for moment in (0..100).map(|step| us(step * step / 4)) {
             let (request, ran) = (pattern(len, 0), sim[SERVER].app.runs.len());
             let call = sim.start(line, ECHO, &request);
             if moment > us(0) {
