@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use rondo::protection::{
-    Handshake, KeyLimits, KeyPhase, PacketKeys, Protection, Secured, TlsFailure,
+    Handshake, KeyLimits, KeyPhase, PacketKeys, Progress, Protection, Secured, TlsFailure,
 };
 use rondo_tls::Tls;
 
@@ -61,11 +61,14 @@ impl Protection for Traitor<Tls> {
 }
 
 impl Handshake for Traitor<Box<dyn Handshake>> {
-    fn step(&mut self, flight: &[u8], answer: &mut Vec<u8>) -> Result<Option<Secured>, TlsFailure> {
-        let secured = self.0.step(flight, answer)?;
-        self.change(answer);
-        let wrap = |keys| Box::new(Traitor(keys, self.1.clone()));
-        Ok(secured.map(|it| Secured::new(wrap(it.keys), it.identity, it.parameters)))
+    fn step(&mut self, flight: &[u8], answer: &mut Vec<u8>) -> Result<Progress, TlsFailure> {
+        let progress = self.0.step(flight, answer)?;
+        if !matches!(progress, Progress::Partial) {
+            self.change(answer);
+        }
+        let Progress::Secured(it) = progress else { return Ok(progress) };
+        let keys = Box::new(Traitor(it.keys, self.1.clone()));
+        Ok(Progress::Secured(Secured::new(keys, it.identity, it.parameters)))
     }
 }
 

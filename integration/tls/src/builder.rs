@@ -8,6 +8,7 @@ use ring::hmac;
 use rustls::{ClientConfig, ServerConfig};
 
 use crate::loaded::{Loaded, reset_key};
+use crate::offload::Executor;
 use crate::pem::Source;
 use crate::{Error, Tls};
 
@@ -32,6 +33,7 @@ pub struct Builder {
     pub(crate) server: Option<Arc<ServerConfig>>,
     pub(crate) reset_key: Option<hmac::Key>,
     pub(crate) update_after: Option<u64>,
+    pub(crate) executor: Option<Executor>,
 }
 
 impl Builder {
@@ -96,6 +98,25 @@ impl Builder {
     /// what the cipher allows, which is 4,194,304 for AES-GCM.
     pub fn update_keys_after(self, datagrams: u64) -> Self {
         Self { update_after: Some(datagrams), ..self }
+    }
+
+    /// Has `execute` run the handshakes' public-key work on other threads, so that calls do not wait
+    /// for it and new clients get in sooner. It is called from `poll`, and must not block. It needs a
+    /// core to spare, and real time, which the simulator does not have.
+    ///
+    /// Default: the polling thread does that work, in a small share of its time.
+    ///
+    /// ```
+    /// let runtime = tokio::runtime::Runtime::new()?;
+    /// let handle = runtime.handle().clone();
+    /// let builder = rondo_tls::Tls::builder().offload(move |job| drop(handle.spawn_blocking(job)));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn offload(
+        self,
+        execute: impl Fn(Box<dyn FnOnce() + Send>) + Send + Sync + 'static,
+    ) -> Self {
+        Self { executor: Some(Arc::new(execute)), ..self }
     }
 
     /// Reads and checks everything.

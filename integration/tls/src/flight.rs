@@ -10,9 +10,9 @@ const LONGEST_CHAIN: usize = 10;
 /// A CA that is cross-signed, or is changing its key, has its subject in a chain more than once.
 const MOST_REPEATS: usize = 2;
 
-/// Whether these bytes are one whole message.
-pub(crate) fn is_one_message(bytes: &[u8]) -> bool {
-    split_message(bytes).is_some_and(|(_, _, rest)| rest.is_empty())
+/// The first of these messages.
+pub(crate) fn first_message(bytes: &[u8]) -> Option<&[u8]> {
+    split_message(bytes).map(|(_, _, rest)| &bytes[..bytes.len() - rest.len()])
 }
 
 /// Refuses a chain that could take long to verify.

@@ -8,6 +8,7 @@ mod handshake;
 mod keys;
 mod loaded;
 mod names;
+mod offload;
 mod pem;
 #[cfg(feature = "throwaway")]
 pub mod throwaway;

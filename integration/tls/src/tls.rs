@@ -10,6 +10,7 @@ use crate::error::failure_of;
 use crate::handshake::Handshake;
 use crate::loaded::Loaded;
 use crate::names::{Expected, UriVerifier};
+use crate::offload::Offloaded;
 use crate::{Builder, Error};
 
 /// One side's certificates and trust. `into()` makes it the `tls` of an endpoint's `Config`.
@@ -77,7 +78,7 @@ impl Protection for Tls {
         let connection =
             quic::ClientConnection::new(config, quic::Version::V1, name, parameters.into());
         let connection = connection.map_err(|error| failure_of(&error))?;
-        Ok(Box::new(Handshake::new(connection.into(), peer, loaded.update_after())))
+        Ok(start(connection.into(), peer, &loaded))
     }
 
     fn accept(
@@ -89,12 +90,24 @@ impl Protection for Tls {
         let config = loaded.server.clone().ok_or(TlsFailure::NoIdentity)?;
         let connection = quic::ServerConnection::new(config, quic::Version::V1, parameters.into());
         let connection = connection.map_err(|error| failure_of(&error))?;
-        Ok(Box::new(Handshake::new(connection.into(), peer, loaded.update_after())))
+        Ok(start(connection.into(), peer, &loaded))
     }
 
     fn reset_proof(&self, subject: &[u8]) -> [u8; 16] {
         let tag = ring::hmac::sign(&self.loaded().reset_key, subject);
         std::array::from_fn(|at| tag.as_ref()[at])
+    }
+}
+
+fn start(
+    connection: quic::Connection,
+    peer: SocketAddr,
+    loaded: &Loaded,
+) -> Box<dyn protection::Handshake> {
+    let handshake = Box::new(Handshake::new(connection, peer, loaded.update_after()));
+    match &loaded.builder.executor {
+        Some(executor) => Box::new(Offloaded::new(handshake, executor.clone())),
+        None => handshake,
     }
 }
 

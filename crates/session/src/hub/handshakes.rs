@@ -27,6 +27,10 @@ const LIFETIME: Nanos = Nanos::from_secs(60);
 /// A host that has so many handshakes gets no room in the last quarter of the table, so that it
 /// cannot keep the others out.
 const MANY: usize = 4;
+/// No more are with other threads at once. The rest wait here, where later steps can go first.
+const MOST_OFFLOADED: usize = 32;
+/// After one of those was found unfinished, the next is looked at so much later.
+const LOOK_AGAIN: Nanos = Nanos::from_micros(50);
 const SCAN_INTERVAL: Nanos = Nanos::from_millis(250);
 
 /// One side of one handshake.
@@ -101,13 +105,17 @@ pub(super) struct Handshakes<R> {
     most_accepting: usize,
     /// Later steps, and then first ones: work that has been done is not left to go stale.
     queues: [VecDeque<Token>; 2],
+    /// A third queue, of those that other threads are working on, and when to look at its first.
+    offloaded: VecDeque<Token>,
+    look_at: Instant,
     rests_until: Instant,
     scan_at: Instant,
 }
 
 impl<R> Handshakes<R> {
     pub(super) fn new(most_accepting: usize) -> Self {
-        let (pending, of_sessions, by_host, queues, rests_until, scan_at) = Default::default();
+        let (pending, of_sessions, by_host, queues, offloaded) = Default::default();
+        let (look_at, rests_until, scan_at) = Default::default();
         Self {
             pending,
             of_sessions,
@@ -115,6 +123,8 @@ impl<R> Handshakes<R> {
             by_host,
             most_accepting,
             queues,
+            offloaded,
+            look_at,
             rests_until,
             scan_at,
         }
@@ -162,6 +172,13 @@ impl<R> Handshakes<R> {
         self.pending.insert(key.0, pending);
     }
 
+    /// Files one whose step has left the work with another thread.
+    pub(super) fn insert_offloaded(&mut self, mut pending: Box<Pending<R>>, now: Instant) {
+        self.offloaded.push_back(pending.header.token.reversed());
+        (pending.is_queued, self.look_at) = (true, now + LOOK_AGAIN);
+        self.insert(pending);
+    }
+
     pub(super) fn remove(&mut self, key: Token) -> Option<Box<Pending<R>>> {
         let pending = self.pending.remove(&key.0)?;
         pending.session().map(|id| self.of_sessions.remove(&id));
@@ -179,10 +196,18 @@ impl<R> Handshakes<R> {
 
     /// When the next step may run, given when a message last moved.
     fn step_at(&self, active_at: Instant) -> Instant {
-        match self.queues.iter().all(VecDeque::is_empty) {
-            true => Instant::MAX,
-            false => self.rests_until.min(active_at + MOVING_FOR),
+        let rested_at = self.rests_until.min(active_at + MOVING_FOR);
+        if self.may_begin_step() {
+            rested_at
+        } else if self.offloaded.is_empty() {
+            Instant::MAX
+        } else {
+            rested_at.max(self.look_at)
         }
+    }
+
+    fn may_begin_step(&self) -> bool {
+        self.offloaded.len() < MOST_OFFLOADED && !self.queues.iter().all(VecDeque::is_empty)
     }
 
     #[inline]
@@ -201,7 +226,10 @@ impl<R> Handshakes<R> {
         now: Instant,
     ) -> Option<Box<Pending<R>>> {
         while now >= self.step_at(active_at) {
-            let key = self.queues.iter_mut().find_map(VecDeque::pop_front)?;
+            let key = match now >= self.look_at && !self.offloaded.is_empty() {
+                true => self.offloaded.pop_front()?,
+                false => self.queues.iter_mut().find_map(VecDeque::pop_front)?,
+            };
             if self.get_mut(key).is_some_and(|pending| core::mem::take(&mut pending.is_queued)) {
                 return self.remove(key);
             }
@@ -261,6 +289,25 @@ mod tests {
             started_at: Instant::ZERO,
             progress_at: Instant::ZERO,
         })
+    }
+
+    #[test]
+    fn other_threads_get_a_bounded_number_and_each_is_looked_at_in_turn() {
+        let (mut handshakes, mut now) = (Handshakes::new(1), Instant::from_nanos(1 << 40));
+        (0..100).for_each(|key| handshakes.insert(pending(2 * key)));
+        let mut step = |handshakes: &mut Handshakes<()>, is_finished: bool| {
+            now = now.max(handshakes.step_at(Instant::ZERO));
+            let pending = handshakes.take_next(Instant::ZERO, now).unwrap();
+            let key = pending.header.token.0 / 2;
+            if !is_finished {
+                handshakes.insert_offloaded(pending, now);
+            }
+            key
+        };
+        let keys: Vec<_> = (0..96).map(|_| step(&mut handshakes, false)).collect();
+        assert!(keys.into_iter().eq((0..32).cycle().take(96)));
+        let keys: Vec<_> = (0..100).map(|_| step(&mut handshakes, true)).collect();
+        assert!(keys.into_iter().eq(0..100));
     }
 
     #[test]

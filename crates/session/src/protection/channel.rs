@@ -15,13 +15,18 @@ use rtt_clock::{Instant, Nanos};
 
 use super::replay::ReplayWindow;
 use super::{KeyLimits, KeyPhase, PacketKeys};
-use crate::settings::PROTECTION_OVERHEAD;
+use crate::settings::{MIN_DATAGRAM, PROTECTION_OVERHEAD};
 
 const CLEAR_LEN: usize = 12;
 const FLAGS_AT: usize = 1;
 const TAG_LEN: usize = 16;
 const TRAILER_LEN: usize = 5;
 const _: () = assert!(1 + TAG_LEN + TRAILER_LEN == PROTECTION_OVERHEAD);
+
+/// AES's block. A cipher takes longer over a part of one than over several whole ones.
+const BLOCK: usize = 16;
+/// ChaCha20's block, and four of AES's, which a processor encrypts side by side.
+const WIDE_BLOCK: usize = 64;
 
 const LEVEL: u8 = Flags::at_level(u8::MAX).bits();
 const SECRET_FLAGS: u8 = Flags::TRACKED.bits() | Flags::ACK_NOW.bits();
@@ -140,6 +145,7 @@ impl Channel {
             self.update();
         }
         (len >= Header::LEN && self.sealed_in_phase < self.limits.confidentiality).then_some(())?;
+        let len = pad(buffer, len)?;
         let (clear, rest) =
             buffer.get_mut(..len + PROTECTION_OVERHEAD)?.split_first_chunk_mut::<CLEAR_LEN>()?;
         let (rest, trailer) = rest.split_last_chunk_mut()?;
@@ -150,10 +156,12 @@ impl Channel {
         let [a, b, c, d] = (number as u32).to_le_bytes();
         let has_phase = if self.first_of_phase == u64::MAX { 0 } else { HAS_PHASE };
         let unmasked = [self.phase | has_phase, a, b, c, d];
-        let flags = &mut clear[FLAGS_AT];
+        let mut header = *clear;
+        let flags = &mut header[FLAGS_AT];
         *payload.last_mut()? = *flags & SECRET_FLAGS;
         *flags = *flags & LEVEL | Flags::PROTECTED.bits();
-        *tag = self.keys.seal(number, &associated(clear, unmasked[0]), payload)?;
+        clear[FLAGS_AT] = *flags;
+        *tag = self.keys.seal(number, &associated(&header, unmasked[0]), payload)?;
         *trailer = apply(self.keys.sealing_mask(tag)?, unmasked);
         Some(len + PROTECTION_OVERHEAD)
     }
@@ -247,17 +255,44 @@ pub(crate) enum Unopened {
     Replayed,
 }
 
-/// What is authenticated but not encrypted. The number is so already, as the nonce, and without it
-/// this is one block for the cipher.
+/// The longest datagram to write where one of `max_datagram` bytes can be sent. Its encrypted part
+/// is a whole number of wide blocks, if the path is wide enough to spare the rest.
+pub(crate) fn longest_unsealed(max_datagram: usize) -> usize {
+    let most = max_datagram - PROTECTION_OVERHEAD;
+    let aligned = most - encrypted_len(most) % WIDE_BLOCK;
+    if aligned >= MIN_DATAGRAM { aligned } else { most }
+}
+
+/// How much is encrypted of a datagram that was written with `len` bytes.
 #[inline]
-fn associated(clear: &[u8; CLEAR_LEN], keys: u8) -> [u8; CLEAR_LEN + 1] {
-    let mut both = [keys; CLEAR_LEN + 1];
-    both[..CLEAR_LEN].copy_from_slice(clear);
-    both
+fn encrypted_len(len: usize) -> usize {
+    len - CLEAR_LEN + 1
+}
+
+/// Pads a datagram so that its encrypted part is whole blocks, and gives its new length. One that
+/// some path might then not carry stays as it is.
+#[inline]
+fn pad(buffer: &mut [u8], len: usize) -> Option<usize> {
+    let padded = len + encrypted_len(len).wrapping_neg() % BLOCK;
+    if padded > MIN_DATAGRAM {
+        return Some(len);
+    }
+    *buffer.get_mut(len..)?.first_chunk_mut()? = [0; BLOCK];
+    Some(padded)
+}
+
+/// What is authenticated but not encrypted, as one block. The number is so already, as the nonce.
+#[inline]
+fn associated(clear: &[u8; CLEAR_LEN], keys: u8) -> [u8; BLOCK] {
+    let mut block = [0; BLOCK];
+    block[..CLEAR_LEN].copy_from_slice(clear);
+    block[CLEAR_LEN..].copy_from_slice(&u32::from(keys).to_le_bytes());
+    block
 }
 
 #[inline]
-fn apply(mut mask: [u8; TRAILER_LEN], trailer: [u8; TRAILER_LEN]) -> [u8; TRAILER_LEN] {
-    mask[0] &= MASKED;
-    core::array::from_fn(|at| mask[at] ^ trailer[at])
+fn apply(mask: [u8; TRAILER_LEN], trailer: [u8; TRAILER_LEN]) -> [u8; TRAILER_LEN] {
+    let ([keys_mask, number_mask @ ..], [keys, number @ ..]) = (mask, trailer);
+    let [a, b, c, d] = (u32::from_le_bytes(number) ^ u32::from_le_bytes(number_mask)).to_le_bytes();
+    [keys ^ (keys_mask & MASKED), a, b, c, d]
 }

@@ -17,7 +17,7 @@ use core::panic::{RefUnwindSafe, UnwindSafe};
 
 pub use packet_codec::wire::TlsFailure;
 
-pub(crate) use self::channel::{Channel, NOTE_LEN, Unopened};
+pub(crate) use self::channel::{Channel, NOTE_LEN, Unopened, longest_unsealed};
 pub(crate) use self::exchange::Exchange;
 pub use self::identity::Identity;
 
@@ -50,12 +50,25 @@ pub trait Protection: Send + Sync {
 
 /// One side of a handshake, in which the two take turns and the initiator ends first.
 pub trait Handshake: Send + Sync {
-    /// Reads the peer's `flight`, and appends this side's next to `answer`. With the last step, the
-    /// peer has been authenticated.
+    /// Works on the peer's `flight`, which it is given again and again until it has appended this
+    /// side's next to `answer`. Calls wait during a step, so each should be short.
     ///
     /// # Errors
     /// If the handshake has failed.
-    fn step(&mut self, flight: &[u8], answer: &mut Vec<u8>) -> Result<Option<Secured>, TlsFailure>;
+    fn step(&mut self, flight: &[u8], answer: &mut Vec<u8>) -> Result<Progress, TlsFailure>;
+}
+
+/// How far a step has come with a flight.
+#[non_exhaustive]
+pub enum Progress {
+    /// It has done a part of the work.
+    Partial,
+    /// Another thread has the work, and has not finished.
+    Offloaded,
+    /// It has answered, and needs another flight.
+    Answered,
+    /// It has answered for the last time, and the peer has been authenticated.
+    Secured(Secured),
 }
 
 /// What a handshake ends with.

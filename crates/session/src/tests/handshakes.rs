@@ -159,7 +159,7 @@ fn a_changed_challenge_lowers_no_limit_and_turns_nothing_off() {
     let session = net[CLIENT].hub.ids().next().unwrap();
     let tags = [(); 3].map(|()| net.start(session, ECHO, 5000).0);
     assert_eq!(tags.map(|tag| net.finish(tag)), [Outcome::Echoed(5000); 3]);
-    assert_eq!(net.max_datagram(CLIENT), 1472);
+    assert_eq!(net.max_datagram(CLIENT), 1441);
 
     let net = with_challenge(|hello| hello.parameters.features = Features::NONE);
     assert!(matches!(
@@ -180,6 +180,22 @@ fn a_storm_waits_its_turn_within_the_bound() {
     assert!(net[CLIENT].app.events.iter().all(|event| matches!(event, Event::Connected(_))));
     assert!(net[SERVER].drops.contains(&Dropped::Held));
     assert_eq!(toys[SERVER].steps.load(Relaxed), 400);
+}
+
+#[test]
+fn work_that_is_split_or_offloaded_is_done_once_and_may_outlast_the_timeout() {
+    // The last takes over two seconds for a flight.
+    for (seed, delays, count) in [(1, (5, 0), 100), (2, (1, 3), 100), (3, (0, 45_000), 1)] {
+        let toys = toys().map(|toy| Toy { delays, ..toy });
+        let mut net = protected_net(&toys, seed, |_| {});
+        net.faults = Faults { loss: 0.1, duplication: 0.2, reordering: 0.2 };
+        let started = net.now;
+        (0..count).for_each(|_| _ = net[CLIENT].hub.connect(address(SERVER)).unwrap());
+        net.run_until(|net| net[CLIENT].app.events.len() == count);
+        assert!(net[CLIENT].app.events.iter().all(|event| matches!(event, Event::Connected(_))));
+        assert_eq!(toys.map(|toy| toy.steps.load(Relaxed)), [2 * count as u64; 2]);
+        assert!(net.now - started >= Nanos::from_micros(4 * 50) * delays.1.into(), "it has spun");
+    }
 }
 
 #[test]
@@ -275,5 +291,5 @@ fn an_initiator_that_stands_still_in_its_handshake_starts_again() {
     net.pause(CLIENT, secs(100));
     net.run_for(secs(101));
     net.echo(session, 5000);
-    assert_eq!(net.max_datagram(CLIENT), 1472);
+    assert_eq!(net.max_datagram(CLIENT), 1441);
 }

@@ -113,6 +113,46 @@ fn only_what_steers_a_datagram_shows() {
 }
 
 #[test]
+fn short_and_full_datagrams_are_whole_blocks_and_none_outgrows_its_path() {
+    let (mut net, session) = protected_pair();
+    net.log.clear();
+    (8..450).chain([20_000]).for_each(|len| net.echo(session, len));
+    let mut lens = net.log.iter().map(|packet| packet.bytes.len());
+    assert!(lens.clone().filter(|&len| len < 520).all(|len| (len - 12 - 21) % 16 == 0));
+    assert!(lens.clone().all(|len| len <= 12 + 22 * 64 + 21) && lens.any(|len| len == 1441));
+
+    let mut net = protected_net(&toys(), 1, |_| {});
+    net.narrow_to(534);
+    let session = net.open(CLIENT, SERVER);
+    net.echo(session, 20_000);
+    (420..520).for_each(|len| net.echo(session, len));
+    assert_eq!(net.max_datagram(CLIENT), 534);
+}
+
+#[test]
+fn a_burst_of_sealed_datagrams_is_read_once_among_copies_and_forgeries() {
+    let (mut net, session) = protected_pair();
+    net.echo(session, 200_000);
+    net.filter = Box::new(|_| true);
+    net.log.clear();
+    let lens = [900, 900, 900, 900, 12_000];
+    let tags = lens.map(|len| net.start(session, ECHO, len).0);
+    net.run_for(Nanos::from_micros(1));
+    let burst = std::mem::take(&mut net.log);
+    net.filter = Box::new(|_| false);
+    net.reads_bursts = true;
+    net[SERVER].drops.clear();
+    for real in &burst {
+        let mut forged = real.clone();
+        forged.bytes[40] ^= 1;
+        [forged, real.clone(), real.clone()].into_iter().for_each(|it| net.inject(it, Nanos::ZERO));
+    }
+    assert_eq!(tags.map(|tag| net.finish(tag)), lens.map(Outcome::Echoed));
+    assert!(burst.len() > 8 && net[SERVER].app.runs.len() == 6);
+    assert_eq!(net[SERVER].drops, [Dropped::Forged, Dropped::Replayed].repeat(burst.len()));
+}
+
+#[test]
 fn a_change_to_any_bit_or_to_the_length_is_caught() {
     let (mut net, session) = protected_pair();
     net.filter = Box::new(|_| true);

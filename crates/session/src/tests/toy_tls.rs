@@ -12,7 +12,7 @@ use std::vec::Vec;
 use super::net::{CLIENT, Net, SERVER};
 use crate::hub::{HubSettings, SessionId};
 use crate::protection::{
-    Handshake, Identity, KeyLimits, KeyPhase, PacketKeys, Protection, Secured, TlsFailure,
+    Handshake, Identity, KeyLimits, KeyPhase, PacketKeys, Progress, Protection, Secured, TlsFailure,
 };
 
 #[derive(Clone)]
@@ -22,6 +22,8 @@ pub(super) struct Toy {
     pub(super) padding: usize,
     /// Its second step fails so.
     pub(super) failure: Option<TlsFailure>,
+    /// So many steps on each flight are partial, and so many more find it offloaded.
+    pub(super) delays: (u32, u32),
     pub(super) limits: KeyLimits,
     pub(super) steps: Arc<AtomicU64>,
     pub(super) updates: Arc<AtomicU64>,
@@ -34,6 +36,7 @@ impl Toy {
             name,
             padding: 1000,
             failure: None,
+            delays: (0, 0),
             limits: KeyLimits::new(1 << 23, 1 << 52),
             steps,
             updates,
@@ -48,7 +51,14 @@ impl Toy {
         let own =
             [&[parameters.len() as u8, self.name.len() as u8], parameters, self.name.as_bytes()]
                 .concat();
-        Ok(Box::new(Turns { toy: self.clone(), is_initiator, own, peer: Vec::new(), step: 0 }))
+        Ok(Box::new(Turns {
+            toy: self.clone(),
+            is_initiator,
+            own,
+            peer: Vec::new(),
+            step: 0,
+            delays: self.delays,
+        }))
     }
 }
 
@@ -96,10 +106,23 @@ struct Turns {
     own: Vec<u8>,
     peer: Vec<u8>,
     step: u8,
+    /// What is left of them for the present flight.
+    delays: (u32, u32),
 }
 
 impl Handshake for Turns {
-    fn step(&mut self, flight: &[u8], answer: &mut Vec<u8>) -> Result<Option<Secured>, TlsFailure> {
+    fn step(&mut self, flight: &[u8], answer: &mut Vec<u8>) -> Result<Progress, TlsFailure> {
+        match &mut self.delays {
+            (left @ 1.., _) => {
+                *left -= 1;
+                return Ok(Progress::Partial);
+            }
+            (_, left @ 1..) => {
+                *left -= 1;
+                return Ok(Progress::Offloaded);
+            }
+            delays => *delays = self.toy.delays,
+        }
         self.toy.steps.fetch_add(1, Relaxed);
         self.step += 1;
         if let (&[parameters, name, ..], true) = (flight, self.peer.is_empty()) {
@@ -112,7 +135,7 @@ impl Handshake for Turns {
             answer.extend(self.own.iter().chain(std::iter::repeat_n(&7, self.toy.padding)));
         }
         if self.step == 1 {
-            return Ok(None);
+            return Ok(Progress::Answered);
         }
         self.toy.failure.map_or(Ok(()), Err)?;
         let (parameters, name) = self.peer[2..].split_at(self.peer[0].into());
@@ -130,7 +153,7 @@ impl Handshake for Turns {
             last: None,
             uses: 0,
         };
-        Ok(Some(Secured::new(Box::new(keys), identity, parameters.into())))
+        Ok(Progress::Secured(Secured::new(Box::new(keys), identity, parameters.into())))
     }
 }
 

@@ -8,7 +8,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use rondo::protection::{
-    Handshake, KeyLimits, KeyPhase, PacketKeys, Protection, Protector, Secured, TlsFailure,
+    Handshake, KeyLimits, KeyPhase, PacketKeys, Progress, Protection, Protector, Secured,
+    TlsFailure,
 };
 use rondo_tls::Tls;
 use rondo_tls::throwaway::Authority;
@@ -17,12 +18,13 @@ use crate::dice::Dice;
 
 pub(crate) const NAME: &str = "host.example";
 
-/// One with a short flight, and one whose flights take many datagrams.
+/// One with a short flight, and one whose flights take many datagrams. That one offloads, to an
+/// executor that keeps the seed repeatable.
 static HOSTS: LazyLock<[Tls; 2]> = LazyLock::new(|| {
     let (authority, filler) =
         (Authority::new().unwrap(), format!("spiffe://example/{}", "x".repeat(8000)));
-    let host = |names| authority.member(names).unwrap().server_name(NAME).build().unwrap();
-    [host(&[NAME][..]), host(&[NAME, &filler])]
+    let host = |names| authority.member(names).unwrap().server_name(NAME);
+    [host(&[NAME][..]), host(&[NAME, &filler]).offload(|job| job())].map(|it| it.build().unwrap())
 });
 
 /// What all the keys of a seed have done.
@@ -68,9 +70,13 @@ impl Protection for Checked<Tls> {
 }
 
 impl Handshake for Checked<Box<dyn Handshake>> {
-    fn step(&mut self, flight: &[u8], answer: &mut Vec<u8>) -> Result<Option<Secured>, TlsFailure> {
-        let secured = self.inner.step(flight, answer).expect("a CRC stops every changed flight");
-        Ok(secured.map(|it| Secured::new(Box::new(self.wrap(it.keys)), it.identity, it.parameters)))
+    fn step(&mut self, flight: &[u8], answer: &mut Vec<u8>) -> Result<Progress, TlsFailure> {
+        Ok(match self.inner.step(flight, answer).expect("a CRC stops every changed flight") {
+            Progress::Secured(Secured { keys, identity, parameters, .. }) => {
+                Progress::Secured(Secured::new(Box::new(self.wrap(keys)), identity, parameters))
+            }
+            progress => progress,
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod handlers;
+mod offload;
 mod own_config;
 mod pair;
 mod pem;

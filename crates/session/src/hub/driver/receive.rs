@@ -50,6 +50,17 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if self.security.is_some() {
             return self.handle_protected(&{ *datagram }, device, handler);
         }
+        self.handle_plain(datagram, device, handler)
+    }
+
+    /// Reads a datagram that had no protection, or has been opened.
+    #[inline(always)]
+    pub(super) fn handle_plain(
+        &mut self,
+        datagram: &Datagram<'_>,
+        device: &mut impl Device<Route = R>,
+        handler: &mut impl Handler<H>,
+    ) -> Result<Handled, Dropped> {
         match self.continue_streak(datagram, device, handler) {
             Some(outcome) => outcome.map(|()| Handled { messages: 1, should_transmit: false }),
             // A copy, so that a streak can stay in registers.
@@ -59,7 +70,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     /// Most are an open session's next plain packet, whose header needs few checks.
     #[inline(never)]
-    pub(super) fn handle_any(
+    fn handle_any(
         &mut self,
         datagram: &Datagram<'_>,
         device: &mut impl Device<Route = R>,

@@ -35,6 +35,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> Result<(), Dropped> {
+        self.streak.end();
         self.follow_orders();
         let (header, mut frames) = wire::parse(datagram.payload).map_err(|error| match error {
             ParseError::Crc => Dropped::Crc,

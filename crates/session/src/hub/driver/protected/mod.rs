@@ -147,7 +147,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if is_first {
             self.end_handshake_of(id, device);
         }
-        self.handle_any(&Datagram { payload: &bytes[..opened.len], ..*datagram }, device, handler)
+        self.handle_plain(&Datagram { payload: &bytes[..opened.len], ..*datagram }, device, handler)
     }
 
     /// Tells the sender of a datagram that belongs to no session, within the rules for any stranger.

@@ -21,7 +21,9 @@ use crate::hub::driver::receive::report_connected;
 use crate::hub::handshakes::{Accepted, Pending, Stage};
 use crate::hub::host::{Host, Notice};
 use crate::hub::sessions::{Event, Handler};
-use crate::protection::{Channel, Handshake, Identity, NOTE_LEN, Secured};
+use crate::protection::{
+    Channel, Handshake, Identity, NOTE_LEN, Progress, Secured, longest_unsealed,
+};
 use crate::settings::{MIN_DATAGRAM, PROTECTION_OVERHEAD};
 
 const INVALID: Refusal = Refusal::Tls(TlsFailure::Invalid);
@@ -33,6 +35,14 @@ struct Outcome {
     /// The peer's. The initiator's `issued` is the round trip that it has measured, in nanoseconds.
     hello: Hello,
     shard: u8,
+}
+
+/// A step's [`Progress`], once an answer has been put in the exchange.
+enum Stepped {
+    Partial,
+    Offloaded,
+    /// The last answer has an outcome.
+    Answered(Option<Outcome>),
 }
 
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
@@ -77,20 +87,27 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) {
-        let stepped =
-            self.step(&mut pending).and_then(|outcome| match (outcome, pending.session()) {
-                (None, _) => Ok(None),
-                (Some(outcome), None) => self.check_accepting(&pending, outcome, handler).map(Some),
-                (Some(outcome), Some(_)) => self.take_keys(&mut pending, outcome).map(|()| None),
-            });
-        pending.progress_at = self.sessions.now;
-        match stepped {
+        let now = self.sessions.now;
+        let accepted = match (self.step(&mut pending), pending.session()) {
+            (Ok(Stepped::Partial), _) => return self.handshakes().insert(pending),
+            (Ok(Stepped::Offloaded), _) => return self.handshakes().insert_offloaded(pending, now),
+            (Ok(Stepped::Answered(None)), _) => Ok(None),
+            (Ok(Stepped::Answered(Some(outcome))), None) => {
+                self.check_accepting(&pending, outcome, handler).map(Some)
+            }
+            (Ok(Stepped::Answered(Some(outcome))), Some(_)) => {
+                self.take_keys(&mut pending, outcome).map(|()| None)
+            }
+            (Err(refusal), _) => Err(refusal),
+        };
+        pending.progress_at = now;
+        match accepted {
             Err(refusal) => return self.give_up(*pending, refusal, device),
             Ok(Some(outcome)) => pending = self.open_accepted(pending, outcome, handler),
             Ok(None) => {}
         }
         if let Stage::Connecting(id) | Stage::Finishing(id, _) = pending.stage {
-            let (connection, now) = (&mut self.flows[id].connection, self.sessions.now);
+            let connection = &mut self.flows[id].connection;
             connection.excuse_silence(now);
             connection.request_flight_turn();
             connection.take_flight_turn(now);
@@ -100,9 +117,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         self.handshakes().insert(pending);
     }
 
-    /// Has TLS answer the peer's flight. Each flight ends with a note, which is blank but for a
+    /// Has TLS work on the peer's flight. Each flight ends with a note, which is blank but for a
     /// side's last.
-    fn step(&mut self, pending: &mut Pending<R>) -> Result<Option<Outcome>, Refusal> {
+    fn step(&mut self, pending: &mut Pending<R>) -> Result<Stepped, Refusal> {
         match pending.session() {
             Some(id) if self.flows[id].connection.phase() != Phase::Securing => {
                 return Err(Refusal::Closing);
@@ -110,10 +127,11 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             Some(_) => {}
             None => self.reason_to_refuse().map_or(Ok(()), Err)?,
         }
-        let mut tls = match pending.tls.take() {
+        let tls = match pending.tls.take() {
             Some(tls) => tls,
             None => self.start_tls(pending).map_err(Refusal::Tls)?,
         };
+        let tls = pending.tls.insert(tls);
         let (flight, peer_note) = match pending.exchange.flight().ok_or(INVALID)? {
             [] => (&[][..], [0; NOTE_LEN]),
             flight => {
@@ -122,16 +140,16 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         };
         let mut answer = Vec::new();
         let (outcome, note) = match tls.step(flight, &mut answer).map_err(Refusal::Tls)? {
-            Some(secured) => {
+            Progress::Partial => return Ok(Stepped::Partial),
+            Progress::Offloaded => return Ok(Stepped::Offloaded),
+            Progress::Answered => (None, [0; NOTE_LEN]),
+            Progress::Secured(secured) => {
+                pending.tls = None;
                 let (mut outcome, note) = self.check_secured(pending, secured)?;
                 (pending.is_initiator() || outcome.channel.open_note(peer_note))
                     .then_some(())
                     .ok_or(INVALID)?;
                 (Some(outcome), note)
-            }
-            None => {
-                pending.tls = Some(tls);
-                (None, [0; NOTE_LEN])
             }
         };
         answer.extend(note);
@@ -139,7 +157,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             return Err(Refusal::Tls(TlsFailure::TooLong));
         }
         pending.exchange.answer(answer);
-        Ok(outcome)
+        Ok(Stepped::Answered(outcome))
     }
 
     fn start_tls(&mut self, pending: &Pending<R>) -> Result<Box<dyn Handshake>, TlsFailure> {
@@ -219,7 +237,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         flow.connection.secured(
             &mut sessions.table[id].calls,
             (&accepted.parameters, accepted.shard),
-            (usize::from(most) - PROTECTION_OVERHEAD, pending.rtt),
+            (longest_unsealed(most.into()), pending.rtt),
             &sessions.settings,
             sessions.now,
         );
@@ -254,7 +272,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         // The time since the cookie was made includes the initiator's first step.
         let (now, rtt) = (sessions.now, pending.rtt.min(Nanos::from_nanos(hello.issued)));
         let admitted = Admitted::secured(token, (hello.parameters, shard), now - rtt);
-        let most = max_datagram.min(hello.parameters.max_datagram.into()) - PROTECTION_OVERHEAD;
+        let most = longest_unsealed(max_datagram.min(hello.parameters.max_datagram.into()));
         let (calls, controller) = (&mut sessions.table[id].calls, self.pattern.clone());
         let mut connection =
             Connection::accept(calls, controller, &sessions.settings, (&admitted, most), now);
