@@ -126,9 +126,13 @@ fn the_checker_catches_a_repeated_nonce() {
     let peer = ([10, 0, 0, 1], 1).into();
     let mut sides = [side.connect(peer, &[]).unwrap(), side.accept(peer, &[]).unwrap()];
     let mut flight = Vec::new();
-    let secured =
-        [0, 1, 0].map(|turn| sides[turn].step(&std::mem::take(&mut flight), &mut flight).unwrap());
-    let [_, _, Some(Secured { mut keys, .. })] = secured else { return };
+    let secured = [0, 1, 0].map(|turn| {
+        let received = std::mem::take(&mut flight);
+        std::iter::repeat_with(|| sides[turn].step(&received, &mut flight).unwrap())
+            .find(|progress| !matches!(progress, Progress::Partial))
+            .unwrap()
+    });
+    let [_, _, Progress::Secured(Secured { mut keys, .. })] = secured else { return };
     for (number, byte) in [(4, 1), (5, 2), (5, 3)] {
         keys.seal(number, &[], &mut [byte; 20]);
     }
