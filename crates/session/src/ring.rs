@@ -22,46 +22,46 @@ impl<T: Default, S: Store> Ring<T, S> {
 }
 
 impl<T: Copy + Default, S: Store> Ring<T, S> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn head(&self) -> u64 {
         self.head
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn tail(&self) -> u64 {
         self.tail
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn len(&self) -> usize {
         self.tail.wrapping_sub(self.head) as usize
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_empty(&self) -> bool {
         self.head == self.tail
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_full(&self) -> bool {
         self.len() >= S::ENTRIES
     }
 
     /// The entry at a position from `head` up to `tail`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn at(&mut self, position: u64) -> &mut T {
         let mask = self.table.len().wrapping_sub(1);
         &mut self.table[position as usize & mask]
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn front(&self) -> Option<T> {
         let mask = self.table.len().wrapping_sub(1);
         (!self.is_empty()).then(|| self.table[self.head as usize & mask])
     }
 
     /// The first entries: as many as are contiguous in memory.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn front_run(&self) -> &[T] {
         let run = &self.table[self.head as usize & self.table.len().wrapping_sub(1)..];
         &run[..run.len().min(self.len())]
@@ -69,7 +69,7 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
 
     /// Room behind the last entry, for [`extend`](Self::extend): at least one place, unless the ring
     /// is full.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn spare_run(&mut self) -> &mut [T] {
         if self.len() == self.table.len() && !self.is_full() {
             self.grow();
@@ -81,7 +81,7 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
     }
 
     /// Takes in `count` entries that were written to the [`spare_run`](Self::spare_run).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn extend(&mut self, count: usize) {
         self.tail = self.tail.wrapping_add(count as u64);
     }
@@ -92,18 +92,18 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
     }
 
     /// Drops the entries before `position`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn advance_to(&mut self, position: u64) {
         self.head = position;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn drop_front(&mut self) {
         self.head = self.head.wrapping_add(1);
     }
 
     /// The ring must not be full.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn push_back(&mut self, entry: T) {
         let (tail, size) = (self.tail, self.table.len());
         if self.len() >= size {
@@ -114,7 +114,7 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
     }
 
     /// Adds `count` entries, for which the ring must have room.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn push_all(&mut self, mut count: usize, mut entries: impl Iterator<Item = T>) {
         while count > 0 {
             let places = self.spare_run().iter_mut().take(count);
@@ -142,7 +142,7 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
     }
 
     /// The entry so many places behind the front. There must be one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn nth(&self, place: usize) -> T {
         let mask = self.table.len().wrapping_sub(1);
         self.table[(self.head as usize).wrapping_add(place) & mask]
@@ -171,7 +171,7 @@ impl<T: Copy + Default, S: Store> Ring<T, S> {
         *self.nth_mut(place) = entry;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn nth_mut(&mut self, place: usize) -> &mut T {
         self.at(self.head.wrapping_add(place as u64))
     }

@@ -115,7 +115,7 @@ impl hub::Buffer for Buffer {
         Self::unwritten(len)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         if let Some(body) = &mut self.0 {
             hint::prefetch_after(&body.storage, offset, bytes.len());
@@ -123,7 +123,7 @@ impl hub::Buffer for Buffer {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(&self, range: Range<usize>) -> &[u8] {
         let message = self.as_ref();
         hint::prefetch_after(message, range.start, range.len());
@@ -163,7 +163,7 @@ impl AsRef<[u8]> for Buffer {
 }
 
 impl Drop for Buffer {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         if let Some(body) = self.0.take() {
             recycle(body);
@@ -184,7 +184,7 @@ impl Trimmer {
     }
 
     /// `active_at` is when a message last moved.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn run(&mut self, now: Instant, active_at: Instant) {
         if self.0.map_or(now - active_at < Self::INTERVAL, |due| now >= due) {
             adopt_thread();

@@ -121,7 +121,7 @@ impl Context {
     ///
     /// # Errors
     /// If it cannot start. The request is handed back, and no completion follows.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn call<'a>(
         &mut self,
         session: SessionId,
@@ -165,7 +165,7 @@ impl Context {
 
     /// Answers the request of the current callback. An answer over either side's `max_message`
     /// reaches the caller as [`ReplyTooLarge`](crate::CallError::ReplyTooLarge).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn reply<'a>(&mut self, request: Request<'_>, reply: impl Into<Reply<'a>>) {
         let Reply { label, message } = reply.into();
         self.0.reply(request.0, label, message.0);

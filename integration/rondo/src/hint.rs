@@ -7,7 +7,7 @@ const AHEAD: usize = 4096;
 /// Asks for the bytes that a copy of `message[offset..][..len]` will reach a few packets later. A
 /// large message is not in the near caches, and a packet is too short to start the hardware's own
 /// prefetcher.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn prefetch_after(message: &[u8], offset: usize, len: usize) {
     // In blocks of a usual packet, for which the compiler unrolls the loop.
     let (mut at, end) = (offset + AHEAD, offset + AHEAD + len);
@@ -20,7 +20,7 @@ pub(crate) fn prefetch_after(message: &[u8], offset: usize, len: usize) {
 }
 
 /// Asks for the cache lines of a value's first `bytes`, all at once.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub(crate) fn prefetch<T>(value: &T, bytes: usize) {
     #[cfg(target_arch = "x86_64")]

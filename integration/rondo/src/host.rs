@@ -23,7 +23,7 @@ impl Host {
         Self(Arc::new(Mailbox::new(waker)))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
         &self.0
     }
@@ -40,7 +40,7 @@ impl hub::Host for Host {
     type Buffer = Buffer;
     type Tag = u64;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch<T>(value: &T, bytes: usize) {
         // A value seldom starts on a cache line, and then reaches into one more.
         crate::hint::prefetch(value, bytes + 56);
@@ -87,7 +87,7 @@ impl<X: Transmit> hub::Device for Device<'_, X> {
         self.0.look_up(route).map_err(|error| error.reason())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn advise(&mut self, route: &mut X::Route, advice: Advice) {
         let advice = match advice {
             Advice::Source(source) => transport::Advice::Source(source),
@@ -100,12 +100,12 @@ impl<X: Transmit> hub::Device for Device<'_, X> {
         self.0.advise(route, advice);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn set_ecn(&mut self, route: &mut X::Route, is_capable: bool) {
         self.0.set_ecn(route, is_capable);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn send(
         &mut self,
         route: &mut X::Route,
@@ -118,12 +118,12 @@ impl<X: Transmit> hub::Device for Device<'_, X> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn flush(&mut self) {
         self.0.flush();
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn now(&mut self) -> Option<Instant> {
         Some(self.0.now())
     }
@@ -144,7 +144,7 @@ pub(crate) fn trouble_of(trouble: transport::Trouble) -> Option<hub::Trouble> {
 pub(crate) struct Handler<'a, A>(pub(crate) &'a mut A);
 
 impl<A: App> hub::Handler<Host> for Handler<'_, A> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn on_request(
         &mut self,
         sessions: &mut Sessions<Host>,
@@ -154,7 +154,7 @@ impl<A: App> hub::Handler<Host> for Handler<'_, A> {
         self.0.on_request(Context::of_mut(sessions), Request(request), Message(body));
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn on_completion(
         &mut self,
         sessions: &mut Sessions<Host>,
@@ -188,7 +188,7 @@ impl<A: App> hub::Handler<Host> for Handler<'_, A> {
         self.0.accepts_identity(peer, identity)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch(&mut self, frames: Frames<'_>) {
         self.0.prefetch(Upcoming(frames));
     }

@@ -65,7 +65,7 @@ impl Default for Message<'_> {
 impl Deref for Message<'_> {
     type Target = [u8];
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &[u8] {
         &self.0
     }
@@ -93,21 +93,21 @@ impl fmt::Debug for Message<'_> {
 }
 
 impl<'a> From<&'a [u8]> for Message<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn from(bytes: &'a [u8]) -> Self {
         Self(Repr::Borrowed(bytes))
     }
 }
 
 impl<'a, const N: usize> From<&'a [u8; N]> for Message<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn from(bytes: &'a [u8; N]) -> Self {
         Self(Repr::Borrowed(bytes))
     }
 }
 
 impl<'a> From<&'a Vec<u8>> for Message<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn from(bytes: &'a Vec<u8>) -> Self {
         Self(Repr::Borrowed(bytes))
     }

@@ -40,7 +40,7 @@ impl Reply<'_> {
 }
 
 impl<'a, M: Into<Message<'a>>> From<M> for Reply<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn from(message: M) -> Self {
         Self { label: Label::default(), message: message.into() }
     }

@@ -46,7 +46,7 @@ pub(super) struct Entry {
 
 impl Entry {
     /// Some of the message has been sent.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn shorten(&mut self, bytes: u32) {
         self.left = self.left.saturating_sub(bytes);
     }
@@ -66,12 +66,12 @@ impl<S: Store> Default for Backlog<S> {
 }
 
 impl<S: Store> Backlog<S> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn len(&self) -> usize {
         self.0.len()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn front(&self) -> Option<Entry> {
         self.0.front()
     }
@@ -84,7 +84,7 @@ impl<S: Store> Backlog<S> {
     }
 
     /// The first message, which must exist. It stays first if it is [shortened](Entry::shorten).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn front_mut(&mut self) -> &mut Entry {
         self.0.nth_mut(0)
     }

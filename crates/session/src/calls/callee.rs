@@ -81,7 +81,7 @@ impl<S: Store, D: Default> Callee<S, D> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn open(&self) -> u32 {
         self.open
     }
@@ -94,36 +94,36 @@ impl<S: Store, D: Default> Callee<S, D> {
         self.limit
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn slots(&self) -> &SlotTable<S, D> {
         &self.slots
     }
 
     /// The slots, for changes that neither begin nor end a request or a reply.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn slots_mut(&mut self) -> &mut SlotTable<S, D> {
         &mut self.slots
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn begin_packet(&mut self, is_late: bool) {
         self.packet_is_late = is_late;
     }
 
     /// Whether a call is newer than any seen, beyond doubt.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_newest(&self, call: CallRef) -> bool {
         (1..=LONGEST_LATE_LEAD).contains(&self.lead(call))
     }
 
     /// How far a call's number lies beyond the highest seen.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn lead(&self, call: CallRef) -> i32 {
         call.number.wrapping_sub(self.highest as u32) as i32
     }
 
     /// A call's whole number.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn extend(&self, call: CallRef) -> u64 {
         self.highest.wrapping_add_signed(self.lead(call).into())
     }
@@ -141,7 +141,7 @@ impl<S: Store, D: Default> Callee<S, D> {
 
     /// What [`claim`](Self::claim) comes to for the usual request: the newest, in a slot that holds
     /// at most a kept reply. For any other it changes nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn claim_routine(&mut self, call: CallRef) -> Option<&mut Slot<S, D>> {
         let lead = self.is_newest(call).then(|| self.lead(call) as u32)?;
         let slot = self.slots.get_mut(call.slot).filter(|slot| !slot.has_number(call.number))?;
@@ -160,7 +160,7 @@ impl<S: Store, D: Default> Callee<S, D> {
     /// slot must then be made to run or to announce the request.
     ///
     /// If the table must grow, `may_grow` is asked for so many more slots.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn claim(
         &mut self,
         call: CallRef,
@@ -238,7 +238,7 @@ impl<S: Store, D: Default> Callee<S, D> {
 
     /// Answers a request that is running, or refuses one that is still arriving. Gives `None` if
     /// the slot awaits no reply.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn reply(
         &mut self,
         index: u16,
@@ -287,7 +287,7 @@ impl<S: Store, D: Default> Callee<S, D> {
 }
 
 /// Takes what a slot holds out of the counts, before its state is overwritten.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn vacate<S: Store, D>(
     slot: &mut Slot<S, D>,
     open: &mut u32,

@@ -41,7 +41,7 @@ impl<S: Store, D: Default> Caller<S, D> {
         Self { pending: 0, free: NO_SLOT, limit, slots: SlotTable::default() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn pending(&self) -> u32 {
         self.pending
     }
@@ -50,24 +50,24 @@ impl<S: Store, D: Default> Caller<S, D> {
         self.limit
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn slots(&self) -> &SlotTable<S, D> {
         &self.slots
     }
 
     /// The slots, for changes that neither open nor free one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn slots_mut(&mut self) -> &mut SlotTable<S, D> {
         &mut self.slots
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn has_room(&self) -> bool {
         self.free != NO_SLOT || self.slots.len() < self.limit
     }
 
     /// Takes a free slot, which must then be given a message. There must be [room](Self::has_room).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn open(&mut self) -> (u16, &mut Slot<S, D>) {
         if self.free == NO_SLOT {
             self.add_slot();
@@ -86,7 +86,7 @@ impl<S: Store, D: Default> Caller<S, D> {
     }
 
     /// Frees a slot if `end` agrees, which says what the callee may still hold of its call.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn close_if(
         &mut self,
         index: u16,

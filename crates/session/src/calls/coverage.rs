@@ -75,7 +75,7 @@ impl<S: Store> Coverage<S> {
     /// [`insert`](Self::insert) for the middle of a message, where a range mostly follows the last.
     /// It covers `len` bytes from `offset` only if none of them is covered yet, they are whole
     /// blocks, and the message stays incomplete. Says whether it did.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn append(&mut self, offset: u32, len: u32) -> bool {
         let (end, count) = (offset.saturating_add(len), len / BLOCK);
         if offset != self.run.end || end > self.clear_to {
@@ -164,7 +164,7 @@ impl<S: Store> Coverage<S> {
         (found < blocks.end).then_some(found)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn for_each_word(&mut self, bytes: Range<u32>, mut visit: impl FnMut(&mut u64, u64)) {
         let (mut block, end) = (bytes.start / BLOCK, bytes.end.min(self.len).div_ceil(BLOCK));
         while block < end {

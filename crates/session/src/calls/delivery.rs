@@ -33,7 +33,7 @@ pub(crate) struct SentFrame {
 }
 
 impl SentFrame {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn whole(id: SlotId, number: u32) -> Self {
         Self { id, owner: number, offset: 0, len: 0, kind: Kind::Whole, followers: 0 }
     }
@@ -50,14 +50,14 @@ impl SentFrame {
         Self { kind: Kind::Resume, ..Self::whole(id, number) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn fragment(id: SlotId, serial: u32, range: Range<u32>) -> Self {
         let (offset, len) = (range.start, (range.end - range.start) as u16);
         Self { id, owner: serial, offset, len, kind: Kind::Fragment, followers: 0 }
     }
 
     /// The frames of a run of `count` fragments, of which this is the first.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn run_of(self, count: u8) -> impl Iterator<Item = Self> {
         (0..count).map(move |place| Self {
             offset: self.offset + u32::from(place) * u32::from(self.len),
@@ -66,7 +66,7 @@ impl SentFrame {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn followers(self) -> u8 {
         self.followers
     }
@@ -75,7 +75,7 @@ impl SentFrame {
 impl<S: Store, D: Default> Calls<S, D> {
     /// The peer has a frame, and so many of its [followers](SentFrame::followers). `released` is
     /// told of a callee's slot whose whole reply it now has.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn frame_acked(
         &mut self,
         (frame, followers): (SentFrame, u8),

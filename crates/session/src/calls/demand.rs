@@ -17,19 +17,19 @@ impl<S: Store, D: Default> Calls<S, D> {
         front.filter(|_| !self.outbox.holds_small()).map_or(Rank::WHOLE, |front| front.rank())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_fragments(&self) -> bool {
         self.outbox.holds_fragments()
     }
 
     /// How many whole messages wait.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn wholes_queued(&self) -> usize {
         self.outbox.small_len()
     }
 
     /// Whether a message in fragments has gone to the front since the last [`demand`](Self::demand).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_new_front(&self) -> bool {
         self.outbox.has_new_front()
     }

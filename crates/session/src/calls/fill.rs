@@ -14,7 +14,7 @@ use crate::storage::Store;
 
 impl<S: Store, D: Default> Calls<S, D> {
     /// Whether a message may have fill left to send.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_fill(&self) -> bool {
         self.outbox.holds_fill()
     }

@@ -9,14 +9,14 @@ use crate::storage::Store;
 
 impl<S: Store, D: Default> Calls<S, D> {
     /// Starts on a packet's frames. It `is_late` if packets sent after it may have been read.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn begin_packet(&mut self, is_late: bool) {
         self.sides.callee.begin_packet(is_late);
     }
 
     /// The usual request in one frame, which is to run. Gives the data that its slot's last call
     /// left. For any other it changes nothing, and [`handle_request`](Self::handle_request) decides.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_routine_request(&mut self, request: &Whole<'_>) -> Option<&mut D> {
         if self.draining || request.bytes.len() > self.max_incoming as usize {
             return None;
@@ -30,7 +30,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     /// A request in one frame, which takes its slot and so ends whatever that held. If the callee's
     /// table must grow, `may_grow` is asked for so many more slots. Gives the status to answer with,
     /// if the handler must not run.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_request(
         &mut self,
         request: &Whole<'_>,
@@ -39,7 +39,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.claim(request.call, request.bytes.len(), may_grow, (Slot::run, true))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn claim(
         &mut self,
         call: CallRef,
@@ -58,11 +58,11 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     /// A reply in one frame, which frees its slot.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_reply(&mut self, reply: &Whole<'_>) -> Result<&mut Slot<S, D>, Rejection> {
         let slot = self.sides.caller.close_if(
             reply.call.slot,
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |slot| {
                 slot.awaits_reply(reply.call.number).then_some(())?;
                 if slot.state() != State::SendingWhole {
@@ -76,7 +76,7 @@ impl<S: Store, D: Default> Calls<S, D> {
 
     /// Whether a fragment belongs to a message that has been admitted and is not yet whole. If not,
     /// it may [`announce`](Self::announce) one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_receiving(&self, fragment: &Fragment<'_>) -> bool {
         let slot = self.slot(SlotId::receiving(fragment));
         slot.is_some_and(|slot| slot.is_receiving(fragment.call.number))
@@ -111,7 +111,7 @@ impl<S: Store, D: Default> Calls<S, D> {
 
     /// Records a fragment of a message that [is being received](Self::is_receiving). With the last
     /// one a request is running, and a reply's slot is free.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn place(&mut self, fragment: &Fragment<'_>) -> Result<(Stored, &mut D), Rejection> {
         let id = SlotId::receiving(fragment);
         let slot = &mut self.sides.slots_mut(id.role)[id.index];
@@ -134,7 +134,7 @@ impl<S: Store, D: Default> Calls<S, D> {
 
     /// What [`place`](Self::place) comes to in the middle of a message. For any other fragment it
     /// changes nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn append(&mut self, fragment: &Fragment<'_>) -> Option<&mut D> {
         let slot = self.sides.get_mut(SlotId::receiving(fragment))?;
         let is_expected = slot.is_receiving(fragment.call.number)
@@ -204,7 +204,7 @@ impl<S: Store, D: Default> Calls<S, D> {
 
 impl Totals {
     /// Counts a frame's result if it is a duplicate, and passes it on.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn note<T>(&mut self, result: Result<T, Rejection>) -> Result<T, Rejection> {
         if let Err(Rejection::Duplicate) = result {
             self.duplicates += 1;

@@ -81,7 +81,7 @@ struct Sides<S: Store, D: Default> {
 }
 
 impl<S: Store, D: Default> Sides<S, D> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn slots(&self, role: Role) -> &SlotTable<S, D> {
         match role {
             Role::Caller => self.caller.slots(),
@@ -89,7 +89,7 @@ impl<S: Store, D: Default> Sides<S, D> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn slots_mut(&mut self, role: Role) -> &mut SlotTable<S, D> {
         match role {
             Role::Caller => self.caller.slots_mut(),
@@ -97,7 +97,7 @@ impl<S: Store, D: Default> Sides<S, D> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn get_mut(&mut self, id: SlotId) -> Option<&mut Slot<S, D>> {
         self.slots_mut(id.role).get_mut(id.index)
     }
@@ -159,7 +159,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     /// Whether a call with a request of `len` bytes could start now.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn check_call(&self, len: usize) -> Result<(), CallRefusal> {
         if self.draining {
             Err(CallRefusal::Closing)
@@ -174,7 +174,7 @@ impl<S: Store, D: Default> Calls<S, D> {
 
     /// Starts a call. Gives its slot, a serial that no other call of this side has, and the host's
     /// data in its record.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn call(
         &mut self,
         method: u16,
@@ -214,7 +214,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     /// Answers the request in a slot. Gives `None` if the reply is too long, or none is awaited.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn reply(&mut self, index: u16, label: Label, len: usize) -> Option<&mut D> {
         if len > self.max_outgoing as usize {
             return None;
@@ -242,7 +242,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.draining = true;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_draining(&self) -> bool {
         self.draining
     }
@@ -253,19 +253,19 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     /// How many of this side's calls await a reply.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn pending(&self) -> u32 {
         self.sides.caller.pending()
     }
 
     /// How many of the peer's requests are arriving or running.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn serving(&self) -> u32 {
         self.sides.callee.open()
     }
 
     /// Whether anything waits to go at normal priority.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_data(&self) -> bool {
         self.outbox.holds_small() || self.outbox.holds_fragments()
     }
@@ -288,7 +288,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn max_outgoing(&self) -> u32 {
         self.max_outgoing
     }
@@ -298,23 +298,23 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.sides.caller.limit()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn slots_allocated(&self, role: Role) -> u16 {
         self.sides.slots(role).len()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_caller_slots(&self) -> bool {
         !self.sides.caller.slots().is_empty()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn slot(&self, id: SlotId) -> Option<&Slot<S, D>> {
         self.sides.slots(id.role).get(id.index)
     }
 
     /// The host's data in a slot that has been allocated.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn data_mut(&mut self, id: SlotId) -> &mut D {
         self.sides.slots_mut(id.role)[id.index].data_mut()
     }

@@ -31,7 +31,7 @@ impl CallNumbers {
     }
 
     /// The number under which a slot's message would go on the wire now.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn peek<S: Store, D>(&self, role: Role, slot: &Slot<S, D>) -> u64 {
         if role == Role::Callee || slot.at_peer() == AtPeer::PresentCall {
             return slot.number();
@@ -45,7 +45,7 @@ impl CallNumbers {
     }
 
     /// A frame of a slot's message has been written, under the `number` that `peek` gave.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note_sent<S: Store, D>(
         &mut self,
         role: Role,

@@ -26,7 +26,7 @@ pub(super) enum Queue {
 }
 
 impl Queue {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn bit(self) -> u8 {
         1 << self as u8
     }
@@ -122,7 +122,7 @@ impl<S: Store> Outbox<S> {
     }
 
     /// Makes a slot send a message, whole if it fits a datagram and else in fragments.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn enqueue<D>(&mut self, id: SlotId, slot: &mut Slot<S, D>, label: Label, len: u32) {
         if self.fits_one_frame(len) {
             slot.send_whole(label, len);
@@ -181,12 +181,12 @@ impl<S: Store> Outbox<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn backlog(&self) -> Option<&Backlog<S>> {
         self.others.as_deref().map(|others| &others.shortest)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn has_new_front(&self) -> bool {
         self.others.as_deref().is_some_and(|others| others.has_new_front)
     }
@@ -207,7 +207,7 @@ impl<S: Store> Outbox<S> {
         &mut self.fill_in_flight
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn push_back<D>(&mut self, queue: Queue, id: SlotId, slot: &mut Slot<S, D>) {
         if slot.join_queue(queue.bit()) {
             self.ring(queue).push_back(id);
@@ -220,7 +220,7 @@ impl<S: Store> Outbox<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn front(&self, queue: Queue) -> Option<SlotId> {
         match queue {
             Queue::Small => self.small.front(),
@@ -231,7 +231,7 @@ impl<S: Store> Outbox<S> {
     }
 
     /// Drops the front entry, whose slot is `slot`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn pop<D>(&mut self, queue: Queue, slot: &mut Slot<S, D>) {
         slot.leave_queue(queue.bit());
         self.ring(queue).drop_front();
@@ -239,13 +239,13 @@ impl<S: Store> Outbox<S> {
 
     /// The queue of small messages itself, to take a run of entries at once. Whoever drops an entry
     /// clears its slot's bit.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn small(&mut self) -> &mut Ring<SlotId, S> {
         &mut self.small
     }
 
     /// Any queue but `Shortest`, which is no plain one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn ring(&mut self, queue: Queue) -> &mut Ring<SlotId, S> {
         match queue {
             Queue::Small => &mut self.small,
@@ -255,28 +255,28 @@ impl<S: Store> Outbox<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn small_len(&self) -> usize {
         self.small.len()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn holds_small(&self) -> bool {
         !self.small.is_empty()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn holds_fragments(&self) -> bool {
         self.holds_fragments
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn holds_fill(&self) -> bool {
         self.others.as_deref().is_some_and(|others| !others.fill.is_empty())
     }
 
     /// How many entries wait to go at normal priority.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn len(&self) -> usize {
         self.small.len() + self.backlog().map_or(0, Backlog::len)
     }
@@ -294,7 +294,7 @@ impl<S: Store> Outbox<S> {
     }
 
     /// Counts a datagram, and says what it is to lead with. The backlog must not be empty.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn take_turn(&mut self) -> Lead<'_> {
         let Some(others) = self.others.as_deref_mut() else { return Lead::Wholes };
         let is_alone = self.small.is_empty();
@@ -311,7 +311,7 @@ impl<S: Store> Outbox<S> {
     }
 
     /// The shortest message, and for how many datagrams [`take_turn`](Self::take_turn) would give it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn shortest_lead(&mut self) -> Option<(&mut Entry, usize)> {
         let is_alone = self.holds_fragments && self.small.is_empty();
         let others = self.others.as_deref_mut().filter(|_| is_alone)?;

@@ -28,7 +28,7 @@ pub(crate) trait Source<D> {
 
     /// The start of the block that holds a slot's message, if the host has one. It
     /// must keep such a reply until its slot is reused.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn block<'a>(&self, data: &'a D) -> Option<&'a [u8; SHORT]> {
         let _ = data;
         None
@@ -54,22 +54,22 @@ impl Packed {
     /// Whether the frames must be [reported](Calls::frame_acked) when their packet is acknowledged.
     /// Whole requests need not, as they stay until their reply. Nor need the short replies that the
     /// host keeps for free until their slot is reused.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn needs_ack_report(self) -> bool {
         self.0 & Self::REPORT_ACK != 0
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn with_whole(self, role: Role) -> Self {
         Self(self.0 | 1 << role as u8)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_only_whole_replies(self) -> bool {
         self.0 & !Self::REPORT_ACK == Self::WHOLE_REPLIES
     }
@@ -85,12 +85,12 @@ struct Packer<'a, 'w, S: Store, P> {
 }
 
 impl<S: Store, P> Packer<'_, '_, S, P> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn may_add(&self) -> bool {
         (self.settings.pack || self.packed.is_empty()) && !self.log.is_full()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn fragment_room(&self) -> u32 {
         self.writer.room().saturating_sub(Fragment::OVERHEAD) as u32
     }
@@ -99,7 +99,7 @@ impl<S: Store, P> Packer<'_, '_, S, P> {
 impl<S: Store, D: Default> Calls<S, D> {
     /// Writes as many waiting frames as fit, and appends a record of each to `log`, which must
     /// have room for one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn pack(
         &mut self,
         writer: &mut Writer<'_>,
@@ -156,7 +156,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         (writer, packed)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn pack_small(&mut self, packer: &mut Packer<'_, '_, S, impl Source<D>>) {
         while packer.may_add()
             && let Some(id) = self.outbox.front(Queue::Small)
@@ -248,14 +248,14 @@ impl<S: Store, D: Default> Calls<S, D> {
 }
 
 /// Whether a `DEADLINE` is to go before a slot's next fragment. Only the first one has it.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn needs_deadline<S: Store, D>(slot: &mut Slot<S, D>) -> bool {
     slot.is_timed() && slot.outgoing().is_some_and(|transfer| transfer.is_at_start())
 }
 
 /// Writes and logs the `CANCEL` or the `RESUME` that a slot owes, if any. Says whether it is done.
 /// A request in one frame needs neither, as it tells the callee just as well.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn add_signal<S: Store, D>(
     packer: &mut Packer<'_, '_, S, impl Source<D>>,
     id: SlotId,
@@ -315,7 +315,7 @@ impl Run<'_, '_> {
 }
 
 /// If the message fits, its slot leaves the queue of small messages.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn write_whole<S: Store, D>(
     writer: &mut Writer<'_>,
     id: SlotId,
@@ -342,7 +342,7 @@ pub(super) fn write_whole<S: Store, D>(
 }
 
 /// Writes and logs a range that was taken from the transfer with this serial.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn add_fragment<S: Store, D>(
     packer: &mut Packer<'_, '_, S, impl Source<D>>,
     id: SlotId,
@@ -356,7 +356,7 @@ fn add_fragment<S: Store, D>(
 }
 
 /// The range must fit.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn write_fragment<S: Store, D>(
     writer: &mut Writer<'_>,
     id: SlotId,

@@ -16,7 +16,7 @@ pub enum Role {
 }
 
 impl Role {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn sends(self) -> Direction {
         match self {
             Self::Caller => Direction::Request,
@@ -25,7 +25,7 @@ impl Role {
     }
 
     /// The side that sends the messages of this direction.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn sending(direction: Direction) -> Self {
         match direction {
             Direction::Request => Self::Caller,
@@ -34,7 +34,7 @@ impl Role {
     }
 
     /// The side that receives them.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn receiving(direction: Direction) -> Self {
         match direction {
             Direction::Request => Self::Callee,
@@ -53,18 +53,18 @@ pub struct SlotId {
 }
 
 impl SlotId {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn caller(index: u16) -> Self {
         Self { role: Role::Caller, index }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn callee(index: u16) -> Self {
         Self { role: Role::Callee, index }
     }
 
     /// The slot that a received fragment is for.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn receiving(fragment: &Fragment<'_>) -> Self {
         Self { role: Role::receiving(fragment.direction), index: fragment.call.slot }
     }
@@ -109,7 +109,7 @@ pub(super) struct PacketMark(u16);
 
 impl PacketMark {
     /// The default is no packet's.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of(number: u64) -> Self {
         Self(number as u16 | 1 << 15)
     }
@@ -163,17 +163,17 @@ impl<S: Store, D: Default> Default for Slot<S, D> {
 }
 
 impl<S: Store, D> Slot<S, D> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn state(&self) -> State {
         self.state
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_open(&self) -> bool {
         self.state != State::Free
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn len(&self) -> u32 {
         self.len
     }
@@ -185,18 +185,18 @@ impl<S: Store, D> Slot<S, D> {
         if self.state == State::SendingWhole { self.len + deadline } else { 0 }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn label(&self) -> Label {
         self.label
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn number(&self) -> u64 {
         self.number
     }
 
     /// Whether the slot's last call on the wire had these low 32 bits in its number.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn has_number(&self, low_bits: u32) -> bool {
         if self.number as u32 != low_bits {
             return false;
@@ -206,14 +206,14 @@ impl<S: Store, D> Slot<S, D> {
     }
 
     /// Whether this caller's slot awaits the reply to the call with this number.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn awaits_reply(&self, low_bits: u32) -> bool {
         self.number as u32 == low_bits && self.at_peer == AtPeer::PresentCall
     }
 
     /// Whether the slot has sent the message of the call with this number in one frame, and still
     /// holds it. A caller's slot keeps its last number until its next request leaves.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_sending_whole(&self, role: Role, low_bits: u32) -> bool {
         self.state == State::SendingWhole
             && self.number as u32 == low_bits
@@ -221,50 +221,50 @@ impl<S: Store, D> Slot<S, D> {
     }
 
     /// Whether the fragments of the call with this number are being collected here.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_receiving(&self, low_bits: u32) -> bool {
         self.number as u32 == low_bits && self.state == State::Receiving
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn at_peer(&self) -> AtPeer {
         self.at_peer
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn data(&self) -> &D {
         &self.data
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn data_mut(&mut self) -> &mut D {
         &mut self.data
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn transfer(&mut self) -> Option<&mut Transfer<S>> {
         self.transfer.as_deref_mut()
     }
 
     /// The transfer, if the slot is sending a message in fragments.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn outgoing(&mut self) -> Option<&mut Transfer<S>> {
         self.transfer.as_deref_mut().filter(|_| self.state == State::SendingFragments)
     }
 
     /// Callee only: a new call takes the slot.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn claim(&mut self, number: u64) {
         (self.number, self.state) = (number, State::Free);
     }
 
     /// Callee only: the request is whole.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run(&mut self) {
         self.state = State::Running;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn send_whole(&mut self, label: Label, len: u32) {
         (self.state, self.label, self.len) = (State::SendingWhole, label, len);
         self.packet = PacketMark::default();
@@ -274,7 +274,7 @@ impl<S: Store, D> Slot<S, D> {
         self.packet
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn set_packet(&mut self, packet: PacketMark) {
         self.packet = packet;
     }
@@ -285,7 +285,7 @@ impl<S: Store, D> Slot<S, D> {
     }
 
     /// Caller only: some of the request has left, under this number.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn mark_sent(&mut self, number: u64) {
         (self.number, self.at_peer) = (number, AtPeer::PresentCall);
     }
@@ -313,12 +313,12 @@ impl<S: Store, D> Slot<S, D> {
         self.transfer.get_or_insert_default().begin(self.len, 0);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn free(&mut self, at_peer: AtPeer) {
         (self.state, self.at_peer, self.is_timed) = (State::Free, at_peer, false);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_timed(&self) -> bool {
         self.is_timed
     }
@@ -343,24 +343,24 @@ impl<S: Store, D> Slot<S, D> {
     }
 
     /// Sets a queue's bit, and says whether it was clear.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn join_queue(&mut self, bit: u8) -> bool {
         let is_new = self.queued & bit == 0;
         self.queued |= bit;
         is_new
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_queued(&self, bit: u8) -> bool {
         self.queued & bit != 0
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn leave_queue(&mut self, bit: u8) {
         self.queued &= !bit;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn next_free(&mut self) -> &mut u16 {
         &mut self.next_free
     }

@@ -21,7 +21,7 @@ pub(crate) struct Stretch<'a, S: Store, D> {
 
 impl<'a, S: Store, D> Stretch<'a, S, D> {
     /// Gives `None` for a request whose next fragment must bring its deadline.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of(
         entry: &'a mut Entry,
         slot: &'a mut Slot<S, D>,
@@ -31,7 +31,7 @@ impl<'a, S: Store, D> Stretch<'a, S, D> {
     }
 
     /// Fills a datagram with the next fragment, unless that would skip bytes or end the message.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn write_next(
         &mut self,
         writer: &mut Writer<'_>,
@@ -62,7 +62,7 @@ impl<'a, S: Store, D> Stretch<'a, S, D> {
         Some((fragment, (bytes.end - bytes.start) / len))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn bytes<'s>(&'s self, range: Range<u32>, source: &'s impl Source<D>) -> &'s [u8] {
         source.range(self.entry.id, self.slot.data(), range.start as usize..range.end as usize)
     }
@@ -78,7 +78,7 @@ impl<'a, S: Store, D> Stretch<'a, S, D> {
 
 impl<S: Store, D: Default> Calls<S, D> {
     /// Whether the message that goes next has so many bytes left to send.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn leads_with(&self, bytes: u32) -> bool {
         self.outbox
             .backlog()
@@ -87,7 +87,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     /// The shortest message, and how many datagrams it leads before another has its turn.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn stretch(&mut self) -> Option<(Stretch<'_, S, D>, usize)> {
         let (entry, lead) = self.outbox.shortest_lead()?;
         let slot = &mut self.sides.slots_mut(entry.id.role)[entry.id.index];
@@ -95,7 +95,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     }
 
     /// So many datagrams were written from it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn end_stretch(&mut self, datagrams: usize) {
         self.outbox.count_datagrams(datagrams);
     }

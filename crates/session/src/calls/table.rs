@@ -21,17 +21,17 @@ impl<S: Store, D: Default> Default for SlotTable<S, D> {
 }
 
 impl<S: Store, D: Default> SlotTable<S, D> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn len(&self) -> u16 {
         self.rest.len() as u16 + u16::from(self.first.is_some())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_empty(&self) -> bool {
         self.first.is_none()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn get(&self, index: u16) -> Option<&Slot<S, D>> {
         match usize::from(index).checked_sub(1) {
             None => self.first.as_ref(),
@@ -39,7 +39,7 @@ impl<S: Store, D: Default> SlotTable<S, D> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn get_mut(&mut self, index: u16) -> Option<&mut Slot<S, D>> {
         match usize::from(index).checked_sub(1) {
             None => self.first.as_mut(),
@@ -66,14 +66,14 @@ impl<S: Store, D: Default> SlotTable<S, D> {
 impl<S: Store, D: Default> Index<u16> for SlotTable<S, D> {
     type Output = Slot<S, D>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn index(&self, index: u16) -> &Slot<S, D> {
         self.get(index).expect("a slot that has been allocated")
     }
 }
 
 impl<S: Store, D: Default> IndexMut<u16> for SlotTable<S, D> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn index_mut(&mut self, index: u16) -> &mut Slot<S, D> {
         self.get_mut(index).expect("a slot that has been allocated")
     }

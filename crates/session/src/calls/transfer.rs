@@ -83,13 +83,13 @@ impl<S: Store> Transfer<S> {
         self.stop_fill()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn serial(&self) -> u32 {
         self.serial
     }
 
     /// Notes a fragment that has arrived. `None` means that all of it had arrived before.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn receive(&mut self, offset: u32, len: u32) -> Option<Stored> {
         if self.receive_consecutive(offset, len) {
             return Some(Stored::Partial);
@@ -103,7 +103,7 @@ impl<S: Store> Transfer<S> {
     }
 
     /// The same for whole blocks that are all new, and leave others missing. Says whether they were.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn receive_consecutive(&mut self, offset: u32, len: u32) -> bool {
         self.coverage.append(offset, len)
     }
@@ -115,14 +115,14 @@ impl<S: Store> Transfer<S> {
     }
 
     /// Whether the next range to be sent may be the message's first.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_at_start(&self) -> bool {
         self.cursor == 0
     }
 
     /// Takes the next `room` bytes for sending, if they follow on from the last fragment and do not
     /// end the message. That is nearly every packet of a long message, and needs no search.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn take_consecutive(&mut self, room: u32) -> Option<Range<u32>> {
         let (offset, len) = (self.cursor, room / BLOCK * BLOCK);
         self.coverage.append(offset, len).then(|| self.note_sent(offset..offset + len))
@@ -152,7 +152,7 @@ impl<S: Store> Transfer<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn note_sent(&mut self, range: Range<u32>) -> Range<u32> {
         self.cursor = range.end;
         self.frontier = self.frontier.max(range.end);
@@ -185,18 +185,18 @@ impl<S: Store> Transfer<S> {
     }
 
     /// Whether nothing is left to send, unless a fragment is lost.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_all_sent(&self) -> bool {
         self.coverage.is_complete()
     }
 
     /// Whether the peer has acknowledged every byte.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_delivered(&self) -> bool {
         self.fragments_in_flight == 0 && self.is_all_sent()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn fragments_acked(&mut self, count: u32) {
         self.fragments_in_flight -= count;
     }

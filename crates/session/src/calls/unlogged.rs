@@ -14,7 +14,7 @@ use crate::storage::Store;
 impl<S: Store, D: Default> Calls<S, D> {
     /// Writes as many waiting messages as fit into packet `number`. It stops at one whose arrival
     /// must be [reported](Self::frame_acked), as that needs the log. A message must be waiting.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn pack_unlogged(
         &mut self,
         writer: &mut Writer<'_>,
@@ -107,7 +107,7 @@ struct Rules {
 
 impl Rules {
     /// Says whether the slot's message was written.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write<S: Store, D: Default>(
         self,
         writer: &mut Writer<'_>,
@@ -122,7 +122,7 @@ impl Rules {
 
     /// Takes only a short message with no deadline, and a request only for its first sending. That
     /// needs no call, so a loop over such messages keeps its state in registers.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write_short<S: Store, D: Default>(
         self,
         writer: &mut Writer<'_>,
@@ -146,7 +146,7 @@ impl Rules {
         is_written
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write_any<S: Store, D: Default>(
         self,
         writer: &mut Writer<'_>,

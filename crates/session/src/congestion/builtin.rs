@@ -73,7 +73,7 @@ impl Controller for Builtin {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn on_feedback(&mut self, feedback: &Feedback) {
         if let Self::Timely(timely) = self {
             timely.on_feedback(feedback);

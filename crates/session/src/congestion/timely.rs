@@ -84,7 +84,7 @@ impl Controller for Timely {
         self.on_start(path);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn on_feedback(&mut self, feedback: &Feedback) {
         let mut inner = timely_cc::Feedback::new(time(feedback.now), time(feedback.sent_at));
         inner.rtt = feedback

@@ -12,7 +12,7 @@ use crate::storage::Store;
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// `released` is told of each callee's slot whose reply the peer now has.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_ack<D: Default>(
         &mut self,
         calls: &mut Calls<S, D>,
@@ -105,7 +105,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Adds the packets that are lost by now to `feedback`, and gives it to the controller.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn detect_losses(
         &mut self,
         calls: &mut Calls<S, impl Default>,

@@ -31,7 +31,7 @@ pub(crate) struct FragmentRun<'a, S: Store, D> {
 
 impl<S: Store, D: Default> FragmentRun<'_, S, D> {
     /// Writes the next packet and gives its length, which is zero if the buffer is too short.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write(&mut self, buffer: &mut [u8], source: &impl Source<D>) -> usize {
         let Some(buffer) = buffer.get_mut(..self.len) else { return 0 };
         let Some(padding) = buffer.last_chunk_mut() else { return 0 };
@@ -48,14 +48,14 @@ impl<S: Store, D: Default> FragmentRun<'_, S, D> {
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// Whether enough of a message may be left for a run. It is a quick check, which can be wrong.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn may_have_fragment_run(&self, calls: &Calls<S, impl Default>) -> bool {
         calls.leads_with((SHORTEST * self.lifecycle.max_datagram()) as u32)
     }
 
     /// Lends `send` a run, if there is one, with the number of packets that it may write: up to
     /// `most`. A packet of data must have just been sent, and another must be free to follow.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn with_fragment_run<D: Default>(
         &mut self,
         calls: &mut Calls<S, D>,

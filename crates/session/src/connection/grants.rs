@@ -19,14 +19,14 @@ const WINDOW_SLACK: Nanos = Nanos::from_micros(3);
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// Whether the two ends schedule each other.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_scheduled(&self) -> bool {
         self.sent.is_scheduled()
     }
 
     /// Whether this session's next packets should be ECN-capable. A lone small call has no use for
     /// marks, and on a socket would pay for the bits.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn wants_marks(&self, calls: &Calls<S, impl Default>) -> bool {
         let in_flight = match self.is_bypassed() {
             true => self.tally.packets().into(),
@@ -36,31 +36,31 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// The size of a full packet on the wire.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn packet_bytes(&self) -> u32 {
         self.lifecycle.max_datagram() as u32 + WIRE_OVERHEAD
     }
 
     /// The size on the wire of the largest packet that the handshake allows. The peer's may be so
     /// large whatever this side's path carries.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn largest_packet_bytes(&self) -> u32 {
         u32::from(self.cold.ceiling) + WIRE_OVERHEAD
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn unloaded_rtt(&self) -> Nanos {
         self.rtt.unloaded()
     }
 
     /// The number of the peer's newest packet.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn largest_received(&self) -> u64 {
         self.received.largest()
     }
 
     /// The highest number with which the peer may send data.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn granted(&self) -> u64 {
         self.granting.limit().max(self.received.largest())
     }
@@ -71,7 +71,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// How many packets the peer last said that it could use in a round trip.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn peer_window(&self) -> u16 {
         self.granting.peer_window()
     }
@@ -104,7 +104,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Writes an `ACK`, and the frames that belong with one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn write_ack(&mut self, writer: &mut Writer<'_>, mut credit: u16, now: Instant) {
         if let Some(count) = self.marks.take_report() {
             writer.push(&Frame::Marks(count));

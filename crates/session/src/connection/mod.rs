@@ -209,12 +209,12 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.lifecycle.end(reason);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn closed(&self) -> Option<CloseReason> {
         self.lifecycle.closed()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_open(&self) -> bool {
         self.lifecycle.phase() == Phase::Open
     }
@@ -267,12 +267,12 @@ impl<S: Store, C: Controller> Connection<S, C> {
         &self.controller
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn controller_mut(&mut self) -> &mut C {
         &mut self.controller
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn header(&self, flags: Flags) -> Header {
         self.lifecycle.header(flags, self.sent.next_number())
     }
@@ -290,7 +290,7 @@ impl<S: Store, C> Connection<S, C> {
     /// How many bytes, from its start, a bypass touches.
     pub(crate) const HOT_BYTES: usize = core::mem::offset_of!(Self, loss);
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn receive_token(&self) -> Token {
         self.lifecycle.receive_token()
     }

@@ -68,7 +68,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Whether the device may join the datagram that was last polled for with its neighbours.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn may_batch(&self) -> bool {
         self.may_batch
     }
@@ -192,17 +192,17 @@ impl<S: Store, C: Controller> Connection<S, C> {
 /// Peers that are silent, or said to be gone.
 impl<S: Store, C: Controller> Connection<S, C> {
     /// Whether there is no recent sign that anything is at the peer's address.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_peer_silent(&self, now: Instant) -> bool {
         !self.is_open() || self.has_unanswered_probes() || self.silence(now) > SILENT_AFTER
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_unanswered_probes(&self) -> bool {
         self.rtt.back_offs() >= SILENT_PROBES
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn silence(&self, now: Instant) -> Nanos {
         now - self.liveness.silent_since()
     }

@@ -31,7 +31,7 @@ pub enum Discard {
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// Starts on a datagram, unless its frames must not be read.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_header(
         &mut self,
         calls: &mut Calls<S, impl Default>,
@@ -64,35 +64,35 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// Whether a tracked packet at normal priority and without a CRC is the one that the session
     /// expects next. Nearly all are, and need only [`begin_next`](Self::begin_next) and
     /// [`end_next`](Self::end_next) in place of `handle_header` and `handle_end`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn expects(&self, number: u64) -> bool {
         self.received.is_next(number) && self.is_open() && !self.lifecycle.has_crc()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn begin_next(&mut self, calls: &mut Calls<S, impl Default>, arrival: &Arrival) {
         self.begin_packet(calls, (false, 0), arrival);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn end_next(&mut self, header: &Header, arrival: &Arrival) {
         self.received.record_next(header.flags.contains(Flags::ACK_NOW), arrival);
     }
 
     /// The packets that follow at the same time, up to this number, need only
     /// [`end_follower`](Self::end_follower) if they bear `ACK_NOW` and no ECN mark.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn followers_end(&self) -> u64 {
         self.received.backlogged_at()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn end_follower(&mut self, arrival: &Arrival) {
         self.traffic.datagrams_received += 1;
         self.received.record_follower(arrival);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn begin_packet(
         &mut self,
         calls: &mut Calls<S, impl Default>,
@@ -125,7 +125,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Ends a datagram whose frames were all acted on, so that it is acknowledged.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_end(&mut self, header: &Header, arrival: &Arrival) {
         if header.flags.contains(Flags::TRACKED) && !header.flags.contains(Flags::CONTROL) {
             self.received.record(header.number, header.flags.contains(Flags::ACK_NOW), arrival);
@@ -136,13 +136,13 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Whether so much has arrived that it should be acknowledged before more is read.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn should_acknowledge(&self) -> bool {
         self.received.is_backlogged() || self.fill_acks.is_backlogged()
     }
 
     /// A fragment has been stored, or was needless. If it came as fill, no `ACK` will report it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_fragment(&mut self, fragment: &Fragment<'_>) {
         if self.fill_acks.is_reading_fill() {
             self.fill_acks.record(*fragment);

@@ -22,24 +22,24 @@ impl Default for Tidy {
 }
 
 impl Tidy {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn due_at(&self) -> Instant {
         self.due_at
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_done(&self) -> bool {
         self.due_at == Instant::MAX
     }
 
     /// The session is in use, so its rest starts over.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn postpone(&mut self, now: Instant) {
         self.due_at = now + TIDY_AFTER;
     }
 
     /// The session holds something that is to be freed in time.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn schedule(&mut self, now: Instant) {
         if self.is_done() {
             self.postpone(now);

@@ -18,7 +18,7 @@ const HOPELESS_PROBES: u32 = 30;
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// When [`handle_timeout`](Self::handle_timeout) is next needed. Sooner is harmless.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn poll_deadline(
         &mut self,
         calls: &Calls<S, impl Default>,
@@ -149,7 +149,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn awaiting(&self, calls: &Calls<S, impl Default>) -> Awaiting {
         // Data that waits behind packets in flight needs their acknowledgement, even if they lack
         // `ACK_NOW`. With none in flight it waits for a grant, or else only for a pacer.
@@ -168,7 +168,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn note_busy(&mut self, calls: &Calls<S, impl Default>, now: Instant) {
         let is_busy = (calls.pending() | calls.serving()) > 0
             || self.sent.awaits_ack_of_data()
@@ -178,7 +178,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.liveness.set_busy(is_busy, &mut self.rtt, now);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn probe_at(&self, calls: &Calls<S, impl Default>, settings: &Settings) -> Instant {
         if self.liveness.is_probe_waiting() {
             return Instant::MAX;

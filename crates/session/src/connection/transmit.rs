@@ -57,7 +57,7 @@ impl Transmit {
         matches!(self.kind, Kind::Data | Kind::AskWithData | Kind::Fill)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_close(self) -> bool {
         self.kind == Kind::Close
     }
@@ -76,7 +76,7 @@ pub(crate) struct Occasion<'a> {
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// The datagram that should go next, if any. Asking commits to nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn poll_transmit(
         &mut self,
         calls: &mut Calls<S, impl Default>,
@@ -131,14 +131,14 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if with_data { Kind::AskWithData } else { Kind::Ask }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn carries_messages(&self) -> bool {
         matches!(self.lifecycle.phase(), Phase::Open | Phase::Confirming)
     }
 
     /// Says whether data is on offer, and tells the controller if that ends an idle spell. It is
     /// the first thing that [`poll_transmit`](Self::poll_transmit) does about data.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn resume(
         &mut self,
         calls: &Calls<S, impl Default>,
@@ -164,13 +164,13 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Whether fill, or an acknowledgement of fill, may be waiting.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_fill(&self, calls: &Calls<S, impl Default>) -> bool {
         calls.has_fill() | self.fill_acks.next_level().is_some()
     }
 
     /// Whether more data may go straight after a datagram that has just been written.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn may_follow(
         &mut self,
         first: Transmit,

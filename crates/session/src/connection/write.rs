@@ -21,7 +21,7 @@ const PAD_BELOW: usize = 128;
 impl<S: Store, C: Controller> Connection<S, C> {
     /// Writes the datagram that [`poll_transmit`](Self::poll_transmit) has just given, and returns
     /// its length. That is zero where the messages that it was for have ended.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write<D: Default>(
         &mut self,
         calls: &mut Calls<S, D>,
@@ -39,7 +39,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Writes the data that [may follow](Self::may_follow), and returns the datagram's length.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write_follower<D: Default>(
         &mut self,
         calls: &mut Calls<S, D>,
@@ -51,7 +51,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.count_sent(len)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn count_sent(&mut self, len: usize) -> usize {
         if len > 0 {
             self.traffic.datagrams_sent += 1;
@@ -79,7 +79,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Only the `FIRST` of a run of datagrams looks for an `ACK`, a grant or a probe that is due.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write_normal<const FIRST: bool, D: Default>(
         &mut self,
         calls: &mut Calls<S, D>,
@@ -164,7 +164,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// The `PING` for the next packet, for which it makes room in the log.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn ping(
         &mut self,
         calls: &mut Calls<S, impl Default>,
@@ -175,7 +175,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         Frame::Ping { settled: self.tidy.ping(self.sent.next_number()) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn make_room_in_log(
         &mut self,
         calls: &mut Calls<S, impl Default>,
@@ -251,7 +251,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
 }
 
 /// Pads a datagram that has too little room left for the messages that wait.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn pad_if_full(writer: &mut Writer<'_>) {
     if writer.room() < PAD_BELOW {
         writer.pad();
@@ -264,7 +264,7 @@ pub(super) fn pad_if_full(writer: &mut Writer<'_>) {
 /// A packet of replies that carries the first `ACK` of their requests need not. If it is lost, so is
 /// that `ACK`, and the caller's probe timer fires. A call is then two packets. Past half the window
 /// or the credit, an `ACK` is needed soon anyway.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn needs_ack_now(
     (owed, packed): (AckOwed, Packed),
     (bytes, window): (u32, u32),

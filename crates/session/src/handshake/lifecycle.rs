@@ -109,12 +109,12 @@ impl<S: Store> Lifecycle<S> {
         self.set_max_datagram(max_datagram.min(peer.max_datagram.into()));
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn phase(&self) -> Phase {
         self.phase
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_initiator(&self) -> bool {
         self.initiator
     }
@@ -125,12 +125,12 @@ impl<S: Store> Lifecycle<S> {
     }
 
     /// Whether every datagram must have a CRC.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_crc(&self) -> bool {
         self.crc
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn max_datagram(&self) -> usize {
         self.max_datagram.into()
     }
@@ -139,7 +139,7 @@ impl<S: Store> Lifecycle<S> {
         self.max_datagram = len.clamp(MIN_DATAGRAM, MAX_DATAGRAM) as u16;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn receive_token(&self) -> Token {
         self.token.reversed()
     }
@@ -149,12 +149,12 @@ impl<S: Store> Lifecycle<S> {
         self.reason
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn closed(&self) -> Option<CloseReason> {
         (self.phase == Phase::Closed).then_some(self.reason)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn header(&self, flags: Flags, number: u64) -> Header {
         Header {
             version: wire::VERSION,
@@ -167,7 +167,7 @@ impl<S: Store> Lifecycle<S> {
     }
 
     /// Starts a datagram in `buffer`, no longer than the peer takes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn writer<'a>(&self, buffer: &'a mut [u8]) -> Writer<'a> {
         let most = buffer.len().min(self.max_datagram());
         Writer::new(&mut buffer[..most], self.crc)
@@ -204,7 +204,7 @@ impl<S: Store> Lifecycle<S> {
     }
 
     /// Adds the `CONFIRM` frame, for as long as the acceptor may not have opened its end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write_confirm(&self, writer: &mut Writer<'_>) {
         if self.phase == Phase::Confirming
             && let Some(hello) = self.hello.as_deref()

@@ -43,7 +43,7 @@ impl Share {
         Self { amounts: [0; POOLS], holder }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of(&self, pool: Pool) -> usize {
         self.amounts[pool as usize]
     }
@@ -86,14 +86,14 @@ impl<L: Ledger> Budgets<L> {
         Self { used: [0; POOLS], limits, ledger: L::default() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn used(&self, pool: Pool) -> usize {
         self.used[pool as usize]
     }
 
     /// Whether a session may take `amount` more: only if as much stays free as it then holds. So
     /// however many sessions take all they can, a smaller claim still finds room.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn has_room(&self, pool: Pool, share: &Share, amount: usize) -> bool {
         self.used(pool) + share.of(pool) + 2 * amount <= self.limits[pool as usize]
     }
@@ -118,7 +118,7 @@ impl<L: Ledger> Budgets<L> {
     }
 
     /// Whether a session's next request could be deferred, and its reply held.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn can_serve(&self, share: &Share) -> bool {
         (self.used(Pool::Deferred) | self.used(Pool::RepliesOut)) == 0
             || (self.has_room(Pool::Deferred, share, 1)

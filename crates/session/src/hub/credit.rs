@@ -90,7 +90,7 @@ impl Credits {
 
     /// What a peer may have in flight. One that `is_scheduled` can ask for more, so it gets only an
     /// even part. Any other gets at least two packets, and more than an even part while it is busy.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn grant(&self, activity: &Activity, is_scheduled: bool) -> Grant {
         let credit = match is_scheduled {
             true => self.even_part,
@@ -120,13 +120,13 @@ impl Credits {
     }
 
     /// How many peers are busy.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn busy(&self) -> u32 {
         self.most_busy
     }
 
     /// Counts a datagram of a session, and says whether it is one of its first few in this epoch.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note(&mut self, activity: &mut Activity, now: Instant) -> bool {
         if now >= self.epoch_ends {
             self.next_epoch(now);
@@ -147,7 +147,7 @@ impl Credits {
     }
 
     /// The same for a session that counts as busy already, at a time that has been noted.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note_counted(&mut self) {
         self.received += 1;
     }

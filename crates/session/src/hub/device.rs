@@ -25,7 +25,7 @@ pub struct Datagram<'a> {
 
 impl<'a> Datagram<'a> {
     /// A datagram that arrived just `now`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn new(payload: &'a [u8], from: &'a SocketAddr, now: Instant) -> Self {
         Self { payload, from, to: None, arrival: Arrival::stamped(now, now), is_lone: false }
     }
@@ -59,14 +59,14 @@ pub trait Device {
     }
 
     /// Tells the device what the hub knows of a route. It may ignore any of it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn advise(&mut self, route: &mut Self::Route, advice: Advice) {
         let _ = (route, advice);
     }
 
     /// Says whether the route's datagrams of normal priority are to be ECN-capable from now on.
     /// At first they are not. A device that cannot set the bits ignores this.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn set_ecn(&mut self, route: &mut Self::Route, is_capable: bool) {
         let _ = (route, is_capable);
     }
@@ -84,13 +84,13 @@ pub trait Device {
     ) -> Result<(), Blocked>;
 
     /// Hands the queued datagrams to the network.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn flush(&mut self) {}
 
     /// A fresh reading of the hub's clock, if the device has one. With it, the time that handlers
     /// and long bursts take is kept out of the round trips that the hub measures, and a queue of
     /// slow handlers does not keep the hub from answering its peers.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn now(&mut self) -> Option<Instant> {
         None
     }

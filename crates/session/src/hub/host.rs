@@ -22,11 +22,11 @@ pub trait Host {
 
     /// Asks for the first `bytes` of `value` to be fetched into the cache. The hub does so for a
     /// session that it is about to use, once it has too many for them all to stay there.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch<T>(value: &T, bytes: usize) {}
 
     /// Tells of something that is worth a line in a log.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn log(&self, peer: SocketAddr, notice: Notice) {}
 }
 

@@ -28,12 +28,12 @@ impl LinkClock {
         self.byte_time = ((8_000_000_000 << FRACTION_BITS) / bits_per_second).max(1);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn free_at(&self) -> Instant {
         self.free_at
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn time_of(&self, bytes: u32) -> Nanos {
         Nanos::from_nanos(u64::from(bytes).saturating_mul(self.byte_time) >> FRACTION_BITS)
     }
@@ -44,7 +44,7 @@ impl LinkClock {
     }
 
     /// Books bytes, from `earliest` if the link is free before that.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn book(&mut self, bytes: u32, earliest: Instant) {
         let time = u64::from(bytes).saturating_mul(self.byte_time).saturating_add(self.fraction);
         self.fraction = time & ((1 << FRACTION_BITS) - 1);

@@ -92,7 +92,7 @@ impl<H: Host> Member<H> {
     }
 
     /// Whether a datagram from this address can be the peer's. IPv6 flow labels and scopes vary.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_from_peer(&self, from: &SocketAddr) -> bool {
         match (&self.peer, from) {
             (SocketAddr::V4(peer), SocketAddr::V4(from)) => peer == from,
@@ -117,7 +117,7 @@ impl Progress {
         *self = Self { since: now, bytes: 0 };
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn add(&mut self, bytes: usize, now: Instant) {
         self.bytes += bytes as u32;
         if self.bytes >= Self::BYTES {
@@ -161,7 +161,7 @@ impl<H: Host, const N: u8> Default for SessionQueue<H, N> {
 }
 
 impl<H: Host, const N: u8> SessionQueue<H, N> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -171,7 +171,7 @@ impl<H: Host, const N: u8> SessionQueue<H, N> {
     }
 
     /// Adds a session at the back, unless it is in the queue.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn join(&mut self, id: SessionId, queued: &mut Queued) {
         if queued.0 & 1 << N == 0 {
             queued.0 |= 1 << N;
@@ -179,19 +179,19 @@ impl<H: Host, const N: u8> SessionQueue<H, N> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn front(&self) -> Option<SessionId> {
         self.0.front().copied()
     }
 
     /// The session so many places behind the front.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn get(&self, place: usize) -> Option<SessionId> {
         self.0.get(place).copied()
     }
 
     /// Takes out the session at the front, whose bits are `queued`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn pop(&mut self, queued: &mut Queued) {
         queued.0 &= !(1 << N);
         self.0.pop_front();
@@ -225,7 +225,7 @@ impl<H: Host> Default for Ended<H> {
 impl<H: Host> Ended<H> {
     const BIT: u16 = 1 << 7;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -13,7 +13,7 @@ pub trait Buffer: Default + AsRef<[u8]> {
     fn write(&mut self, offset: usize, bytes: &[u8]);
 
     /// A part to send. Parts are mostly asked for in order, so a buffer can prefetch here.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn read(&self, range: Range<usize>) -> &[u8] {
         &self.as_ref()[range]
     }
@@ -106,7 +106,7 @@ impl<B> Default for Message<'_, B> {
 impl<B: AsRef<[u8]>> Deref for Message<'_, B> {
     type Target = [u8];
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &[u8] {
         match self {
             Self::Borrowed(bytes) => bytes,

@@ -36,7 +36,7 @@ struct Nic {
 }
 
 impl Nic {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn wait(&mut self, now: Instant) -> Option<Instant> {
         if self.opens_at == Instant::MAX {
             if self.link.free_at() <= now + self.most {
@@ -65,25 +65,25 @@ impl Gate {
     }
 
     /// Whether it can ever hold data back.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn exists(&self) -> bool {
         self.exists
     }
 
     /// When data at normal priority may next go, if not `now`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn wait(&mut self, now: Instant) -> Option<Instant> {
         self.wait_for_limit(now).or_else(|| self.nic.as_mut()?.wait(now))
     }
 
     /// The same for RC3 fill, which waits behind normal packets in the NIC.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn wait_for_limit(&mut self, now: Instant) -> Option<Instant> {
         self.rate_limit.as_mut()?.wait(now)
     }
 
     /// Counts a datagram of `len` bytes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn book(&mut self, len: usize, (carries_data, level): (bool, u8), now: Instant) {
         if let Some(limit) = self.rate_limit.as_mut().filter(|_| carries_data) {
             limit.book(now, len);
@@ -94,7 +94,7 @@ impl Gate {
     }
 
     /// [Books](Self::book) a datagram, and says whether the next must wait.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn book_and_is_shut(&mut self, len: usize, kind: (bool, u8), now: Instant) -> bool {
         if self.exists() {
             self.book(len, kind, now);
@@ -102,7 +102,7 @@ impl Gate {
         self.is_shut(now)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_shut(&mut self, now: Instant) -> bool {
         self.exists() && self.wait(now).is_some()
     }
@@ -127,7 +127,7 @@ impl<H: Host> Waiting<H> {
         Self { sessions: Ranked::new(), passed_over: 0 }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_empty(&self) -> bool {
         !self.sessions.has_queued()
     }
@@ -137,7 +137,7 @@ impl<H: Host> Waiting<H> {
     }
 
     /// Whether a session of this rank would go next.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn yields_to(&self, rank: impl FnOnce() -> Rank) -> bool {
         self.sessions.best_rank().is_none_or(|best| rank() < best && self.owed_to_oldest() == 0)
     }
@@ -154,7 +154,7 @@ impl<H: Host> Waiting<H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn leave(&mut self, place: &mut Option<Key>) {
         if let Some(key) = place.take() {
             self.sessions.remove(key);

@@ -54,12 +54,12 @@ impl<H: Host, T> Ranked<H, T> {
         Self { occupied: 0, nodes, indices, ages, ranks: [Links::default(); Rank::COUNT].into() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn len(&self) -> usize {
         self.indices.taken()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn has_queued(&self) -> bool {
         self.occupied != 0
     }
@@ -103,7 +103,7 @@ impl<H: Host, T> Ranked<H, T> {
     }
 
     /// The lowest rank that has an entry.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn best_rank(&self) -> Option<Rank> {
         self.has_queued().then(|| Rank::from_wire(self.occupied.trailing_zeros() as u8))
     }

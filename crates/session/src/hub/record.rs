@@ -97,12 +97,12 @@ impl<H: Host> Default for Record<H> {
 }
 
 impl<H: Host> Record<H> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn begin_call(&mut self, tag: H::Tag, serial: u64, method: u16) {
         (self.tag, self.serial, self.method) = (tag, serial, method);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn tag(&self) -> H::Tag {
         self.tag
     }
@@ -120,7 +120,7 @@ impl<H: Host> Record<H> {
     }
 
     /// Gives the watcher that it had.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn set_watcher(&mut self, watcher: Watcher) -> Watcher {
         core::mem::replace(&mut self.watcher, watcher)
     }
@@ -134,13 +134,13 @@ impl<H: Host> Record<H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_clear(&self) -> bool {
         matches!(self.watcher, Watcher::None) && matches!(self.payload, Payload::Inline(_))
     }
 
     /// Holds a message of up to [`INLINE`] bytes. The record must hold no buffer.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn copy_in(&mut self, bytes: &[u8]) {
         let (Payload::Inline(inline), len) = (&mut self.payload, bytes.len()) else {
             unreachable!("a buffer is released before its record is reused");
@@ -199,7 +199,7 @@ impl<H: Host> Record<H> {
     }
 
     /// Stores a fragment in the buffer that the record holds for its message.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn store(&mut self, offset: usize, bytes: &[u8]) {
         if let Payload::Held(_, buffer) = &mut self.payload {
             buffer.write(offset, bytes);
@@ -215,7 +215,7 @@ impl<H: Host> Record<H> {
     }
 
     /// Drops the buffer, if there is one, and refunds its charge.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn release(&mut self, budgets: &mut Budgets<impl Ledger>, share: &mut Share) {
         if matches!(self.payload, Payload::Held(..)) {
             self.release_buffer(budgets, share);
@@ -239,7 +239,7 @@ pub(super) struct InRecord<'t, H: Host> {
 }
 
 impl<'t, H: Host> InRecord<'t, H> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn new(timers: &'t mut Timers<H>, now: Instant) -> Self {
         Self { timers: RefCell::new(timers), now }
     }
@@ -256,7 +256,7 @@ impl<H: Host> Source<Record<H>> for InRecord<'_, H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn whole<'a>(&'a self, _: SlotId, record: &'a Record<H>, len: usize) -> &'a [u8] {
         match &record.payload {
             Payload::Inline(inline) => &inline[..len],
@@ -264,13 +264,13 @@ impl<H: Host> Source<Record<H>> for InRecord<'_, H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn block<'a>(&self, record: &'a Record<H>) -> Option<&'a [u8; SHORT]> {
         let Payload::Inline(inline) = &record.payload else { return None };
         inline.first_chunk()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn range<'a>(&'a self, _: SlotId, record: &'a Record<H>, range: Range<usize>) -> &'a [u8] {
         match &record.payload {
             Payload::Inline(inline) => &inline[range],

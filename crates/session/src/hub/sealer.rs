@@ -14,7 +14,7 @@ pub(super) struct Sealer {
 #[cfg_attr(not(feature = "alloc"), expect(unused_variables))]
 impl Sealer {
     /// Finishes the datagram of `len` bytes that `buffer` starts with, and gives the length to send.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn seal(&mut self, buffer: &mut [u8], len: usize) -> usize {
         #[cfg(feature = "alloc")]
         if let Some(channel) = &mut self.channel {

@@ -44,14 +44,14 @@ impl<H: Host, T: Place> Slab<H, T> {
 impl<H: Host, T: Place> Deref for Slab<H, T> {
     type Target = [T];
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &[T] {
         &self.0
     }
 }
 
 impl<H: Host, T: Place> DerefMut for Slab<H, T> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.0
     }

@@ -35,7 +35,7 @@ pub trait Queue<T>: Default {
     fn pop_front(&mut self) -> Option<T>;
     fn retain(&mut self, keep: impl FnMut(&T) -> bool);
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -194,21 +194,21 @@ mod heap {
     impl<T> Deref for Snug<T> {
         type Target = [T];
 
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn deref(&self) -> &[T] {
             &self.0
         }
     }
 
     impl<T> DerefMut for Snug<T> {
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn deref_mut(&mut self) -> &mut [T] {
             &mut self.0
         }
     }
 
     impl<T> Queue<T> for VecDeque<T> {
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn len(&self) -> usize {
             self.len()
         }
@@ -217,17 +217,17 @@ mod heap {
             self.front()
         }
 
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn get(&self, place: usize) -> Option<&T> {
             self.get(place)
         }
 
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn push_back(&mut self, entry: T) {
             self.push_back(entry);
         }
 
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         fn pop_front(&mut self) -> Option<T> {
             self.pop_front()
         }

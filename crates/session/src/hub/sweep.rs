@@ -32,13 +32,13 @@ impl<H: Host> Sweep<H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn due_at(&self) -> Instant {
         self.earliest.max(self.overdue_at + self.grace)
     }
 
     /// Has a session looked at when it is `overdue_at`, or soon after.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn watch(&mut self, id: SessionId, queued: &mut Queued, overdue_at: Instant) {
         self.sessions.join(id, queued);
         self.overdue_at = self.overdue_at.min(overdue_at);

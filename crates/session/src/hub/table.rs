@@ -45,14 +45,14 @@ impl<H: Host> SessionTable<H> {
     }
 
     /// Whether there are too many sessions for them all to stay in the cache.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn outgrows_cache(&self) -> bool {
         self.members.len() > CACHED_SESSIONS
     }
 
     /// Fetches a session that is about to be called on, if it may have left the cache. Its fields
     /// would otherwise miss one after another.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn warm(&mut self, id: SessionId) {
         if self.outgrows_cache() && core::mem::replace(&mut self.warmed, id) != id {
             self.prefetch_for_call(id);
@@ -60,7 +60,7 @@ impl<H: Host> SessionTable<H> {
     }
 
     /// A datagram of this session is being read, so a call from its callbacks need not fetch it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note_warm(&mut self, id: SessionId) {
         self.warmed = id;
     }
@@ -70,19 +70,19 @@ impl<H: Host> SessionTable<H> {
         self.prefetch(id);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn prefetch(&self, id: SessionId) {
         if let Some(member) = self.members.get(id.index as usize) {
             H::prefetch(member, size_of_val(member));
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn get(&self, id: SessionId) -> Option<&Member<H>> {
         self.members.get(id.index as usize).filter(|member| member.generation == id.generation)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn get_mut(&mut self, id: SessionId) -> Option<&mut Member<H>> {
         self.members.get_mut(id.index as usize).filter(|member| member.generation == id.generation)
     }
@@ -106,7 +106,7 @@ impl<H: Host> SessionTable<H> {
 impl<H: Host> Index<SessionId> for SessionTable<H> {
     type Output = Member<H>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn index(&self, id: SessionId) -> &Member<H> {
         debug_assert!(self.get(id).is_some());
         &self.members[id.index as usize]
@@ -114,7 +114,7 @@ impl<H: Host> Index<SessionId> for SessionTable<H> {
 }
 
 impl<H: Host> IndexMut<SessionId> for SessionTable<H> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn index_mut(&mut self, id: SessionId) -> &mut Member<H> {
         debug_assert!(self.get(id).is_some());
         &mut self.members[id.index as usize]

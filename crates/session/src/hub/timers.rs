@@ -36,7 +36,7 @@ pub(super) struct Alarm {
 impl Alarm {
     pub(super) const OFF: Self = Self { at: Instant::MAX, handle: None };
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn at(&self) -> Instant {
         self.at
     }
@@ -56,7 +56,7 @@ impl<H: Host> Timers<H> {
         Self { next: Instant::MAX, wheel: wheel.into() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn next(&self) -> Instant {
         self.next
     }
@@ -67,7 +67,7 @@ impl<H: Host> Timers<H> {
 
     /// Makes sure that a session is woken no later than `at`. An alarm that is too early stays:
     /// moving it for every packet would cost more than a needless wake-up.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn wake_by(&mut self, alarm: &mut Alarm, id: SessionId, at: Instant, now: Instant) {
         if at < alarm.at {
             self.stop(alarm);

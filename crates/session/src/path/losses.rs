@@ -26,7 +26,7 @@ pub(super) struct LargeLosses {
 }
 
 impl LargeLosses {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note_acked(&mut self, len: u16) {
         if len >= self.smallest {
             (self.smallest, self.tries) = (0, 0);
@@ -66,7 +66,7 @@ struct Burst {
 
 impl Burst {
     /// Adds a packet, and says whether it continues the burst. If not, it begins another.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn extend(&mut self, number: u64, len: u16, written: Written) -> bool {
         let continues = number == self.next_number && written == Written::Following;
         let bytes = if continues { self.bytes } else { 0 }.saturating_add(len.into());
@@ -89,7 +89,7 @@ pub(super) struct BurstLosses {
 }
 
 impl BurstLosses {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note_acked(&mut self, number: u64, len: u16, written: Written) {
         if self.count > 0
             && self.acked.extend(number, len, written)

@@ -92,7 +92,7 @@ impl PathWatch {
             || self.burst_losses.suspect().is_some()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn note_acked(&mut self, number: u64, packet: &SentPacket, now: Instant) {
         self.large_losses.note_acked(len_of(packet));
         if packet.frame_count > 0 {
@@ -258,7 +258,7 @@ impl PathWatch {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn len_of(packet: &SentPacket) -> u16 {
     packet.wire_bytes.saturating_sub(WIRE_OVERHEAD as u16)
 }

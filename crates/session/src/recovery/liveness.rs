@@ -72,28 +72,28 @@ impl Liveness {
         pause > self.shared_idle_timeout / 2
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn heard(&mut self, now: Instant) {
         self.silent_since = now;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn silent_since(&self) -> Instant {
         self.silent_since
     }
 
     /// A packet that elicits an answer has been sent, so the probe timer starts again.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn elicited(&mut self, now: Instant) {
         self.elicited_at = now;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn message_sent(&mut self) {
         self.reply_probes = 0;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_probe_due(&self) -> bool {
         self.probe_due
     }
@@ -102,7 +102,7 @@ impl Liveness {
         self.probe_due = true;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn take_probe(&mut self) -> bool {
         core::mem::take(&mut self.probe_due)
     }
@@ -112,7 +112,7 @@ impl Liveness {
     }
 
     /// Whether a probe waits for the host, so that no timer need ask for another.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_probe_waiting(&self) -> bool {
         self.is_probe_deferred | self.probe_due
     }
@@ -136,7 +136,7 @@ impl Liveness {
         (self.probe_due, self.elicited_at) = (true, now);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn set_busy(&mut self, is_busy: bool, rtt: &mut RoundTrip, now: Instant) {
         if is_busy && !self.is_busy {
             self.silent_since = now;
@@ -145,7 +145,7 @@ impl Liveness {
         self.is_busy = is_busy;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn expect_wake(&mut self, deadline: Instant) {
         self.deadline = deadline;
     }
@@ -159,36 +159,36 @@ impl Liveness {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn silence_allowed(&self, settings: &Settings) -> Nanos {
         if self.is_busy { settings.peer_timeout } else { settings.idle_timeout }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn dead_at(&self, settings: &Settings) -> Instant {
         self.silent_since + self.silence_allowed(settings)
     }
 
     /// The longest wait between two probes of a busy session.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn longest_probe_timeout(&self, settings: &Settings) -> Nanos {
         settings.peer_timeout / PROBES_PER_TIMEOUT
     }
 
     /// No timer of a busy session that awaits no acknowledgement is shorter than this.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn shortest_wait(&self, awaits_reply: bool, settings: &Settings) -> Nanos {
         let longest = self.longest_probe_timeout(settings);
         if awaits_reply { longest.min(FIRST_REPLY_WAIT) } else { longest }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn keepalive_interval(&self) -> Nanos {
         self.shared_idle_timeout / 4
     }
 
     /// When the probe timer fires. Only an initiator keeps an idle session alive.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn probe_at(
         &self,
         awaiting: Awaiting,

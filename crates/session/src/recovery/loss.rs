@@ -38,12 +38,12 @@ impl Default for LossDetector {
 }
 
 impl LossDetector {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn deadline(&self) -> Instant {
         self.deadline
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn note_order(&mut self, was_overtaken: bool) {
         self.has_reordered |= was_overtaken;
     }
@@ -54,7 +54,7 @@ impl LossDetector {
 
     /// Whether the oldest packet of a trimmed log is lost. If only time can tell, this sets the
     /// [`deadline`](Self::deadline).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_oldest_lost<S: Store>(
         &mut self,
         sent: &SentLog<S>,

@@ -21,13 +21,13 @@ impl Marks {
         (self.received, self.repeats) = (self.received.wrapping_add(1), REPEATS);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_report(&self) -> bool {
         self.repeats > 0
     }
 
     /// The count, if the next acknowledgement is to come with it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn take_report(&mut self) -> Option<u32> {
         self.repeats = self.repeats.checked_sub(1)?;
         Some(self.received)
@@ -42,7 +42,7 @@ impl Marks {
     }
 
     /// How many packets have been reported as marked since this was last asked.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn take_unread(&mut self) -> u16 {
         core::mem::take(&mut self.unread)
     }

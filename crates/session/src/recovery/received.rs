@@ -100,13 +100,13 @@ impl<S: Store> Default for Received<S> {
 }
 
 impl<S: Store> Received<S> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn owed(&self) -> AckOwed {
         self.owed
     }
 
     /// Whether a packet with a higher number, or a tracked one with this number, has been taken.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_overtaken(&self, number: u64) -> bool {
         number <= self.largest
     }
@@ -131,13 +131,13 @@ impl<S: Store> Received<S> {
     }
 
     /// Whether a tracked packet is the next, with no gap to keep track of.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_next(&self, number: u64) -> bool {
         number == self.largest + 1 && !self.has_window()
     }
 
     /// Notes a packet for which [`is_next`](Self::is_next) held.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn record_next(&mut self, ack_eliciting: bool, arrival: &Arrival) {
         self.largest += 1;
         (self.largest_at, self.largest_waited) = (arrival.at, arrival.doubt);
@@ -151,7 +151,7 @@ impl<S: Store> Received<S> {
     }
 
     /// The same for a packet with `ACK_NOW`, while an acknowledgement is owed already.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn record_follower(&mut self, arrival: &Arrival) {
         (self.largest, self.owed) = (self.largest + 1, AckOwed::Elicited);
         (self.largest_at, self.largest_waited) = (arrival.at, arrival.doubt);
@@ -218,12 +218,12 @@ impl<S: Store> Received<S> {
     }
 
     /// The packet from which it would be.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn backlogged_at(&self) -> u64 {
         self.lowest[0] + 16 * WORDS as u64
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn largest(&self) -> u64 {
         self.largest
     }
@@ -250,17 +250,17 @@ impl<S: Store> Received<S> {
     }
 
     /// The acknowledgement to send, unless it needs a bitmap.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn plain_ack(&self, now: Instant, credit: u16) -> Option<Ack<'static>> {
         self.gaps_to_report().is_none().then(|| self.ack_of_run(now, credit))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn note_ack_sent(&mut self) {
         self.owed = AckOwed::Nothing;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn ack_of_run(&self, now: Instant, credit: u16) -> Ack<'static> {
         let waited = self.largest_waited.as_nanos().div_ceil(Ack::WAITED_UNIT_NANOS);
         Ack {
@@ -274,7 +274,7 @@ impl<S: Store> Received<S> {
     }
 
     /// The window and the oldest packet to report, if one since then is missing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn gaps_to_report(&self) -> Option<(&Window, u64)> {
         let window = self.window.as_deref()?;
         let oldest = self.lowest.into_iter().fold(self.largest.saturating_sub(32), u64::min);

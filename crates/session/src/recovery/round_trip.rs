@@ -59,18 +59,18 @@ impl RoundTrip {
     }
 
     /// The lower of the handshake's round trip and the last one, which leaves out most queueing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn unloaded(&self) -> Nanos {
         self.network.min(Nanos::from_nanos(self.handshake.unwrap_or(0).into()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn network(&self) -> Nanos {
         self.network
     }
 
     /// How long to wait for an answer before probing, with back-off, and at most `longest`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn probe_timeout(&self, longest: Nanos) -> Nanos {
         let initial =
             self.handshake.map_or(CONNECT_TIMEOUT, |rtt| Nanos::from_nanos(3 * u64::from(rtt)));
@@ -78,7 +78,7 @@ impl RoundTrip {
     }
 
     /// How many probes in a row have gone unanswered.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn back_offs(&self) -> u32 {
         self.estimator.back_offs()
     }
@@ -87,7 +87,7 @@ impl RoundTrip {
         self.estimator.back_off();
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn reset_back_off(&mut self) {
         self.estimator.reset_back_off();
     }

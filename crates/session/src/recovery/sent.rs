@@ -46,7 +46,7 @@ pub(crate) struct SentPacket {
 
 impl SentPacket {
     /// The positions of its frames in the log.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn frames(&self) -> Range<u64> {
         self.frames_end - u64::from(self.frame_count)..self.frames_end
     }
@@ -97,7 +97,7 @@ impl<S: Store> Default for SentLog<S> {
 }
 
 impl<S: Store> SentLog<S> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn next_number(&self) -> u64 {
         self.packets.tail() + self.unlogged
     }
@@ -119,7 +119,7 @@ impl<S: Store> SentLog<S> {
         u16::try_from(granted.min(self.most_in_flight.into())).unwrap_or(u16::MAX)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn add_unlogged(&mut self, count: u16) {
         self.unlogged += u64::from(count);
     }
@@ -143,63 +143,63 @@ impl<S: Store> SentLog<S> {
     }
 
     /// The number of the oldest packet in the log, or the next number if it is empty.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn oldest_number(&self) -> u64 {
         self.packets.head()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn oldest(&self) -> Option<SentPacket> {
         self.packets.front()
     }
 
     /// The latest packet sent whose number has these low 32 bits.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn extend(&self, low_bits: u32) -> Option<u64> {
         let newest = self.next_number() - 1;
         newest.checked_sub((newest as u32).wrapping_sub(low_bits).into())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn largest_acked(&self) -> u64 {
         self.largest_acked
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn note_acked(&mut self, number: u64) {
         self.largest_acked = self.largest_acked.max(number);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn bytes_in_flight(&self) -> u32 {
         self.bytes_in_flight
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn data_packets_in_flight(&self) -> u32 {
         self.data_packets_in_flight
     }
 
     /// Whether an ack-eliciting packet is in flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn awaits_ack(&self) -> bool {
         self.ack_eliciting_in_flight > 0
     }
 
     /// Whether one is that holds more than a ping.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn awaits_ack_of_data(&self) -> bool {
         self.ack_eliciting_data_in_flight > 0
     }
 
     /// Whether data is in flight, all of it in packets without `ACK_NOW`. No timer of this side
     /// then notices a loss: only the peer's probe timer does.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn relies_on_peer_timer(&self) -> bool {
         self.data_packets_in_flight > 0 && !self.awaits_ack()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn credit(&self) -> u32 {
         self.credit.into()
     }
@@ -212,13 +212,13 @@ impl<S: Store> SentLog<S> {
         self.set_credit(0, credit);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_scheduled(&self) -> bool {
         self.most_in_flight == u32::MAX
     }
 
     /// Takes the credit of an acknowledgement whose newest packet is `largest`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn set_credit(&mut self, largest: u64, credit: u16) {
         if largest < self.largest_acked {
             return;
@@ -252,14 +252,14 @@ impl<S: Store> SentLog<S> {
     }
 
     /// How many more packets a peer that schedules has granted. For any other, it is vast.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn granted(&self) -> u64 {
         self.last_granted.saturating_sub(self.next_number() - 1)
     }
 
     /// Whether another packet of data may be in flight, and the log can take that and still the
     /// pings that may follow. It may yet need a [grant](Self::granted).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_room(&self) -> bool {
         self.data_packets_in_flight < self.most_in_flight
             && self.packets.len() < S::ENTRIES / 2
@@ -285,12 +285,12 @@ impl<S: Store> SentLog<S> {
     }
 
     /// Where the frames of the next packet are appended, before it is [recorded](Self::record).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn frames(&mut self) -> &mut Ring<SentFrame, S> {
         &mut self.frames
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn record(&mut self, packet: SentPacket) {
         debug_assert_eq!(self.unlogged, 0, "a bypass must end before the log is used");
         self.ack_eliciting_in_flight += u32::from(packet.ack_eliciting);
@@ -316,7 +316,7 @@ impl<S: Store> SentLog<S> {
 
     /// Drops the oldest packet, which has been removed, and as many that followed it in a run: those
     /// are in flight, and have arrived.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn drop_run(&mut self, first: &SentPacket, followers: u8) {
         self.bytes_in_flight -= u32::from(followers) * u32::from(first.wire_bytes);
         self.data_packets_in_flight -= u32::from(followers);
@@ -327,7 +327,7 @@ impl<S: Store> SentLog<S> {
     }
 
     /// Takes a packet of the log out of flight, as acknowledged or as lost, unless it is already.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn remove(&mut self, number: u64) -> Option<SentPacket> {
         debug_assert_eq!(self.unlogged, 0, "a bypass must end before the log is used");
         let entry = self.packets.at(number);

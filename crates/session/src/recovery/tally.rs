@@ -88,7 +88,7 @@ impl Tally {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_running(&self) -> bool {
         self.samples_left > 0
     }
@@ -97,12 +97,12 @@ impl Tally {
         (self.samples_left, self.probe_at) = (0, Instant::MAX);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn packets(&self) -> u16 {
         self.packets
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn bytes(&self) -> u32 {
         self.bytes
     }
@@ -111,18 +111,18 @@ impl Tally {
         self.acked_bytes
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn credit(&self) -> u16 {
         self.credit
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn window(&self) -> u32 {
         self.bounds.window
     }
 
     /// Whether nothing has been sent for so long that the controller may want to know.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_paused(&self, now: Instant) -> bool {
         now > self.sent_at + nanos(self.harmless_pause)
     }
@@ -157,20 +157,20 @@ impl Tally {
         core::mem::take(&mut self.acked_bytes)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn sent_at(&self) -> Instant {
         self.sent_at
     }
 
     /// When an acknowledgement will be overdue, or `Instant::MAX` if none was asked for.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn probe_at(&self) -> Instant {
         self.probe_at
     }
 
     /// Counts `packets` that have just been sent, of so many `bytes` in all. If any of them was
     /// `ack_eliciting`, they all count as such.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn add(&mut self, (packets, bytes): (u16, u32), ack_eliciting: bool, now: Instant) {
         let before = self.packets;
         (self.packets, self.bytes, self.sent_at) = (before + packets, self.bytes + bytes, now);
@@ -185,7 +185,7 @@ impl Tally {
 
     /// Takes in an acknowledgement that reports the oldest packets, all of them, after a round trip
     /// within bounds. Any other changes nothing. `newest` is the number of the last packet sent.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_ack(
         &mut self,
         ack: &Ack<'_>,
@@ -225,7 +225,7 @@ impl Tally {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop_all(&mut self) {
         self.acked_bytes = self.acked_bytes.saturating_add(self.bytes);
         (self.packets, self.bytes) = (0, 0);
@@ -261,7 +261,7 @@ impl Tally {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn nanos(nanos: u32) -> Nanos {
     Nanos::from_nanos(nanos.into())
 }

@@ -26,7 +26,7 @@ pub(crate) struct Asking {
 
 impl Asking {
     /// Whether the receiver still owes packets that it was asked for.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_open<S: Store>(&self, sent: &SentLog<S>) -> bool {
         self.stated_at + u64::from(self.ends[2])
             >= sent.next_number().saturating_add(sent.granted())
@@ -41,7 +41,7 @@ impl Asking {
     }
 
     /// Whether the next packet of data should look at the demand. Few do.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn may_be_due<S: Store>(
         &self,
         calls: &Calls<S, impl Default>,
@@ -83,13 +83,13 @@ impl Asking {
     }
 
     /// Whether a session with nothing to send must take back what it has asked for.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn must_withdraw<S: Store>(&self, sent: &SentLog<S>) -> bool {
         self.ends[2] > 0 && self.is_open(sent)
     }
 
     /// Data waits, and the credit is used up.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn note_dry(&mut self) {
         self.has_run_dry = true;
     }

@@ -21,13 +21,13 @@ impl<S: Store> Default for FillAcks<S> {
 }
 
 impl<S: Store> FillAcks<S> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn begin_packet(&mut self, level: u8) {
         self.arriving_level = level;
     }
 
     /// Whether the datagram that is being read is fill.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_reading_fill(&self) -> bool {
         self.arriving_level > 0
     }
@@ -50,19 +50,19 @@ impl<S: Store> FillAcks<S> {
     }
 
     /// Whether fill has come since the session last rested.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn exists(&self) -> bool {
         self.ranges.is_some()
     }
 
     /// The level at which the next acknowledgement is to go.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn next_level(&self) -> Option<u8> {
         self.ranges.as_deref()?.first().map(|&(level, _)| level)
     }
 
     /// Whether another range would go unreported.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_backlogged(&self) -> bool {
         self.ranges.as_deref().is_some_and(Ranges::is_full)
     }

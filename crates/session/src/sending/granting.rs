@@ -24,12 +24,12 @@ pub(crate) struct Granting {
 }
 
 impl Granting {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn limit(&self) -> u64 {
         self.limit
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_news(&self) -> bool {
         self.has_news
     }
@@ -58,7 +58,7 @@ impl Granting {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn peer_window(&self) -> u16 {
         self.peer_window
     }
@@ -83,7 +83,7 @@ impl Granting {
     }
 
     /// The `credit` of an `ACK` whose newest packet is `largest`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn credit(&mut self, largest: u64, standing: u16) -> u16 {
         (self.standing, self.has_news) = (standing, false);
         if self.limit <= largest && !self.is_queued {
@@ -95,7 +95,7 @@ impl Granting {
         u16::try_from(self.limit.saturating_sub(largest)).unwrap_or(u16::MAX).max(self.standing)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn take_favoured(&mut self) -> u8 {
         core::mem::take(&mut self.favoured)
     }

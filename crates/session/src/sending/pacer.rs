@@ -61,7 +61,7 @@ impl RatePacer {
         self.spacer.wait(now)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn book(&mut self, now: Instant, bytes: u32, rate: Option<Rate>) {
         (self.began, self.bytes, self.rate) = (Time::from_nanos(now.as_nanos()), bytes, rate);
         if let Some(rate) = rate {
@@ -73,7 +73,7 @@ impl RatePacer {
     }
 
     /// Something else holds the sender back, so the time from here on is not to be caught up.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn rest(&mut self) {
         self.spacer.waited = false;
     }

@@ -47,7 +47,7 @@ impl<S: Store> Throttle<S> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn limit(&mut self) -> Option<&mut RateLimit> {
         self.limit.as_deref_mut()?.as_mut()
     }
@@ -62,25 +62,25 @@ impl<S: Store> Throttle<S> {
     }
 
     /// When a pacer will let the waiting data go.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn wake_at(&self) -> Instant {
         self.wake_at
     }
 
     /// Forgets the last refusal, before the session chooses what to send.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn clear_wake(&mut self) {
         self.wake_at = Instant::MAX;
     }
 
     /// Whether the controller held the sender back while this packet was in flight.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn was_limited(&self, number: u64) -> bool {
         number < self.limited_until
     }
 
     /// Data waits. If none did for a while before, the controller is told how long.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn resume(
         &mut self,
         now: Instant,
@@ -99,7 +99,7 @@ impl<S: Store> Throttle<S> {
     }
 
     /// Whether waiting data may go at normal priority now.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn may_send(
         &mut self,
         now: Instant,
@@ -128,7 +128,7 @@ impl<S: Store> Throttle<S> {
     }
 
     /// Whether the hard limit lets a packet go, of any priority.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_within_limit(&mut self, now: Instant) -> bool {
         let Some(ready_at) = self.limit().and_then(|limit| limit.wait(now)) else { return true };
         self.wake_at = self.wake_at.min(ready_at);
@@ -136,7 +136,7 @@ impl<S: Store> Throttle<S> {
     }
 
     /// Charges a datagram of `len` bytes that carried data at normal priority.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn book(&mut self, now: Instant, len: usize, rate: Option<Rate>, has_more: bool) {
         self.pacer.book(now, len as u32 + WIRE_OVERHEAD, rate);
         self.book_limit(now, len);
@@ -150,7 +150,7 @@ impl<S: Store> Throttle<S> {
     }
 
     /// Charges a datagram against the hard limit alone, as fill is.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn book_limit(&mut self, now: Instant, len: usize) {
         if let Some(limit) = self.limit() {
             limit.book(now, len);

@@ -53,7 +53,7 @@ pub trait Payloads {
     fn message(&self, id: SlotId) -> &[u8];
 
     /// A part of that message. Parts are mostly asked for in order, so a host can prefetch here.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn part(&self, id: SlotId, range: Range<usize>) -> &[u8] {
         &self.message(id)[range]
     }
@@ -62,12 +62,12 @@ pub trait Payloads {
 struct BySlot<'a, P>(&'a P);
 
 impl<P: Payloads> Source<()> for BySlot<'_, P> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn whole<'a>(&'a self, id: SlotId, (): &'a (), len: usize) -> &'a [u8] {
         &self.0.message(id)[..len]
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn range<'a>(&'a self, id: SlotId, (): &'a (), range: Range<usize>) -> &'a [u8] {
         self.0.part(id, range)
     }
@@ -117,7 +117,7 @@ impl<S: Store> Session<S> {
     ///
     /// # Errors
     /// If the call cannot start. Nothing has changed then.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn call(&mut self, method: u16, len: usize) -> Result<u16, CallRefusal> {
         self.calls.call(method, len).map(|(index, ..)| index)
     }
@@ -133,7 +133,7 @@ impl<S: Store> Session<S> {
     /// or still arriving, can be answered too, to refuse it.
     ///
     /// Says whether the reply was taken: not if it is too long, or the slot awaits none.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn reply(&mut self, index: u16, label: Label, len: usize) -> bool {
         self.calls.reply(index, label, len).is_some()
     }
@@ -161,7 +161,7 @@ impl<S: Store> Session<S> {
     }
 
     /// The datagram that should go next, if any. Asking commits to nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll_transmit(
         &mut self,
         now: Instant,
@@ -180,7 +180,7 @@ impl<S: Store> Session<S> {
     ///
     /// `buffer` is as long as the path allows: the same each time, and at least
     /// [`MIN_DATAGRAM`](crate::MIN_DATAGRAM).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write(
         &mut self,
         transmit: Transmit,

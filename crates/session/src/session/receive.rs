@@ -27,7 +27,7 @@ impl<S: Store> Session<S> {
     }
 
     /// Reads one frame. `released` is told of each callee slot whose reply the peer now has.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn handle_frame<'a>(
         &mut self,
         header: &Header,
@@ -89,7 +89,7 @@ impl<S: Store> Session<S> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn request<'a>(&mut self, request: &Whole<'a>) -> Result<Verdict<'a>, Rejection> {
         let (slot, method, bytes) = (request.call.slot, request.label.code, request.bytes);
         Ok(match self.calls.handle_request(request, always)? {
@@ -98,7 +98,7 @@ impl<S: Store> Session<S> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn fragment<'a>(&mut self, fragment: &Fragment<'a>) -> Result<Verdict<'a>, Rejection> {
         let id = SlotId::receiving(fragment);
         if !self.calls.is_receiving(fragment) {
@@ -112,7 +112,7 @@ impl<S: Store> Session<S> {
         Ok(Verdict::Store { id, offset, bytes, completes: is_complete.then_some(label) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn place(&mut self, fragment: &Fragment<'_>) -> Result<Stored, Rejection> {
         let stored = self.calls.place(fragment).map(|(stored, ())| stored);
         if matches!(stored, Ok(_) | Err(Rejection::Duplicate)) {

@@ -26,7 +26,7 @@ enum News {
 
 impl Relay {
     /// Call it after each step that may have told the controller something.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn pass_on(&mut self, controller: &mut impl Controller) {
         match self.news.take() {
             Some(News::Start(path)) => controller.on_start(&path),
@@ -40,12 +40,12 @@ impl Relay {
     }
 
     /// Call it before each step that sends.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn read(&mut self, controller: &impl Controller) {
         (self.window, self.rate) = (controller.window(), controller.rate());
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn hold(&mut self, news: News) {
         debug_assert!(self.news.is_none(), "{:?} was never passed on", self.news);
         self.news = Some(news);

@@ -106,6 +106,7 @@ fn at_light_load_fill_saves_time_and_levels_favour_short_messages() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn at_heavy_load_bystanders_keep_their_tail() {
     for (direction, _) in DIRECTIONS {
         // With messages of megabytes, the tail of so short a run would be mostly chance.
@@ -119,6 +120,7 @@ fn at_heavy_load_bystanders_keep_their_tail() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn fill_backs_off_exactly_where_priorities_are_ignored() {
     let networks = [
         ("[network]\nqueueing = 'fifo'", true),

@@ -31,45 +31,45 @@ impl Batch {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn add(&mut self, messages: usize) {
         self.unanswered += messages;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_due(&self) -> bool {
         self.unanswered >= self.limit
     }
 
     /// Whether the last burst had only one datagram.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn was_lone(&self) -> bool {
         self.was_lone
     }
 
     /// Whether the last burst was one of a pipeline's, where the next is not urgent.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_pipelined(&self) -> bool {
         self.last_messages > 8
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn answered(&mut self) {
         self.messages += std::mem::take(&mut self.unanswered);
     }
 
     /// How many the present burst has had.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn datagrams(&self) -> usize {
         self.datagrams
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn end_datagram(&mut self) {
         self.datagrams += 1;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn end_burst(&mut self) {
         self.answered();
         self.last_messages = std::mem::take(&mut self.messages);

@@ -250,14 +250,14 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     }
 
     /// Fetches the session of the datagram at this place in the burst, if it is known.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch(&self, place: usize) {
         if let Some(&Some(session)) = self.upcoming.get(place) {
             self.hub.prefetch(session);
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn begin_burst(&mut self, picked_up: Instant) -> Burst {
         self.hub.handle_time(picked_up);
         self.has_fetched = false;
@@ -267,7 +267,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     }
 
     /// Hands the hub one datagram of a burst.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn receive(
         &mut self,
         received: &rondo_transport::Datagram<'_>,
@@ -299,7 +299,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         self.batch.end_datagram();
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn transmit(
         &mut self,
         device: &mut Device<'_, X>,
@@ -331,14 +331,14 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
 impl<T: Transport, C: Controller> Deref for Endpoint<T, C> {
     type Target = Context;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &Context {
         Context::of(&self.driver.hub)
     }
 }
 
 impl<T: Transport, C: Controller> DerefMut for Endpoint<T, C> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref_mut(&mut self) -> &mut Context {
         Context::of_mut(&mut self.driver.hub)
     }

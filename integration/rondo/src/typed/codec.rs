@@ -38,7 +38,7 @@ struct Shallow<'de> {
     too_deep: bool,
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn stack_position() -> usize {
     let marker = 0_u8;
     (&raw const marker).addr()

@@ -40,7 +40,7 @@ impl HoldOff {
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// The controller has just been given a round trip.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note_sample(&mut self, rtt: Nanos) {
         let is_calm = self.controller.bypass_rtt().is_some_and(|limit| rtt < limit);
         self.hold_off = match is_calm {
@@ -50,7 +50,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Begins a bypass if it may, and says whether it did. The session has just sent a message.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn begin_bypass(
         &mut self,
         calls: &Calls<S, impl Default>,
@@ -64,7 +64,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     /// The same before a turn, for a session that has one datagram to send and none in flight. One
     /// that only ever makes such calls then allocates no log.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn begin_bypass_from_rest(
         &mut self,
         calls: &Calls<S, impl Default>,
@@ -126,7 +126,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         if S::ENTRIES / 2 < MOST_PACKETS { S::ENTRIES / 2 } else { MOST_PACKETS } as u16;
 
     /// Whether the session needs to send nothing but whole messages and a plain `ACK`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn has_nothing_to_signal(&self, calls: &Calls<S, impl Default>) -> bool {
         self.is_open()
             & (self.health != Health::Troubled)
@@ -135,14 +135,14 @@ impl<S: Store, C: Controller> Connection<S, C> {
             & !(self.marks.has_report() | self.fill_acks.exists())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn is_bypassed(&self) -> bool {
         self.tally.is_running()
     }
 
     /// Whether the session's turn can be taken in its bypass. An `ACK` with no message to ride on
     /// cannot.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn may_stay_bypassed(&self, calls: &Calls<S, impl Default>) -> bool {
         self.is_bypassed()
             && self.has_nothing_to_signal(calls)
@@ -150,7 +150,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Takes in an acknowledgement if a bypass predicts it. If not, nothing changes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn try_ack_in_bypass(
         &mut self,
         ack: &Ack<'_>,
@@ -222,14 +222,14 @@ impl<S: Store, C: Controller> Connection<S, C> {
 
     /// When an acknowledgement of a bypass will be overdue, or `Instant::MAX` if none is awaited.
     /// [`handle_timeout`](Self::handle_timeout) is needed then, or not much later.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn overdue_at(&self) -> Instant {
         if self.is_bypassed() { self.tally.probe_at() } else { Instant::MAX }
     }
 
     /// When `handle_timeout` is needed besides. It holds at the end of a turn in a bypass, beside
     /// the [`resting_deadline`](Self::resting_deadline).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn bypass_deadline(
         &mut self,
         calls: &Calls<S, impl Default>,
@@ -266,13 +266,13 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Tells the session when the host will wake it, so that it can notice a host that stood still.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn expect_wake(&mut self, at: Instant) {
         self.liveness.expect_wake(at);
     }
 
     /// Call it before the log is used.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn end_bypass(&mut self, now: Instant) {
         if self.is_bypassed() {
             self.write_tally_into_log(now);
@@ -280,7 +280,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// The same, where the session's messages have proved to need the log.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn give_up_bypass(&mut self, now: Instant) {
         if self.is_bypassed() {
             self.write_tally_into_log(now);

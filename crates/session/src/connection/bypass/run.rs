@@ -17,7 +17,7 @@ const UNGRANTED_DATAGRAM: usize = Header::LEN + Ack::OVERHEAD + UNGRANTED_BYTES 
 const _: () = assert!(UNGRANTED_DATAGRAM <= MIN_DATAGRAM);
 
 /// Whether one message waits, or a few that are short enough together to go without a grant.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn is_one_datagram<S: Store>(calls: &Calls<S, impl Default>) -> bool {
     match calls.wholes_queued() {
         0 => false,
@@ -41,7 +41,7 @@ pub(crate) struct BypassRun {
 
 impl<S: Store, C: Controller> Connection<S, C> {
     /// Starts on a turn's datagrams, unless the controller has come to want them paced.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn begin_run(
         &mut self,
         calls: &Calls<S, impl Default>,
@@ -72,13 +72,13 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Whether the window and the peer's credit let another datagram join a run.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_room_in(&self, run: &BypassRun) -> bool {
         run.packets < run.most_packets && run.bytes < self.tally.window()
     }
 
     /// Whether its datagrams go without a CRC.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn has_plain_datagrams(&self) -> bool {
         !self.lifecycle.has_crc()
     }
@@ -86,7 +86,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     /// Writes the next datagram of a run, and gives its length. That is zero if the next message
     /// needs the log. Only the `FIRST` looks for an `ACK` that is owed, and can have a CRC. `pack` is the
     /// setting, apart so that a caller can make it a constant.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write_in_run<const FIRST: bool, D: Default>(
         &mut self,
         (calls, run): (&mut Calls<S, D>, &mut BypassRun),
@@ -129,7 +129,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
     }
 
     /// Counts a run's datagrams as sent.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn end_run(&mut self, run: BypassRun, now: Instant) {
         let (packets, bytes) = (run.packets - self.tally.packets(), run.bytes - self.tally.bytes());
         if packets > 0 {

@@ -118,7 +118,7 @@ impl<H: Host, C, R> Flows<H, C, R> {
     }
 
     /// As [`find`](Self::find), but quicker for the session that this found last.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find_recent(&mut self, token: Token) -> Option<SessionId> {
         if let Some(id) = self.recent(token) {
             return Some(id);
@@ -129,17 +129,17 @@ impl<H: Host, C, R> Flows<H, C, R> {
     }
 
     /// That session, if this is its token.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn recent(&self, token: Token) -> Option<SessionId> {
         self.recent.filter(|&(recent, _)| recent == token).map(|(_, id)| id)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find(&self, token: Token) -> Option<SessionId> {
         self.tokens.get(&token).copied()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn prefetch(&self, id: SessionId) {
         let hot = offset_of!(Flow<H, C, R>, connection) + Connection::<StoreOf<H>, C>::HOT_BYTES;
         // The place, since telling whether it holds a flow would wait for the memory.
@@ -149,13 +149,13 @@ impl<H: Host, C, R> Flows<H, C, R> {
     }
 
     /// The flow of a live session, unless that still awaits its first turn.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn get(&self, id: SessionId) -> Option<&Flow<H, C, R>> {
         let FlowPlace::Taken(flow) = self.slab.get(id.index as usize)? else { return None };
         Some(flow)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn get_mut(&mut self, id: SessionId) -> Option<&mut Flow<H, C, R>> {
         let FlowPlace::Taken(flow) = self.slab.get_mut(id.index as usize)? else { return None };
         Some(flow)
@@ -166,14 +166,14 @@ impl<H: Host, C, R> Flows<H, C, R> {
 impl<H: Host, C, R> Index<SessionId> for Flows<H, C, R> {
     type Output = Flow<H, C, R>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn index(&self, id: SessionId) -> &Flow<H, C, R> {
         self.get(id).expect("a session with a flow")
     }
 }
 
 impl<H: Host, C, R> IndexMut<SessionId> for Flows<H, C, R> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn index_mut(&mut self, id: SessionId) -> &mut Flow<H, C, R> {
         self.get_mut(id).expect("a session with a flow")
     }

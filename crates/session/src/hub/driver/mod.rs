@@ -164,14 +164,14 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 impl<H: Host, C, R> Deref for Hub<H, C, R> {
     type Target = Sessions<H>;
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref(&self) -> &Sessions<H> {
         &self.sessions
     }
 }
 
 impl<H: Host, C, R> DerefMut for Hub<H, C, R> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deref_mut(&mut self) -> &mut Sessions<H> {
         &mut self.sessions
     }

@@ -9,7 +9,7 @@ use crate::hub::member::Orders;
 
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Call it before a connection is used, if the host may have run since the last call.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn follow_orders(&mut self) {
         while let Some(id) = self.sessions.ordered.front() {
             self.follow_next_orders(id);

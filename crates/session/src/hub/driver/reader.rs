@@ -29,7 +29,7 @@ pub(super) struct Reader<'a, H: Host, C, R> {
 impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
     /// Gives the number of requests, replies and fragments. After an error the packet must go
     /// unacknowledged, so that its frames come again.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn handle_frames(
         &mut self,
         (header, mut frames): (&Header, Frames<'_>),
@@ -54,7 +54,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
     }
 
     /// As [`handle_frames`](Self::handle_frames), for a message that is the last or the only frame.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn handle_whole(
         &mut self,
         whole: &Whole<'_>,
@@ -68,7 +68,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
         outcome
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn handle_fragment(
         &mut self,
         fragment: &Fragment<'_>,
@@ -119,7 +119,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
     }
 
     /// A copy for a function that is not inlined, so that this one can stay in registers.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn again(&mut self) -> Reader<'_, H, C, R> {
         Reader { id: self.id, flow: self.flow, sessions: self.sessions, inbound: self.inbound }
     }
@@ -156,7 +156,7 @@ impl<H: Host, C: Controller, R> Reader<'_, H, C, R> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn handle_ack(&mut self, ack: &Ack<'_>, arrival: Arrival) {
         let Sessions { table, budgets, settings, .. } = self.sessions;
         let member = &mut table[self.id];
@@ -282,7 +282,7 @@ fn handle_wholes<H: Host>(
     result
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn handle_whole<H: Host>(
     sessions: &mut Sessions<H>,
     id: SessionId,

@@ -39,7 +39,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     ///
     /// # Errors
     /// If the datagram, or a part of it, was dropped. That needs no action but counting.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn handle_datagram(
         &mut self,
         datagram: &Datagram<'_>,
@@ -54,7 +54,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     }
 
     /// Reads a datagram that had no protection, or has been opened.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn handle_plain(
         &mut self,
         datagram: &Datagram<'_>,
@@ -114,19 +114,19 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 
     /// Whether it has too many sessions for them all to stay in the processor's cache, so that a
     /// host gains by calling [`prefetch`](Self::prefetch).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn outgrows_cache(&self) -> bool {
         self.sessions.table.outgrows_cache()
     }
 
     /// The session that a datagram would belong to, going only by its token.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn peek_session(&self, payload: &[u8]) -> Option<SessionId> {
         self.flows.find(Header::peek(payload)?.token)
     }
 
     /// Whether a datagram would belong to the session that was read last, which needs no fetching.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn is_cached(&self, payload: &[u8]) -> bool {
         Header::peek(payload).is_some_and(|header| self.flows.recent(header.token).is_some())
     }
@@ -235,7 +235,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 }
 
 /// Parses a tracked packet at normal priority and without a CRC.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn parse_plain(payload: &[u8]) -> Option<(Header, Frames<'_>)> {
     let Header { version, flags, .. } = Header::peek(payload)?;
     if version != wire::VERSION || flags | Flags::ACK_NOW != Flags::TRACKED | Flags::ACK_NOW {
@@ -246,7 +246,7 @@ fn parse_plain(payload: &[u8]) -> Option<(Header, Frames<'_>)> {
 
 /// Counts a datagram that has been read against what the sessions share. It `is_early` if it is one
 /// of its session's first few in a while.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn account<H: Host, C: Controller, R>(
     Reader { id, flow, sessions, inbound }: Reader<'_, H, C, R>,
     (credits, crowd, sweep): (&mut Credits, &mut Crowd, &mut Sweep<H>),
@@ -275,7 +275,7 @@ fn account<H: Host, C: Controller, R>(
     outcome.map(|messages| Handled { messages, should_transmit: connection.should_acknowledge() })
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn dropped(why: Discard) -> Dropped {
     match why {
         Discard::NoCrc => Dropped::Crc,

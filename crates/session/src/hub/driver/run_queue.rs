@@ -33,7 +33,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         true
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn read_clock(&mut self, device: &mut impl Device<Route = R>) {
         if let Some(now) = device.now() {
             self.handle_time(now);

@@ -40,7 +40,7 @@ impl Streak {
     }
 
     /// The streak that starts with a datagram which has just been read in full.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn after(
         id: SessionId,
         token: Token,
@@ -50,13 +50,13 @@ impl Streak {
         Self { id, token, from: *datagram.from, now: datagram.arrival.now, ends_at }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn end(&mut self) {
         self.ends_at = 0;
     }
 
     /// The number and the frames of a datagram that goes on from the last.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn admit<'a>(&self, datagram: &Datagram<'a>) -> Option<(u64, Frames<'a>)> {
         let Header { version, flags, token, number, .. } = Header::peek(datagram.payload)?;
         let goes_on = number < self.ends_at
@@ -71,7 +71,7 @@ impl Streak {
 
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Reads a datagram that continues the streak. For any other it changes nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn continue_streak(
         &mut self,
         datagram: &Datagram<'_>,
@@ -114,7 +114,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
 }
 
 /// Notes that packet `number`, of `len` bytes, has been acted on.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn count<H: Host, R>(
     Flow { connection, claim, .. }: &mut Flow<H, impl Controller, R>,
     (inbound, credits): (&mut Inbound<H>, &mut Credits),

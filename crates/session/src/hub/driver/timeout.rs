@@ -21,7 +21,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     ///
     /// The other inputs bring the time with them. This is for a host that has read its clock and
     /// wants [`now`](crate::hub::Sessions::now) to show it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn handle_time(&mut self, now: Instant) {
         if now > self.sessions.now {
             let gap = now - core::mem::replace(&mut self.sessions.now, now);
@@ -33,7 +33,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     }
 
     /// Acts on whatever is due at `now`. Calling it sooner than needed is harmless, and cheap.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn handle_timeout(&mut self, now: Instant, handler: &mut impl Handler<H>) {
         self.handle_time(now);
         if now >= self.sessions.timers.next() {

@@ -43,13 +43,13 @@ impl Meter {
     }
 
     /// With fewer than two `senders` there is no order to keep, and so no use for a measurement.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn wants_reports(&self, senders: u32) -> bool {
         self.is_running() || senders >= if self.is_link_known { CROWD } else { 2 }
     }
 
     /// Whether there is anything to measure.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_running(&self) -> bool {
         self.queues > 0 || self.rate > 0
     }

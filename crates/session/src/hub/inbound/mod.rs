@@ -108,13 +108,13 @@ impl<H: Host> Inbound<H> {
     }
 
     /// Whether any peer waits for a grant.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_contended(&self) -> bool {
         self.claims.has_queued()
     }
 
     /// What a peer without a claim may send unasked. That is at most its part of the receive queue.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn credit_for(
         &mut self,
         connection: &ConnectionOf<H, impl Controller>,
@@ -173,7 +173,7 @@ impl<H: Host> Inbound<H> {
 
     /// Whether packet `number` must be [noted](Self::note_arrival), while so many peers are `busy`.
     /// A lone peer without a claim is left to its controller.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn must_note(
         &self,
         connection: &ConnectionOf<H, impl Controller>,
@@ -184,7 +184,7 @@ impl<H: Host> Inbound<H> {
             && (self.is_counting || busy > 1 || self.is_review_due(connection, number))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_review_due(&self, connection: &ConnectionOf<H, impl Controller>, number: u64) -> bool {
         self.report.is_some()
             || number.is_multiple_of(REVIEW_EVERY)
@@ -216,7 +216,7 @@ impl<H: Host> Inbound<H> {
     }
 
     /// Charges a datagram to the link, and to the shares that are owed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn count(
         &mut self,
         (connection, key): (&mut ConnectionOf<H, impl Controller>, Option<Key>),
@@ -382,7 +382,7 @@ impl<H: Host> Inbound<H> {
     }
 
     /// When a peer that waits can next be granted, if no datagram comes first.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn deadline(&self) -> Instant {
         if !self.is_contended() {
             Instant::MAX

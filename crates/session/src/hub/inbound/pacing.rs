@@ -157,7 +157,7 @@ impl Pacing {
     }
 
     /// How many packets fill a round trip.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn packets_in(&self, rtt: Nanos) -> u64 {
         rtt.as_nanos().saturating_mul(self.packet_rate) >> 32
     }
@@ -168,14 +168,14 @@ impl Pacing {
     }
 
     /// Whether the link has been without a gap for so long that a queue stands before it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_saturated(&self, now: Instant) -> bool {
         u64::from(self.drain) >= DRAIN_STEP && now < self.arrivals.free_at() + SLACK
     }
 
     /// Whether the link has long been fully booked. It then has nothing to spare for RC3 fill, which
     /// a switch that ignores priorities would let past the schedule.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_full(&self, now: Instant) -> bool {
         now > self.idle_at + LONG_BOOKED && now < self.free_at() + self.slack
     }

@@ -17,7 +17,7 @@ impl<H: Host> Sessions<H> {
     ///
     /// # Errors
     /// If it cannot start. The request is handed back, and no completion follows.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn call<'a>(
         &mut self,
         session: SessionId,
@@ -34,7 +34,7 @@ impl<H: Host> Sessions<H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn call_inline(
         &mut self,
         session: SessionId,

@@ -13,7 +13,7 @@ use crate::hub::record::{Record, Watcher};
 
 impl<H: Host> Sessions<H> {
     /// A reply in one frame.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::hub) fn handle_reply(
         &mut self,
         id: SessionId,
@@ -54,7 +54,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// Hands a reply to the handler. Its slot has just been freed, and its record cleared.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn complete(
         &mut self,
         call: (SessionId, u16),

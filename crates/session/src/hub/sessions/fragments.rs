@@ -14,7 +14,7 @@ use crate::hub::record::{Stay, Watcher};
 
 impl<H: Host> Sessions<H> {
     /// `can_wait` says whether the peer would hold a reply back until there is room for it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::hub) fn handle_fragment(
         &mut self,
         id: SessionId,
@@ -32,7 +32,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// Stores a fragment if it follows on from the last, and does not end its message.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::hub) fn append_fragment(
         &mut self,
         id: SessionId,
@@ -89,7 +89,7 @@ impl<H: Host> Sessions<H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn store(
         &mut self,
         id: SessionId,

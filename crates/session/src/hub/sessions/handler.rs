@@ -60,7 +60,7 @@ pub trait Handler<H: Host> {
 
     /// Shows a datagram's frames before any is acted on, so that the memory which its requests
     /// will need can be prefetched together. Some may prove to be duplicates: change nothing here.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch(&mut self, frames: Frames<'_>) {}
 }
 
@@ -77,13 +77,13 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     /// The method that was called.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn method(&self) -> u16 {
         self.method
     }
 
     /// The session that it came on. Calls can be made on that too.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn session(&self) -> SessionId {
         self.session
     }

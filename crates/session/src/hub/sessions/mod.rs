@@ -109,7 +109,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// The host that the hub was made with.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn host(&self) -> &H {
         &self.host
     }
@@ -120,13 +120,13 @@ impl<H: Host> Sessions<H> {
     }
 
     /// The latest time that the hub has been told.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn now(&self) -> Instant {
         self.now
     }
 
     /// When a message last came or went. Acknowledgements and keepalives do not count.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn active_at(&self) -> Instant {
         self.active_at
     }

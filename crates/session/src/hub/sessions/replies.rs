@@ -57,7 +57,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// Whether a reply waits, and room may have come since the last try.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::hub) fn may_resume_replies(&self) -> bool {
         !self.holding.is_empty() && self.budgets.used(Pool::RepliesIn) < self.replies_at_last_try
     }

@@ -28,7 +28,7 @@ pub(super) struct Arrived<'a, H: Host> {
 
 impl<H: Host> Sessions<H> {
     /// A request in one frame. `device` lends its clock.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::hub) fn handle_request(
         &mut self,
         id: SessionId,
@@ -118,7 +118,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// Runs a request's handler, and answers for one that does not.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn run(
         &mut self,
         (session, slot): (SessionId, u16),

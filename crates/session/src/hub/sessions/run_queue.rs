@@ -38,13 +38,13 @@ pub(super) struct Stopwatch {
 }
 
 impl Stopwatch {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_quick(&self, method: u16) -> bool {
         self.quick[usize::from(method % 32)] == method | 31
     }
 
     /// Whether a handler may run at once and untimed, in a burst that was picked up at `since`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn may_skip(
         &mut self,
         method: u16,
@@ -89,7 +89,7 @@ impl Stopwatch {
 
 impl<H: Host> Sessions<H> {
     /// Runs a request if there is still time for that, and else adds it to the run queue.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn serve_by_the_clock(
         &mut self,
         request: Arrived<'_, H>,

@@ -30,7 +30,7 @@ impl Deferred {
 impl<H: Host> Sessions<H> {
     /// Answers the request of the current callback. The default label means success. An answer over
     /// either side's `max_message` reaches the caller as `REPLY_TOO_LARGE`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn reply(&mut self, request: Request<'_>, label: Label, reply: Message<'_, H::Buffer>) {
         self.is_unanswered = false;
         self.answer(request.session, request.slot, label, reply);
@@ -78,7 +78,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// The session must be ready, as it is while one of its datagrams is read.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn answer(&mut self, id: SessionId, slot: u16, label: Label, reply: Message<'_, H::Buffer>) {
         self.overloaded += u64::from(label.status == Status::OVERLOADED);
         match reply {
@@ -89,7 +89,7 @@ impl<H: Host> Sessions<H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn answer_inline(&mut self, id: SessionId, slot: u16, label: Label, bytes: &[u8]) {
         let member = &mut self.table[id];
         match member.calls.reply(slot, label, bytes.len()) {

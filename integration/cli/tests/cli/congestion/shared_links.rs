@@ -80,6 +80,7 @@ fn jitter_costs_little_of_a_receivers_link() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn jitter_costs_little_of_an_uplink() {
     for bottleneck in [Uplink, UplinkWithEcn] {
         for (rtt, noise) in [("rtt = '6us'", 100), ("rtt = '100us'", 50)] {
@@ -104,6 +105,7 @@ fn a_buffer_of_ten_microseconds_is_shared_evenly() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn a_long_stream_of_newcomers_ends_in_equal_shares() {
     for (bottleneck, stagger) in [(Receiver, 200), (Uplink, 800), (UplinkWithEcn, 800)] {
         let later = format!("start = '10ms'\nstagger = '{stagger}us'");
@@ -124,6 +126,7 @@ fn near_and_far_senders_get_the_same() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn five_thousand_senders_share_a_receivers_link() {
     let network = "link_rate = '50Gbit'\nrtt = '10us'";
     let scenario = Receiver.scenario("warmup = '20ms'\nduration = '140ms'", network, &[(5000, "")]);
@@ -147,6 +150,7 @@ fn five_thousand_senders_share_an_uplink() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn a_crowd_on_a_slow_link_is_slow_and_does_not_fail() {
     let network = "link_rate = '1Gbit'\nbuffer = '128KB'";
     let scenario = Receiver.scenario("duration = '2500ms'", network, &[(5000, "size = '16KiB'")]);

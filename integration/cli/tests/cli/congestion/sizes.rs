@@ -28,6 +28,7 @@ fn every_class_of_small_calls_is_near_the_ideal() {
 }
 
 #[test]
+#[ignore = "a long simulation, which .ci/run runs"]
 fn every_class_of_large_calls_is_near_the_ideal() {
     assert_near_ideal("hadoop", "senders = 16\nload = '80%'\nstop = '200ms'", &HADOOP, 1.0);
 }

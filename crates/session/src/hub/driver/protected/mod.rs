@@ -119,7 +119,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         handled
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn open_and_read(
         &mut self,
         id: SessionId,

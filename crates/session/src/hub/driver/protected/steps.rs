@@ -47,7 +47,7 @@ enum Stepped {
 
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// When [`run_handshakes`](Self::run_handshakes) is next needed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::hub::driver) fn handshakes_deadline(&self) -> Instant {
         let deadline =
             |security: &super::Security<R>| security.handshakes.deadline(self.sessions.active_at);

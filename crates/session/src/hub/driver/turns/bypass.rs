@@ -35,14 +35,14 @@ struct Sender<'a, 't, H: Host, C> {
 }
 
 impl<'t, H: Host, C: Controller> Sender<'_, 't, H, C> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn again(&mut self) -> Sender<'_, 't, H, C> {
         let Self { connection, calls, run, occasion, source } = self;
         Sender { connection, calls, run, occasion: *occasion, source }
     }
 
     /// Sends one datagram if it may, and counts it as `sent`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn send<const FIRST: bool, D: Device>(
         &mut self,
         (device, route, sealer): (&mut D, &mut D::Route, &mut Sealer),
@@ -59,7 +59,7 @@ impl<'t, H: Host, C: Controller> Sender<'_, 't, H, C> {
         let result = device.send(
             route,
             0,
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |buffer| {
                 len = connection.write_in_run::<FIRST, _>(
                     (calls, run),
@@ -118,7 +118,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     }
 
     /// Gives `None` if the session needs a full turn, as it may after it has sent something here.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn take_bypassed_turn(
         &mut self,
         id: SessionId,

@@ -34,7 +34,7 @@ impl Intake {
         self.held_until != Instant::MAX && now < self.held_until
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn end_hold(&mut self) {
         self.held_until = Instant::MAX;
     }
@@ -49,7 +49,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// its receive queue empty. While it did not, and hundreds of sessions have something to send,
     /// only as many of them get a turn until the next call. A host need not call this, but with
     /// thousands of busy sessions it may then start calls faster than it reads their replies.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn handle_burst_end(&mut self, datagrams: usize, is_emptied: bool) {
         self.turns.intake.turns_left = (!is_emptied).then_some(datagrams.max(1));
     }

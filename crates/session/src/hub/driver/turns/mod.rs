@@ -74,7 +74,7 @@ impl<H: Host> Turns<H> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn is_idle(&self) -> bool {
         self.waiting.is_empty() & self.filling.is_empty()
     }
@@ -110,7 +110,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// requests, it may run those for a millisecond. Says whether anything was sent or run.
     ///
     /// Under TLS it may then run one step of one handshake.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll_transmit(
         &mut self,
         device: &mut impl Device<Route = R>,
@@ -124,7 +124,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         has_sent
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serve_sessions(
         &mut self,
         device: &mut impl Device<Route = R>,
@@ -201,7 +201,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_turns(&mut self, device: &mut impl Device<Route = R>) {
         if self.sessions.ready.len() > ROUND && self.take_crowded_turns(device) {
             return;

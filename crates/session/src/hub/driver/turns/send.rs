@@ -39,14 +39,14 @@ fn send_fragment_run<H: Host, D: Device>(
     let count = connection.with_fragment_run(
         calls,
         (most, settings, now),
-        #[inline(always)]
+        #[cfg_attr(not(debug_assertions), inline(always))]
         |run, most| {
             for _ in 0..most {
                 let mut len = 0;
                 let _ = device.send(
                     route,
                     0,
-                    #[inline(always)]
+                    #[cfg_attr(not(debug_assertions), inline(always))]
                     |buffer| {
                         len = run.write(buffer, source);
                         sealer.seal(buffer, len)
@@ -101,7 +101,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         self.take_full_turn(id, (allow, most), device)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_full_turn(
         &mut self,
         id: SessionId,
