@@ -15,12 +15,15 @@ fn closed_port(address: &str) -> (SocketAddr, std::net::UdpSocket) {
     (socket.local_addr().unwrap(), socket)
 }
 
-fn next_report(transport: &mut UdpTransport) -> Report {
-    let start = Instant::now();
+/// The report that ends a wait, if one does within a fifth of the tests' patience.
+fn next_report(transport: &mut UdpTransport) -> Option<Report> {
+    let (start, limit) = (Instant::now(), PATIENCE / 5);
     loop {
-        transport.wait(Nanos::from(PATIENCE));
-        assert!(start.elapsed() < PATIENCE, "no report ended the wait");
-        if let Some(report) = transport.take_report() {
+        transport.wait(Nanos::from(limit));
+        let report = transport.take_report();
+        if start.elapsed() >= limit {
+            return None;
+        } else if report.is_some() {
             return report;
         }
     }
@@ -30,10 +33,14 @@ fn next_report(transport: &mut UdpTransport) -> Report {
 fn a_closed_port_is_reported_with_the_start_of_the_datagram() {
     for address in loopbacks() {
         let (mut sender, (closed, _kept)) = (bind(address), closed_port(address));
-        // Too short to show whose it was.
-        send(&mut sender, closed, None, &[0; 19]);
-        send(&mut sender, closed, None, &[8; 1000]);
-        let report = next_report(&mut sender);
+        // The kernel does not promise to send an ICMP error. A session asks again with each probe.
+        let report = (0..5).find_map(|_| {
+            // Too short to show whose it was.
+            send(&mut sender, closed, None, &[0; 19]);
+            send(&mut sender, closed, None, &[8; 1000]);
+            next_report(&mut sender)
+        });
+        let report = report.expect("no report ended a wait");
         assert_eq!(
             (report.peer, report.trouble, report.quoted()),
             (closed, Trouble::PortClosed, &[8; 20][..])
