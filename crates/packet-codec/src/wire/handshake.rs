@@ -22,6 +22,10 @@ impl Features {
     pub const DEADLINES: Self = Self(16);
     /// The side that says this opens only sessions that TLS protects.
     pub const TLS: Self = Self(32);
+    /// The side that says this takes requests with headers, and answers checks.
+    pub const HEADERS: Self = Self(64);
+    /// The side that says this takes streams.
+    pub const STREAMS: Self = Self(128);
 
     /// The features of both.
     #[must_use]

@@ -46,6 +46,10 @@ impl Status {
     pub const REPLY_TOO_LARGE: Self = Self(3);
     /// The handler's answer could not be encoded. The bytes say why, in UTF-8.
     pub const BAD_REPLY: Self = Self(4);
+    /// The callee has cancelled the stream that the call opened.
+    pub const STREAM_CANCELLED: Self = Self(5);
+    /// The callee has ended that stream, because it is shutting down.
+    pub const STREAM_SHUT_DOWN: Self = Self(6);
     /// Not run: the callee serves no such method.
     pub const NO_SUCH_METHOD: Self = Self(0x80);
     /// Not run: a queue or budget of the callee is full.
@@ -58,6 +62,8 @@ impl Status {
     pub const BAD_REQUEST: Self = Self(0x84);
     /// Not run: the deadline that came with the request passed before its handler could start.
     pub const EXPIRED: Self = Self(0x85);
+    /// Not stored: the segment's stream has ended, or has yet to open.
+    pub const NO_SUCH_STREAM: Self = Self(0x86);
 
     /// Whether the handler surely did not run. That holds for every value from `0x80` up.
     #[inline]
@@ -66,10 +72,39 @@ impl Status {
     }
 }
 
+/// What a request is. It stands where a reply has its status.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RequestKind(pub u8);
+
+impl RequestKind {
+    /// The message is the handler's.
+    pub const PLAIN: Self = Self(0);
+    /// It ends with [`Headers`](super::Headers).
+    pub const HEADERS: Self = Self(1);
+    /// It asks only for an answer, and no handler runs.
+    pub const CHECK: Self = Self(2);
+    /// It opens a stream: the stream's number in eight bytes, and then headers.
+    pub const STREAM: Self = Self(3);
+    /// It is a [`Segment`](super::Segment) of a stream.
+    pub const SEGMENT: Self = Self(4);
+
+    /// That of a request with this label.
+    #[inline]
+    pub const fn of(label: Label) -> Self {
+        Self(label.status.0)
+    }
+
+    /// The label of such a request.
+    #[inline]
+    pub const fn label(self, code: u16) -> Label {
+        Label { status: Status(self.0), code }
+    }
+}
+
 /// What a message says about itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Label {
-    /// A reply's status; [`Status::OK`] in a request.
+    /// A reply's status, or a request's [`RequestKind`].
     pub status: Status,
     /// A request's method, or the code of an application error.
     pub code: u16,

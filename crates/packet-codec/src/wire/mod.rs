@@ -11,8 +11,10 @@ mod flight;
 mod frame;
 mod handshake;
 mod header;
+mod headers;
 mod message;
 mod reader;
+mod segment;
 mod writer;
 
 pub use ack::{Ack, FillAck};
@@ -21,8 +23,10 @@ pub use flight::{FlightPart, TlsFailure};
 pub use frame::{CloseCode, Frame};
 pub use handshake::{Features, Hello, Parameters, Refusal};
 pub use header::{Flags, Header, Token};
-pub use message::{BLOCK, CallRef, Direction, Fragment, Label, Status, Whole};
+pub use headers::Headers;
+pub use message::{BLOCK, CallRef, Direction, Fragment, Label, RequestKind, Status, Whole};
 pub use reader::{Frames, ParseError, parse};
+pub use segment::{Segment, SegmentKind};
 pub use writer::Writer;
 
 /// The version of the wire format that this crate speaks.

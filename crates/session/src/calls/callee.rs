@@ -94,6 +94,10 @@ impl<S: Store, D: Default> Callee<S, D> {
         self.limit
     }
 
+    pub(super) fn set_limit(&mut self, limit: u16) {
+        self.limit = limit;
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn slots(&self) -> &SlotTable<S, D> {
         &self.slots

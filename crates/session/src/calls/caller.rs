@@ -5,6 +5,9 @@ use super::table::SlotTable;
 use crate::storage::Store;
 
 const NO_SLOT: u16 = u16::MAX;
+/// How many slots a session with streams has beyond its limit, for their segments. If those had to
+/// compete with the host's calls, open streams could take every slot and then never move.
+pub(super) const SEGMENT_SLOTS: u16 = 256;
 
 /// Why a call was not started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,28 +25,43 @@ pub enum CallRefusal {
     /// A hub has no room to hold the request.
     #[error("the request does not fit now: wait for calls to complete, or raise request_budget")]
     NoRoom,
+    /// The call has headers or opens a stream, and the peer takes no such calls.
+    #[error("the peer takes no headers or streams: upgrade it")]
+    Unsupported,
 }
 
 /// The slots of this side's calls.
 ///
-/// `pending` counts the open slots, and the free list links exactly the other slots below `limit`.
+/// `pending` counts the open slots, and the free list links exactly the other slots below `end`.
 pub(super) struct Caller<S: Store, D: Default> {
-    pending: u32,
+    pending: u16,
+    /// The host may call while fewer than so many are pending: `limit` and `segments`, within `end`.
+    allowed: u16,
     /// The most recently freed slot, which is the likeliest to be in the cache.
     free: u16,
     /// Slots from here up are not to be used.
+    end: u16,
+    /// How many calls the host may have open.
     limit: u16,
+    /// How many of the pending calls are segments.
+    segments: u16,
     slots: SlotTable<S, D>,
 }
 
 impl<S: Store, D: Default> Caller<S, D> {
     pub(super) fn new(limit: u16) -> Self {
-        Self { pending: 0, free: NO_SLOT, limit, slots: SlotTable::default() }
+        let slots = SlotTable::default();
+        Self { pending: 0, allowed: limit, free: NO_SLOT, end: limit, limit, segments: 0, slots }
+    }
+
+    /// Frees the table. No call may be pending.
+    pub(super) fn clear(&mut self) {
+        (self.free, self.slots) = (NO_SLOT, SlotTable::default());
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn pending(&self) -> u32 {
-        self.pending
+        self.pending.into()
     }
 
     pub(super) fn limit(&self) -> u16 {
@@ -63,7 +81,23 @@ impl<S: Store, D: Default> Caller<S, D> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn has_room(&self) -> bool {
-        self.free != NO_SLOT || self.slots.len() < self.limit
+        self.pending < self.allowed
+    }
+
+    /// Whether a segment could take a slot: `NoSlot` if not until another has ended, and `NoRoom`
+    /// if the host's calls have taken all that a slot's number can name.
+    #[cfg(feature = "alloc")]
+    pub(super) fn check_segment(&self) -> Result<(), CallRefusal> {
+        if self.segments == SEGMENT_SLOTS {
+            return Err(CallRefusal::NoSlot);
+        }
+        if self.pending < self.end { Ok(()) } else { Err(CallRefusal::NoRoom) }
+    }
+
+    /// Counts so many more segments, or fewer.
+    pub(super) fn count_segments(&mut self, change: i16) {
+        self.segments = self.segments.strict_add_signed(change);
+        self.allowed = self.limit.saturating_add(self.segments).min(self.end);
     }
 
     /// Takes a free slot, which must then be given a message. There must be [room](Self::has_room).
@@ -96,16 +130,17 @@ impl<S: Store, D: Default> Caller<S, D> {
         let at_peer = end(slot)?;
         slot.free(at_peer);
         self.pending -= 1;
-        if index < self.limit {
+        if index < self.end {
             *slot.next_free() = core::mem::replace(&mut self.free, index);
         }
         Some(slot)
     }
 
-    /// Sets the slot limit, and links the free slots below it anew.
-    pub(super) fn set_limit(&mut self, limit: u16) {
-        (self.limit, self.free) = (limit, NO_SLOT);
-        for (slot, index) in self.slots.iter_mut().take(limit.into()) {
+    /// Sets the slot limit and the slots beyond it, and links the free ones anew.
+    pub(super) fn set_limit(&mut self, limit: u16, spare: u16) {
+        (self.limit, self.end, self.free) = (limit, limit.saturating_add(spare), NO_SLOT);
+        self.count_segments(0);
+        for (slot, index) in self.slots.iter_mut().take(self.end.into()) {
             if !slot.is_open() {
                 *slot.next_free() = core::mem::replace(&mut self.free, index);
             }

@@ -1,6 +1,6 @@
 //! The frames that arrive for calls: requests, replies, their fragments, and cancellations.
 
-use packet_codec::wire::{CallRef, Direction, Fragment, Status, Whole};
+use packet_codec::wire::{CallRef, Direction, Fragment, Label, RequestKind, Status, Whole};
 
 use super::callee::Claimed;
 use super::slot::{AtPeer, Role, Slot, SlotId, State};
@@ -36,14 +36,15 @@ impl<S: Store, D: Default> Calls<S, D> {
         request: &Whole<'_>,
         may_grow: impl FnOnce(u16) -> bool,
     ) -> Result<Option<Status>, Rejection> {
-        self.claim(request.call, request.bytes.len(), may_grow, (Slot::run, true))
+        let message = (request.label, request.bytes.len());
+        self.claim(request.call, message, may_grow, (Slot::run, true))
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn claim(
         &mut self,
         call: CallRef,
-        len: usize,
+        (label, len): (Label, usize),
         may_grow: impl FnOnce(u16) -> bool,
         (begin, is_whole): (impl FnOnce(&mut Slot<S, D>), bool),
     ) -> Result<Option<Status>, Rejection> {
@@ -51,8 +52,9 @@ impl<S: Store, D: Default> Calls<S, D> {
             self.totals.note(self.sides.callee.claim(call, &mut self.outbox, may_grow))?;
         begin(slot);
         let is_too_large = len > self.max_incoming as usize;
-        let refusal = (self.draining || is_too_large || is_forbidden)
-            .then(|| refusal(self.draining, is_too_large));
+        let is_closed = self.is_closed_to(RequestKind::of(label));
+        let refusal =
+            (is_closed || is_too_large || is_forbidden).then(|| refusal(is_closed, is_too_large));
         self.totals.requests += u64::from(is_whole && refusal.is_none());
         Ok(refusal)
     }
@@ -93,7 +95,8 @@ impl<S: Store, D: Default> Calls<S, D> {
         let call = fragment.call;
         if fragment.direction == Direction::Request {
             let begin = |slot: &mut Slot<S, D>| slot.announce(fragment);
-            return self.claim(call, fragment.total as usize, may_grow, (begin, false));
+            let message = (fragment.label, fragment.total as usize);
+            return self.claim(call, message, may_grow, (begin, false));
         }
         let slot = self.sides.caller.slots_mut().get_mut(call.slot);
         let slot = slot.filter(|slot| slot.awaits_reply(call.number));

@@ -12,6 +12,7 @@ mod demand;
 mod fill;
 mod holding;
 mod incoming;
+mod kinds;
 mod numbers;
 mod outbox;
 mod pack;
@@ -29,8 +30,9 @@ pub(crate) use self::backlog::Rank;
 use self::callee::Callee;
 pub(crate) use self::callee::Rejection;
 pub use self::caller::CallRefusal;
-use self::caller::Caller;
+use self::caller::{Caller, SEGMENT_SLOTS};
 pub(crate) use self::delivery::SentFrame;
+use self::kinds::Kinds;
 use self::numbers::CallNumbers;
 pub(crate) use self::outbox::OLDEST_TURN;
 use self::outbox::{Outbox, Queue};
@@ -54,6 +56,7 @@ pub(crate) struct Calls<S: Store, D: Default> {
     draining: bool,
     /// Whether the peer is told the deadlines of this side's calls, or may yet ask to be.
     sends_deadlines: bool,
+    kinds: Kinds,
     /// The longest message that this side takes.
     max_incoming: u32,
     /// The longest that both sides allow.
@@ -108,6 +111,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         Self {
             draining: false,
             sends_deadlines: true,
+            kinds: Kinds::Unknown,
             max_incoming: settings.max_message,
             max_outgoing: settings.max_message,
             numbers: CallNumbers::default(),
@@ -125,7 +129,10 @@ impl<S: Store, D: Default> Calls<S, D> {
     pub(crate) fn agree(&mut self, peer: &Parameters, max_datagram: usize, settings: &Settings) {
         self.max_outgoing = self.max_incoming.min(peer.max_message);
         self.outbox.set_max_datagram(max_datagram);
-        self.sides.caller.set_limit(self.sides.callee.limit().min(peer.slots));
+        self.kinds = Kinds::shared(settings, peer.features);
+        let spare = if self.kinds == Kinds::Streams { SEGMENT_SLOTS } else { 0 };
+        self.sides.caller.set_limit(settings.slots.min(peer.slots), spare);
+        self.sides.callee.set_limit(settings.slots.saturating_add(spare));
         self.sends_deadlines = settings.shares(Features::DEADLINES, peer.features);
         for (slot, index) in self.sides.caller.slots_mut().iter_mut() {
             slot.set_timed(slot.is_timed() && self.sends_deadlines);
@@ -155,7 +162,7 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.sides.callee = Callee::new(self.sides.callee.limit());
         (self.numbers, self.max_outgoing) = (CallNumbers::default(), self.max_incoming);
         self.outbox.set_max_datagram(MIN_DATAGRAM);
-        (self.draining, self.sends_deadlines) = (false, true);
+        (self.draining, self.sends_deadlines, self.kinds) = (false, true, Kinds::Unknown);
     }
 
     /// Whether a call with a request of `len` bytes could start now.
@@ -181,11 +188,16 @@ impl<S: Store, D: Default> Calls<S, D> {
         len: usize,
     ) -> Result<(u16, u64, &mut D), CallRefusal> {
         self.check_call(len)?;
+        Ok(self.start(Label { status: Status::OK, code: method }, len))
+    }
+
+    /// The same for a call of any kind, which has been [checked](Self::check_call).
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn start(&mut self, label: Label, len: usize) -> (u16, u64, &mut D) {
         let (index, slot) = self.sides.caller.open();
-        let label = Label { status: Status::OK, code: method };
         self.outbox.enqueue(SlotId::caller(index), slot, label, len as u32);
         self.totals.calls += 1;
-        Ok((index, self.totals.calls, slot.data_mut()))
+        (index, self.totals.calls, slot.data_mut())
     }
 
     /// Has the request in a slot go with its deadline, as far as it has yet to go.
@@ -328,7 +340,7 @@ impl<S: Store, D: Default> Calls<S, D> {
     pub(crate) fn forget_calls(&mut self) -> bool {
         let is_idle = self.pending() == 0 && self.has_caller_slots();
         if is_idle {
-            self.sides.caller = Caller::new(self.slot_limit());
+            self.sides.caller.clear();
             self.outbox.forget(Role::Caller);
         }
         is_idle

@@ -186,7 +186,7 @@ impl<S: Store, D> Slot<S, D> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn label(&self) -> Label {
+    pub(crate) fn label(&self) -> Label {
         self.label
     }
 

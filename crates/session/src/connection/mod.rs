@@ -188,6 +188,12 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.tidy.postpone(now);
     }
 
+    pub(crate) fn retry_connect(&mut self) {
+        if self.phase() == Phase::Connecting {
+            self.liveness.request_probe();
+        }
+    }
+
     /// Stops sending messages, and tells the peer that the session is over.
     pub(crate) fn begin_closing(
         &mut self,

@@ -64,6 +64,11 @@ pub(super) struct Charge {
 }
 
 impl Charge {
+    #[cfg(feature = "alloc")]
+    pub(super) fn pool(&self) -> Pool {
+        self.pool
+    }
+
     /// Hands the bytes over to an owner that will give them back as a plain amount.
     pub(super) fn take_bytes(&mut self) -> u32 {
         core::mem::take(&mut self.bytes)

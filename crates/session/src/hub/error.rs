@@ -89,6 +89,15 @@ pub enum Cause {
     /// The caller cancelled it.
     #[error("the call was cancelled")]
     Cancelled,
+    /// The call has headers or opens a stream, and the handshake showed that the peer takes none.
+    #[error("the peer takes no headers or streams: upgrade it")]
+    Unsupported,
+    /// The peer cancelled the stream.
+    #[error("the peer cancelled the stream")]
+    StreamCancelled,
+    /// The peer sent something on a stream that the protocol forbids, or says that this side did.
+    #[error("the stream's protocol was broken")]
+    BrokenStream,
     /// The session ended, or the peer is ending it.
     #[error(transparent)]
     SessionEnded(CloseReason),
@@ -102,7 +111,10 @@ impl Cause {
             Status::OK | Status::REPLY_TOO_LARGE => Self::ReplyTooLarge(limit),
             Status::REQUEST_TOO_LARGE => Self::RequestTooLarge { len: request_len, limit },
             Status::EXPIRED => Self::DeadlineExceeded,
-            Status::CLOSING => Self::SessionEnded(CloseReason::PeerClosed),
+            Status::CLOSING | Status::STREAM_SHUT_DOWN => {
+                Self::SessionEnded(CloseReason::PeerClosed)
+            }
+            Status::STREAM_CANCELLED => Self::StreamCancelled,
             _ => Self::Answered(label),
         }
     }

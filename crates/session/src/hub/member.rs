@@ -38,6 +38,7 @@ pub(super) struct Member<H: Host> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Orders {
     pub(super) abort: bool,
+    pub(super) retry_connect: bool,
     /// A new hard rate limit, or the lifting of one.
     pub(super) max_rate: Option<Option<Rate>>,
 }

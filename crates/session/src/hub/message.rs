@@ -18,11 +18,40 @@ pub trait Buffer: Default + AsRef<[u8]> {
         &self.as_ref()[range]
     }
 
+    /// Adds bytes to a message that is about to be sent, and says whether there was the memory. If
+    /// it is too long for any datagram, only [`read`](Self::read) need show them.
+    fn append(&mut self, tail: &[u8]) -> bool {
+        joined(&[self.as_ref(), tail]).map(|longer| *self = longer).is_some()
+    }
+
+    /// Cuts a message that has arrived to `len` bytes, and says whether there was the memory.
+    fn truncate(&mut self, len: usize) -> bool {
+        joined(&[&self.as_ref()[..len]]).map(|shorter| *self = shorter).is_some()
+    }
+
     /// Whether other buffers may refer to the same memory, which then must not move. On the heap,
     /// such a buffer of over 2 KiB counts against a budget once, however many calls hold it.
     #[inline]
     fn is_shared(&self) -> bool {
         false
+    }
+}
+
+/// A buffer that holds `parts` one after another, unless there is no memory for it.
+pub(super) fn joined<B: Buffer>(parts: &[&[u8]]) -> Option<B> {
+    let mut buffer = B::with_len(parts.iter().map(|part| part.len()).sum())?;
+    parts.iter().fold(0, |offset, part| {
+        buffer.write(offset, part);
+        offset + part.len()
+    });
+    Some(buffer)
+}
+
+/// The first `len` bytes of a message that has arrived, unless there is no memory for them.
+pub(super) fn shortened<B: Buffer>(message: Message<'_, B>, len: usize) -> Option<Message<'_, B>> {
+    match message {
+        Message::Borrowed(bytes) => Some(Message::Borrowed(&bytes[..len])),
+        Message::Owned(mut buffer) => buffer.truncate(len).then_some(Message::Owned(buffer)),
     }
 }
 
@@ -38,6 +67,15 @@ impl Buffer for alloc::vec::Vec<u8> {
     #[inline]
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         self[offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    fn append(&mut self, tail: &[u8]) -> bool {
+        self.try_reserve_exact(tail.len()).map(|()| self.extend_from_slice(tail)).is_ok()
+    }
+
+    fn truncate(&mut self, len: usize) -> bool {
+        Self::truncate(self, len);
+        true
     }
 }
 

@@ -43,6 +43,9 @@ mod handshakes;
 
 mod record;
 
+#[cfg(feature = "alloc")]
+mod streams;
+
 mod slab;
 
 mod ranked;
@@ -66,9 +69,9 @@ pub use device::{Advice, Blocked, Datagram, Device, SendTo, Trouble};
 pub use driver::{Handled, Hub, SessionUsage, Usage};
 pub use error::{Cause, ConnectError, Dropped, Failure, Refused};
 pub use host::{Host, Notice};
-pub use ids::{CallId, RequestId, SessionId};
+pub use ids::{CallId, Deferred, RequestId, SessionId, StreamId};
 pub use message::{Buffer, InlineBuffer, Message};
-pub use sessions::{Deferred, Event, Handler, Request, Sessions};
+pub use sessions::{Event, Handler, Opening, Request, Sessions, StreamEvent};
 pub use settings::{HubSettings, HubSettingsError};
 pub use storage::{Bounded, Storage};
 pub use triage::{Triage, Waiting};

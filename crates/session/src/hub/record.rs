@@ -4,6 +4,7 @@ use core::cell::RefCell;
 use core::ops::Range;
 
 use carousel_wheel::TimerHandle;
+use packet_codec::wire::RequestKind;
 use rtt_clock::{Instant, Nanos};
 
 use super::budget::{Budgets, Charge, Pool, Share};
@@ -26,6 +27,9 @@ pub(super) struct Record<H: Host> {
     serial: u64,
     watcher: Watcher,
     method: u16,
+    /// Caller only: the hub has made the call, for a stream. Such a record has a
+    /// watcher, and so is never taken for clear.
+    is_for_stream: bool,
     payload: Payload<H::Buffer>,
 }
 
@@ -44,7 +48,10 @@ pub(super) enum Watcher {
     Arriving(Stay),
     /// Callee only: the hub, in whose run queue the request waits for its handler.
     /// It is not in turn if it has taken over the place of a cancelled one.
-    RunQueue { stay: Stay, is_in_turn: bool },
+    RunQueue { stay: Stay, is_in_turn: bool, kind: RequestKind },
+    /// Caller only: a stream, which has no deadline.
+    #[cfg(feature = "alloc")]
+    Stream,
 }
 
 /// When a request came and how long its caller waits, in microseconds so that a record holds both.
@@ -92,7 +99,14 @@ enum Payload<B> {
 impl<H: Host> Default for Record<H> {
     fn default() -> Self {
         let (watcher, payload) = (Watcher::None, Payload::Inline([0; INLINE]));
-        Self { tag: H::Tag::default(), serial: 0, watcher, method: 0, payload }
+        Self {
+            tag: H::Tag::default(),
+            serial: 0,
+            watcher,
+            method: 0,
+            is_for_stream: false,
+            payload,
+        }
     }
 }
 
@@ -179,8 +193,13 @@ impl<H: Host> Record<H> {
     }
 
     /// Keeps a request's method, for a handler that will run later.
-    pub(super) fn begin_waiting(&mut self, method: u16, stay: Stay, is_in_turn: bool) {
-        (self.method, self.watcher) = (method, Watcher::RunQueue { stay, is_in_turn });
+    pub(super) fn begin_waiting(
+        &mut self,
+        (kind, method): (RequestKind, u16),
+        stay: Stay,
+        is_in_turn: bool,
+    ) {
+        (self.method, self.watcher) = (method, Watcher::RunQueue { stay, is_in_turn, kind });
     }
 
     /// Puts back the buffer that was [taken](Self::take_buffer).
@@ -228,6 +247,34 @@ impl<H: Host> Record<H> {
             budgets.refund(charge, share, buffer);
         }
         self.payload = Payload::Inline([0; INLINE]);
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl<H: Host> Record<H> {
+    /// Marks a call that has just begun as the hub's own.
+    pub(super) fn set_for_stream(&mut self) {
+        (self.is_for_stream, self.watcher) = (true, Watcher::Stream);
+    }
+
+    pub(super) fn is_for_stream(&self) -> bool {
+        self.is_for_stream
+    }
+
+    /// Ends that, and gives the call's request back, unless a reply has taken its place.
+    pub(super) fn end_for_stream(
+        &mut self,
+        budgets: &mut Budgets<impl Ledger>,
+        share: &mut Share,
+    ) -> Option<H::Buffer> {
+        self.is_for_stream = false;
+        match core::mem::replace(&mut self.payload, Payload::Inline([0; INLINE])) {
+            Payload::Held(charge, buffer) => {
+                budgets.refund(&charge, share, &buffer);
+                (charge.pool() == Pool::RequestsOut).then_some(buffer)
+            }
+            Payload::Inline(_) => None,
+        }
     }
 }
 

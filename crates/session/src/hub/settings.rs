@@ -1,6 +1,7 @@
 //! What a hub is told when it is made.
 
 use carousel_wheel::Rate;
+use packet_codec::wire::Segment;
 
 use super::host::{Host, StoreOf};
 use super::storage::Tables;
@@ -32,6 +33,9 @@ pub struct HubSettings {
     pub request_budget: usize,
     /// The same for replies. They are apart so that nested calls cannot deadlock.
     pub reply_budget: usize,
+    /// How many bytes of a stream's messages may wait for its reader, besides one message. At least
+    /// 64 KiB, which is also what a stream starts with. Default: 2 MiB.
+    pub stream_window: usize,
     /// A hard limit on the messages that all sessions send, with their headers. Default: none.
     pub max_rate: Option<Rate>,
     /// How many full datagrams can wait for the host to read them. The busy peers share seven
@@ -82,6 +86,7 @@ impl HubSettings {
             max_deferred: 1 << 16,
             request_budget: MOST_BYTES.min(1 << 30),
             reply_budget: MOST_BYTES.min(1 << 30),
+            stream_window: 2 << 20,
             max_rate: None,
             receive_datagrams: 64,
             fill_datagrams: 0,
@@ -107,6 +112,7 @@ impl HubSettings {
             ("max_deferred", self.max_deferred, 2, MOST_ENTRIES),
             ("request_budget", self.request_budget, 2 * bytes, MOST_BYTES),
             ("reply_budget", self.reply_budget, 2 * bytes, MOST_BYTES),
+            ("stream_window", self.stream_window, Segment::FIRST_CREDIT as usize, MOST_ENTRIES),
         ];
         match bounds.into_iter().find(|&(_, value, least, most)| value < least || value > most) {
             Some((name, _, least, most)) => Err(HubSettingsError::OutOfRange { name, least, most }),

@@ -16,6 +16,8 @@ pub trait Storage: Tables {}
 pub trait Tables {
     /// The most sessions that the containers hold.
     const SESSIONS: usize;
+    /// Whether the hub may allocate, as it must for streams.
+    const HAS_HEAP: bool = false;
     type Store: Store;
     type List<T: Default>: Table<T>;
     type Queue<T>: Queue<T>;
@@ -163,6 +165,7 @@ mod heap {
 
     impl Tables for Heap {
         const SESSIONS: usize = 1 << 24;
+        const HAS_HEAP: bool = true;
         type Store = Self;
         type List<T: Default> = Snug<T>;
         type Queue<T> = VecDeque<T>;

@@ -9,8 +9,10 @@ use std::vec::Vec;
 use packet_codec::wire::Label;
 use rtt_clock::{Instant, Nanos};
 
+use super::talk::Talks;
 use crate::hub::{
-    CallId, Cause, Deferred, Event, Failure, Handler, Host, Message, Request, Sessions,
+    CallId, Cause, Deferred, Event, Failure, Handler, Host, Message, Opening, Request, Sessions,
+    StreamEvent, StreamId,
 };
 use crate::protection::Identity;
 
@@ -50,6 +52,9 @@ pub(super) struct App {
     pub(super) refuses_name: Option<&'static str>,
     /// The deadline of each request that came with one.
     pub(super) deadlines: BTreeMap<Tag, Instant>,
+    /// The block of headers of each request that had any.
+    pub(super) headers: BTreeMap<Tag, Vec<u8>>,
+    pub(super) talks: Talks,
     pub(super) work: Nanos,
     /// How long handlers have taken in the node's present turn.
     pub(super) busy: Rc<Cell<Nanos>>,
@@ -102,6 +107,9 @@ impl<H: Host<Tag = Tag>> Handler<H> for App {
         assert!(*body == request(tag, body.len()), "request {tag} arrived changed");
         self.runs.push(tag);
         self.deadlines.extend(sessions.deadline(&call).map(|deadline| (tag, deadline)));
+        if let block @ [_, ..] = sessions.headers(&call).as_bytes() {
+            self.headers.insert(tag, block.to_vec());
+        }
         if call.method() == SPIN {
             self.busy.set(self.busy.get() + self.work);
         }
@@ -119,13 +127,32 @@ impl<H: Host<Tag = Tag>> Handler<H> for App {
     ) {
         let outcome = match result {
             Ok(reply) => {
-                assert!(*reply == request(tag, reply.len()), "reply {tag} arrived changed");
+                assert!(
+                    reply.is_empty() || *reply == request(tag, reply.len()),
+                    "reply {tag} arrived changed"
+                );
                 Outcome::Echoed(reply.len())
             }
             Err(Failure { cause, may_have_run, .. }) => Outcome::Failed { cause, may_have_run },
         };
         assert_eq!(self.outcomes.insert(tag, outcome), None, "call {tag} completed twice");
         self.react(sessions);
+    }
+
+    fn on_stream_open(&mut self, sessions: &mut Sessions<H>, opening: Opening<'_>) {
+        self.talks.accept(sessions, opening);
+    }
+
+    fn on_stream_event(
+        &mut self,
+        sessions: &mut Sessions<H>,
+        stream: StreamId,
+        event: StreamEvent<'_, H::Buffer>,
+    ) {
+        if matches!(event, StreamEvent::Message(_)) {
+            self.busy.set(self.busy.get() + self.work);
+        }
+        self.talks.handle(sessions, stream, event);
     }
 
     fn on_event(&mut self, sessions: &mut Sessions<H>, event: Event) {

@@ -5,6 +5,7 @@
 mod app;
 mod net;
 mod nic;
+mod talk;
 mod toy_tls;
 
 mod addresses;
@@ -15,6 +16,7 @@ mod calls;
 mod crowds;
 mod device;
 mod handshakes;
+mod headers;
 mod imports;
 mod lone_session;
 mod mass_close;
@@ -25,6 +27,8 @@ mod protected;
 mod reports;
 mod scheduling;
 mod sessions;
+mod stream_faults;
+mod streams;
 mod wraps;
 
 use rtt_clock::Nanos;

@@ -332,6 +332,7 @@ impl<H: TestHost> Net<H> {
             let usage @ Usage { gauges, .. } = node.hub.usage();
             let held =
                 usage.request_bytes + usage.reply_bytes + usage.deferred + usage.served_slots;
+            let held = held + usage.streams + usage.unread_bytes;
             let open = gauges.calls_pending + gauges.requests_open + gauges.messages_queued;
             assert_eq!((held, open), (0, 0), "{usage:?}");
         }

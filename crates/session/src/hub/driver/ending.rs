@@ -71,8 +71,12 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             self.probing.bar(id, queued);
             self.sweep.sessions.bar(id, queued);
             turns.filling.bar(id, queued);
+            #[cfg(feature = "alloc")]
+            sessions.end_accepted_streams(id, reason);
             sessions.fail_all(id, Cause::SessionEnded(reason), handler);
             sessions.forget_served(id, handler);
+            #[cfg(feature = "alloc")]
+            sessions.report_streams_of(id, handler);
 
             let mut close_turn = CloseTurn::NotAsked;
             if let Some(flow) = self.flows.get_mut(id) {

@@ -1,5 +1,6 @@
 //! The hub itself, which moves datagrams and time between its host and its sessions.
 
+mod chores;
 mod ending;
 mod flows;
 mod orders;
@@ -36,6 +37,7 @@ use super::inbound::Inbound;
 use super::member::Probing;
 use super::sessions::Sessions;
 use super::settings::{HubSettings, HubSettingsError};
+use super::storage::Tables;
 use super::sweep::Sweep;
 use crate::congestion::{Builtin, Controller};
 use crate::stats::Counters;
@@ -118,7 +120,9 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let extensions = offer(Features::GRANTS, settings.grants && controller.takes_grants())
             .with(offer(Features::ECN, settings.ecn))
             .with(Features::MIGRATION)
-            .with(Features::DEADLINES);
+            .with(Features::DEADLINES)
+            .with(Features::HEADERS)
+            .with(offer(Features::STREAMS, H::Storage::HAS_HEAP));
         Ok(Self {
             sessions: Sessions::new(host, settings, extensions, now),
             inbound: Inbound::new(settings, extensions.contains(Features::GRANTS)),

@@ -28,12 +28,15 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         let (member, Some(flow)) = (&mut self.sessions.table[id], self.flows.get_mut(id)) else {
             return;
         };
-        let Orders { abort, max_rate } =
+        let Orders { abort, retry_connect, max_rate } =
             member.orders.take().map_or_else(Orders::default, |orders| *orders);
         let now = self.sessions.now;
         flow.connection.end_bypass(now);
         if let Some(rate) = max_rate {
             flow.connection.set_max_rate(rate);
+        }
+        if retry_connect {
+            flow.connection.retry_connect();
         }
         if abort {
             flow.connection.begin_closing(&mut member.calls, CloseReason::Aborted, now);

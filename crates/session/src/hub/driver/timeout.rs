@@ -62,7 +62,6 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         if (!self.sessions.ready.is_empty() && !is_held)
             || !self.sessions.run_queue.is_empty()
             || self.pause > Nanos::ZERO
-            || self.sessions.may_resume_replies()
         {
             return now;
         }
@@ -74,6 +73,7 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             .next()
             .min(self.sweep.due_at())
             .min(probes)
+            .min(if self.sessions.has_chores { self.chores_deadline() } else { Instant::MAX })
             .min(self.turns.deadline(now))
             .min(self.inbound.deadline())
             .max(now)

@@ -27,6 +27,10 @@ pub struct Usage {
     pub reply_bytes: usize,
     /// Slots allocated for peers' calls.
     pub served_slots: usize,
+    /// Streams that have yet to be reported as ended.
+    pub streams: usize,
+    /// Bytes of their messages that wait to be delivered.
+    pub unread_bytes: usize,
     /// TLS handshakes that are under way, in both directions.
     pub handshakes: usize,
     /// Requests that were answered as overloaded.
@@ -62,11 +66,16 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
             request_bytes: used(Pool::RequestsOut) + used(Pool::RequestsIn),
             reply_bytes: used(Pool::RepliesOut) + used(Pool::RepliesIn),
             served_slots: used(Pool::ServedSlots),
+            streams: 0,
+            unread_bytes: 0,
             handshakes: 0,
             overloaded: self.sessions.overloaded,
         };
         #[cfg(feature = "alloc")]
-        self.security.iter().for_each(|security| usage.handshakes = security.handshakes.len());
+        {
+            usage.handshakes = self.security.as_ref().map_or(0, |tls| tls.handshakes.len());
+            (usage.streams, usage.unread_bytes) = (self.stream_count(), self.streams.unread());
+        }
         for session in self.ids().filter_map(|id| self.session_usage(id)) {
             usage.counters += session.counters;
             usage.gauges += session.gauges;

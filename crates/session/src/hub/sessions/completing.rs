@@ -1,6 +1,6 @@
 //! Ending calls: with their replies, or with failures of this side's making.
 
-use packet_codec::wire::{Label, Status, Whole};
+use packet_codec::wire::{Label, RequestKind, Status, Whole};
 use rtt_clock::Nanos;
 
 use super::{Handler, Sessions};
@@ -28,10 +28,25 @@ impl<H: Host> Sessions<H> {
                 // The callee's clock has jumped, or the timeout was lengthened. It is a refusal.
                 label.status = Status::OVERLOADED;
             }
+            #[cfg(feature = "alloc")]
+            if self.is_for_stream(id, reply.call.slot) {
+                self.handle_stream_reply(
+                    (id, reply.call.slot),
+                    label,
+                    Message::Borrowed(reply.bytes),
+                );
+                return Ok(());
+            }
             self.clear_call(id, reply.call.slot);
         }
         self.complete((id, reply.call.slot), tag, label, Message::Borrowed(reply.bytes), handler);
         Ok(())
+    }
+
+    #[cfg(feature = "alloc")]
+    #[inline]
+    fn is_for_stream(&mut self, id: SessionId, slot: u16) -> bool {
+        self.table[id].calls.data_mut(SlotId::caller(slot)).is_for_stream()
     }
 
     #[cold]
@@ -49,6 +64,10 @@ impl<H: Host> Sessions<H> {
         reply: H::Buffer,
         handler: &mut impl Handler<H>,
     ) {
+        #[cfg(feature = "alloc")]
+        if self.is_for_stream(id, slot) {
+            return self.handle_stream_reply((id, slot), label, Message::Owned(reply));
+        }
         let tag = self.clear_call(id, slot).tag();
         self.complete((id, slot), tag, label, Message::Owned(reply), handler);
     }
@@ -89,7 +108,7 @@ impl<H: Host> Sessions<H> {
 
     /// Lets go of the buffer and the timer of a call that has ended.
     #[inline(never)]
-    fn clear_call(&mut self, id: SessionId, slot: u16) -> &Record<H> {
+    pub(super) fn clear_call(&mut self, id: SessionId, slot: u16) -> &Record<H> {
         let member = &mut self.table[id];
         let record = member.calls.data_mut(SlotId::caller(slot));
         record.release(&mut self.budgets, &mut member.share);
@@ -114,9 +133,14 @@ impl<H: Host> Sessions<H> {
         let Some(was_sent) = member.calls.cancel(slot) else { return };
         self.ready.join(id, &mut member.queued);
         let nothing_ran = matches!(cause, Cause::SessionEnded(reason) if reason.nothing_ran());
+        let may_have_run = was_sent && !nothing_ran;
+        #[cfg(feature = "alloc")]
+        if self.is_for_stream(id, slot) {
+            return self.handle_stream_failure((id, slot), cause, may_have_run);
+        }
         let record = self.clear_call(id, slot);
         let (tag, method, detail) = (record.tag(), record.method(), Message::default());
-        let failure = Failure { cause, may_have_run: was_sent && !nothing_ran, method, detail };
+        let failure = Failure { cause, may_have_run, method, detail };
         handler.on_completion(self, tag, Err(failure));
     }
 
@@ -132,7 +156,7 @@ impl<H: Host> Sessions<H> {
         }
     }
 
-    /// Fails the calls, made before the handshake, that the peer's limits turn out to forbid.
+    /// Fails the calls, made before the handshake, that the peer's limits and features turn out to forbid.
     pub(in crate::hub) fn fail_calls_over_limits(
         &mut self,
         id: SessionId,
@@ -140,13 +164,17 @@ impl<H: Host> Sessions<H> {
     ) {
         for slot in 0..self.table[id].calls.slots_allocated(Role::Caller) {
             let calls = &self.table[id].calls;
-            let len = calls.slot(SlotId::caller(slot)).map_or(0, |slot| slot.len());
-            let limit = calls.max_outgoing();
-            if len > limit {
+            let Some(call) = calls.slot(SlotId::caller(slot)) else { break };
+            let (len, limit) = (call.len(), calls.max_outgoing());
+            if calls.check_kind(RequestKind::of(call.label())).is_err() {
+                self.fail(id, slot, Cause::Unsupported, handler);
+            } else if len > limit {
                 self.fail(id, slot, Cause::RequestTooLarge { len, limit }, handler);
             } else if slot >= calls.slot_limit() {
                 self.fail(id, slot, Cause::NoSlot, handler);
             }
         }
+        #[cfg(feature = "alloc")]
+        self.start_streams_of(id);
     }
 }

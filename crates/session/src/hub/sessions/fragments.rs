@@ -1,6 +1,6 @@
 //! Messages that arrive in fragments: admitting them, storing each part, and delivering the whole.
 
-use packet_codec::wire::{Direction, Fragment};
+use packet_codec::wire::{Direction, Fragment, RequestKind};
 use rtt_clock::Instant;
 
 use super::requests::Arrived;
@@ -83,7 +83,8 @@ impl<H: Host> Sessions<H> {
         let refusal = member.calls.announce(&fragment, may_grow)?;
         match fragment.direction {
             Direction::Request => {
-                Ok(self.admit_request((id, slot), fragment.total, refusal, handler))
+                let request = (RequestKind::of(fragment.label), fragment.total);
+                Ok(self.admit_request((id, slot), request, refusal, handler))
             }
             Direction::Reply => self.admit_reply((id, slot), fragment.total, can_wait, handler),
         }
@@ -110,8 +111,9 @@ impl<H: Host> Sessions<H> {
                         Watcher::Arriving(stay) => stay.deadline(self.now),
                         _ => Instant::MAX,
                     };
-                    let (method, body) = (label.code, Message::Owned(buffer));
-                    self.serve(Arrived { call, method, body, deadline }, device, handler);
+                    let (kind, method, body) =
+                        (RequestKind::of(label), label.code, Message::Owned(buffer));
+                    self.serve(Arrived { call, kind, method, body, deadline }, device, handler);
                 }
                 Direction::Reply => self.handle_reassembled_reply(call, label, buffer, handler),
             }

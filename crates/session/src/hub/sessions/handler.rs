@@ -3,13 +3,14 @@
 use core::marker::PhantomData;
 use core::net::SocketAddr;
 
-use packet_codec::wire::{Frames, Label, Status};
+use packet_codec::wire::{Frames, Headers, Label, Status};
+use rtt_clock::Instant;
 
 use super::Sessions;
 use crate::handshake::CloseReason;
 use crate::hub::error::Failure;
 use crate::hub::host::Host;
-use crate::hub::ids::{RequestId, SessionId};
+use crate::hub::ids::{RequestId, SessionId, StreamId};
 use crate::hub::message::Message;
 
 /// What a [`Hub`](crate::hub::Hub) calls back. `()` is the handler that does nothing.
@@ -36,6 +37,23 @@ pub trait Handler<H: Host> {
         sessions: &mut Sessions<H>,
         tag: H::Tag,
         result: Result<Message<'_, H::Buffer>, Failure<'_, H::Buffer>>,
+    ) {
+    }
+
+    /// The peer has opened a stream, which stays until it is [finished](Sessions::finish) or fails.
+    #[cfg(feature = "alloc")]
+    fn on_stream_open(&mut self, sessions: &mut Sessions<H>, opening: Opening<'_>) {
+        let label = Label { status: Status::NO_SUCH_METHOD, code: 0 };
+        sessions.finish(opening.stream, label, Message::default(), Headers::default());
+    }
+
+    /// Something has happened to a stream, whichever side opened it.
+    #[cfg(feature = "alloc")]
+    fn on_stream_event(
+        &mut self,
+        sessions: &mut Sessions<H>,
+        stream: StreamId,
+        event: StreamEvent<'_, H::Buffer>,
     ) {
     }
 
@@ -87,6 +105,38 @@ impl Request<'_> {
     pub fn session(&self) -> SessionId {
         self.session
     }
+}
+
+/// A stream that the peer has opened.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Opening<'a> {
+    /// Its handle.
+    pub stream: StreamId,
+    /// The method that was called.
+    pub method: u16,
+    /// What came with it.
+    pub headers: Headers<'a>,
+    /// When its opener gives up, if it has said so.
+    pub deadline: Option<Instant>,
+}
+
+/// Something that happened to a stream.
+#[non_exhaustive]
+pub enum StreamEvent<'a, B> {
+    /// The peer's next message.
+    Message(Message<'a, B>),
+    /// The opener sends no more messages.
+    HalfClosed,
+    /// Sending has been refused for want of room, and now either works or never will.
+    Writable,
+    /// The stream is over, and its handle names nothing. This happens once for each stream.
+    Ended {
+        /// For the opener, the final reply. For the acceptor, nothing once it has given that.
+        result: Result<Message<'a, B>, Failure<'a, B>>,
+        /// What came with a final reply.
+        trailers: Headers<'a>,
+    },
 }
 
 /// Something that happened to a session.

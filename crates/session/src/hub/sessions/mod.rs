@@ -2,6 +2,7 @@
 
 mod calling;
 mod completing;
+mod extended;
 mod fragments;
 mod handler;
 #[cfg(feature = "alloc")]
@@ -11,6 +12,8 @@ mod replies;
 mod requests;
 mod run_queue;
 mod serving;
+#[cfg(feature = "alloc")]
+mod streams;
 
 use core::net::SocketAddr;
 
@@ -18,10 +21,9 @@ use carousel_wheel::Rate;
 use packet_codec::wire::Features;
 use rtt_clock::Instant;
 
-pub use self::handler::{Event, Handler, Request};
+pub use self::handler::{Event, Handler, Opening, Request, StreamEvent};
 pub(super) use self::run_queue::SLICE;
 use self::run_queue::Stopwatch;
-pub use self::serving::Deferred;
 use super::budget::Budgets;
 use super::error::ConnectError;
 use super::host::Host;
@@ -65,6 +67,12 @@ pub struct Sessions<H: Host> {
     is_unanswered: bool,
     /// When its caller gives up, or `Instant::MAX` if that is not known.
     deadline: Instant,
+    /// Its block of headers.
+    headers: H::Buffer,
+    /// Whether a reply may be waiting for room, or a stream for a visit.
+    pub(super) has_chores: bool,
+    #[cfg(feature = "alloc")]
+    pub(super) streams: super::streams::Streams<H::Buffer>,
     is_shutting_down: bool,
     max_sessions: usize,
     next_eviction: Instant,
@@ -99,6 +107,10 @@ impl<H: Host> Sessions<H> {
             overloaded: 0,
             is_unanswered: false,
             deadline: Instant::MAX,
+            headers: Default::default(),
+            has_chores: false,
+            #[cfg(feature = "alloc")]
+            streams: super::streams::Streams::new(settings),
             is_shutting_down: false,
             max_sessions: settings.max_sessions,
             next_eviction: Instant::ZERO,
@@ -158,8 +170,8 @@ impl<H: Host> Sessions<H> {
         id
     }
 
-    /// Ends a session gracefully: new calls are refused in both directions, open ones finish, and
-    /// [`Event::Closed`] follows.
+    /// Ends a session gracefully: new calls are refused in both directions, open calls and streams
+    /// finish, and [`Event::Closed`] follows.
     pub fn close(&mut self, session: SessionId) {
         if let Some(member) = self.table.get_mut(session) {
             member.calls.drain();
@@ -188,6 +200,11 @@ impl<H: Host> Sessions<H> {
     /// Whether [`shut_down`](Self::shut_down) has been called.
     pub fn is_shutting_down(&self) -> bool {
         self.is_shutting_down
+    }
+
+    /// Has a session that is still connecting repeat its `CONNECT` now, and not after its back-off.
+    pub fn retry_connect(&mut self, session: SessionId) {
+        self.order(session, |member| member.orders.get_or_insert_default().retry_connect = true);
     }
 
     /// Sets or lifts one session's hard rate limit, in place of `Settings::max_rate`.

@@ -33,7 +33,7 @@ impl<H: Host> Sessions<H> {
         if can_wait && !(has_room && (self.holding.is_empty() || len <= OVERTAKES)) {
             member.calls.hold(slot);
             self.holding.join(id, &mut member.queued);
-            self.replies_at_last_try = usize::MAX;
+            (self.replies_at_last_try, self.has_chores) = (usize::MAX, true);
             return Err(Rejection::Held);
         }
         let is_admitted = has_room

@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use packet_codec::wire::{CallRef, Status, Whole};
+use packet_codec::wire::{CallRef, RequestKind, Status, Whole};
 use rtt_clock::{Instant, Nanos};
 
 use super::{Event, Handler, Request, Sessions};
@@ -20,6 +20,7 @@ const EVICTION_INTERVAL: Nanos = Nanos::from_millis(10);
 /// A request that has arrived whole, and has taken its slot.
 pub(super) struct Arrived<'a, H: Host> {
     pub(super) call: (SessionId, u16),
+    pub(super) kind: RequestKind,
     pub(super) method: u16,
     pub(super) body: Message<'a, H::Buffer>,
     /// `Instant::MAX` unless a `DEADLINE` came with it.
@@ -42,7 +43,9 @@ impl<H: Host> Sessions<H> {
             return self.handle_other_request(id, (&{ *request }, deadline), device, handler);
         };
         let (method, body) = (request.label.code, Message::Borrowed(request.bytes));
+        let kind = RequestKind::of(request.label);
         if record.is_clear()
+            && kind == RequestKind::PLAIN
             && deadline == Instant::MAX
             && self.budgets.can_serve(&member.share)
             && self.stopwatch.may_skip(method, &self.now, device)
@@ -50,7 +53,7 @@ impl<H: Host> Sessions<H> {
             self.run((id, slot), method, body, handler);
         } else {
             core::hint::cold_path();
-            let arrived = Arrived { call: (id, slot), method, body, deadline };
+            let arrived = Arrived { call: (id, slot), kind, method, body, deadline };
             self.vacate_and_serve(arrived, None, device, handler);
         }
         Ok(())
@@ -69,7 +72,8 @@ impl<H: Host> Sessions<H> {
         let may_grow = |more| self.budgets.take_slots(&mut member.share, slot, more);
         let refusal = member.calls.handle_request(request, may_grow)?;
         let (method, body) = (request.label.code, Message::Borrowed(request.bytes));
-        let arrived = Arrived { call: (id, slot), method, body, deadline };
+        let kind = RequestKind::of(request.label);
+        let arrived = Arrived { call: (id, slot), kind, method, body, deadline };
         self.vacate_and_serve(arrived, refusal, device, handler);
         Ok(())
     }
@@ -83,7 +87,7 @@ impl<H: Host> Sessions<H> {
         handler: &mut impl Handler<H>,
     ) {
         let (id, slot) = request.call;
-        match self.make_way(id, slot, refusal, handler) {
+        match self.make_way(request.call, request.kind, refusal, handler) {
             Some(status) => self.decline(id, slot, status),
             None => self.serve(request, device, handler),
         }
@@ -97,10 +101,13 @@ impl<H: Host> Sessions<H> {
         device: &mut impl Device,
         handler: &mut impl Handler<H>,
     ) {
-        let (id, slot) = request.call;
+        let ((id, slot), is_plain) = (request.call, request.kind == RequestKind::PLAIN);
+        let request = if is_plain { Some(request) } else { self.serve_without_handler(request) };
+        let Some(request) = request else { return };
         if !self.budgets.can_serve(&self.table[id].share) {
             self.decline(id, slot, Status::OVERLOADED);
-        } else if request.deadline == Instant::MAX
+        } else if is_plain
+            && request.deadline == Instant::MAX
             && self.stopwatch.may_skip(request.method, &self.now, device)
         {
             self.run(request.call, request.method, request.body, handler);
@@ -113,18 +120,21 @@ impl<H: Host> Sessions<H> {
     #[inline(never)]
     pub(super) fn run_arrived(&mut self, request: Arrived<'_, H>, handler: &mut impl Handler<H>) {
         self.deadline = request.deadline;
-        self.run(request.call, request.method, request.body, handler);
+        match request.kind {
+            RequestKind::PLAIN => self.run(request.call, request.method, request.body, handler),
+            _ => self.run_extended(request, handler),
+        }
         self.deadline = Instant::MAX;
     }
 
     /// Runs a request's handler, and answers for one that does not.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn run(
+    pub(super) fn run(
         &mut self,
         (session, slot): (SessionId, u16),
         method: u16,
         body: Message<'_, H::Buffer>,
-        handler: &mut impl Handler<H>,
+        handler: &mut (impl Handler<H> + ?Sized),
     ) {
         self.is_unanswered = true;
         handler.on_request(self, Request { session, slot, method, callback: PhantomData }, body);
@@ -137,11 +147,11 @@ impl<H: Host> Sessions<H> {
     pub(super) fn admit_request(
         &mut self,
         (id, slot): (SessionId, u16),
-        len: u32,
+        (kind, len): (RequestKind, u32),
         refusal: Option<Status>,
         handler: &mut impl Handler<H>,
     ) -> bool {
-        let refusal = self.make_way(id, slot, refusal, handler);
+        let refusal = self.make_way((id, slot), kind, refusal, handler);
         let has_room = |sessions: &Self| {
             sessions.budgets.has_room(Pool::RequestsIn, &sessions.table[id].share, len as usize)
         };
@@ -223,14 +233,14 @@ impl<H: Host> Sessions<H> {
     /// Clears a slot's record for a new request, and gives the status to refuse that with, if any.
     fn make_way(
         &mut self,
-        id: SessionId,
-        slot: u16,
+        (id, slot): (SessionId, u16),
+        kind: RequestKind,
         refusal: Option<Status>,
         handler: &mut impl Handler<H>,
     ) -> Option<Status> {
         self.vacate(id, slot, handler);
         // On hearing that the slot's last request was abandoned, the handler may end the session.
-        refusal.or(self.table[id].calls.is_draining().then_some(Status::CLOSING))
+        refusal.or(self.table[id].calls.is_closed_to(kind).then_some(Status::CLOSING))
     }
 
     /// Clears the record of a served slot whose call is over.
@@ -242,6 +252,10 @@ impl<H: Host> Sessions<H> {
         match record.set_watcher(Watcher::None) {
             Watcher::Responder => {
                 let request = RequestId { session, slot, serial: record.serial() };
+                #[cfg(feature = "alloc")]
+                if self.abandon_stream(session, slot) {
+                    return;
+                }
                 handler.on_event(self, Event::Abandoned(request));
             }
             Watcher::RunQueue { stay, .. } => {

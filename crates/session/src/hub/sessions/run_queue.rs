@@ -81,7 +81,7 @@ impl Stopwatch {
     }
 
     /// A slow handler has run, so the network is owed as much time. Old debts lapse.
-    fn charge(&mut self, started: Instant, ended: Instant) {
+    pub(super) fn charge(&mut self, started: Instant, ended: Instant) {
         let took = ended - started;
         self.even_at = (self.even_at.max(started) + took * 2).min(ended + took.max(SLICE * 2));
     }
@@ -111,7 +111,7 @@ impl<H: Host> Sessions<H> {
 
     #[cold]
     fn put_in_run_queue(&mut self, request: Arrived<'_, H>, now: Instant) {
-        let Arrived { call: (id, slot), method, body, deadline } = request;
+        let Arrived { call: (id, slot), kind, method, body, deadline } = request;
         let (member, len) = (&mut self.table[id], body.len());
         let record = member.calls.data_mut(SlotId::callee(slot));
         match body {
@@ -130,7 +130,7 @@ impl<H: Host> Sessions<H> {
         }
         let is_in_turn = member.calls.push_waiting(slot, len as u32);
         let record = member.calls.data_mut(SlotId::callee(slot));
-        record.begin_waiting(method, Stay::new(now, deadline), is_in_turn);
+        record.begin_waiting((kind, method), Stay::new(now, deadline), is_in_turn);
         if self.run_queue.is_empty() {
             self.triage.note_idle(now);
             self.run_queue_len = 0;
@@ -187,10 +187,10 @@ impl<H: Host> Sessions<H> {
         let others = self.run_queue_len;
         let record = member.calls.data_mut(SlotId::callee(slot));
         // A request that was cancelled leaves its entry behind.
-        let Watcher::RunQueue { stay, is_in_turn } = record.watcher() else { return false };
+        let Watcher::RunQueue { stay, is_in_turn, kind } = record.watcher() else { return false };
         if !is_in_turn && self.triage.is_shedding(now) {
             // If it ran now, the stale requests behind it would not be refused.
-            record.set_watcher(Watcher::RunQueue { stay, is_in_turn: true });
+            record.set_watcher(Watcher::RunQueue { stay, is_in_turn: true, kind });
             member.calls.push_waiting(slot, len as u32);
             self.run_queue_len += 1;
             return false;
@@ -208,7 +208,7 @@ impl<H: Host> Sessions<H> {
             Some(bytes) => Message::Borrowed(&bytes[..len]),
             None => Message::Owned(record.take_buffer()),
         };
-        self.run_arrived(Arrived { call, method, body, deadline }, handler);
+        self.run_arrived(Arrived { call, kind, method, body, deadline }, handler);
         let ended = device.now().unwrap_or(now);
         self.triage.note_run_time(method, ended - now);
         if ended - now >= QUICK {

@@ -7,25 +7,9 @@ use super::{Request, Sessions};
 use crate::calls::SlotId;
 use crate::hub::budget::Pool;
 use crate::hub::host::Host;
-use crate::hub::ids::{RequestId, SessionId};
+use crate::hub::ids::{Deferred, RequestId, SessionId};
 use crate::hub::message::Message;
 use crate::hub::record::{INLINE, Watcher};
-
-/// The duty to answer a deferred request. It counts against `max_deferred`, and the request's bytes
-/// against `request_budget`, until it is given to [`respond`](Sessions::respond) of the same hub.
-#[derive(Debug)]
-#[must_use = "the caller waits until this is given to `respond`"]
-pub struct Deferred {
-    id: RequestId,
-    charged_bytes: u32,
-}
-
-impl Deferred {
-    /// The request, as [`Event::Abandoned`](super::Event::Abandoned) names it.
-    pub fn id(&self) -> RequestId {
-        self.id
-    }
-}
 
 impl<H: Host> Sessions<H> {
     /// Answers the request of the current callback. The default label means success. An answer over
@@ -44,13 +28,17 @@ impl<H: Host> Sessions<H> {
     /// Puts off the answer to the request of the current callback.
     pub fn defer(&mut self, request: Request<'_>) -> Deferred {
         self.is_unanswered = false;
-        let (Request { session, slot, .. }, member) = (&request, &mut self.table[request.session]);
+        self.defer_slot(request.session, request.slot)
+    }
+
+    pub(super) fn defer_slot(&mut self, session: SessionId, slot: u16) -> Deferred {
+        let member = &mut self.table[session];
         // The count has risen since the slot's last request, so that had another.
         let serial = member.calls.counters().requests;
-        let record = member.calls.data_mut(SlotId::callee(*slot));
+        let record = member.calls.data_mut(SlotId::callee(slot));
         let charged_bytes = record.defer(serial);
         self.budgets.take(Pool::Deferred, &mut member.share, 1);
-        Deferred { id: RequestId { session: *session, slot: *slot, serial }, charged_bytes }
+        Deferred { id: RequestId { session, slot, serial }, charged_bytes }
     }
 
     /// Answers a deferred request, as [`reply`](Self::reply) would, if its caller still waits.
@@ -79,7 +67,13 @@ impl<H: Host> Sessions<H> {
 
     /// The session must be ready, as it is while one of its datagrams is read.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn answer(&mut self, id: SessionId, slot: u16, label: Label, reply: Message<'_, H::Buffer>) {
+    pub(super) fn answer(
+        &mut self,
+        id: SessionId,
+        slot: u16,
+        label: Label,
+        reply: Message<'_, H::Buffer>,
+    ) {
         self.overloaded += u64::from(label.status == Status::OVERLOADED);
         match reply {
             Message::Borrowed(bytes) if bytes.len() <= INLINE => {

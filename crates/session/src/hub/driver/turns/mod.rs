@@ -107,7 +107,8 @@ impl<H: Host> Turns<H> {
 impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Sends what may go now, up to 176 datagrams, and flushes the device. Then it tells `handler`
     /// of the sessions that have ended, and of their calls. If slow handlers have left a queue of
-    /// requests, it may run those for a millisecond. Says whether anything was sent or run.
+    /// requests, it may run those for a millisecond. Before it sends, it delivers streams' messages
+    /// for as long. Says whether anything was sent or run.
     ///
     /// Under TLS it may then run one step of one handshake.
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -130,8 +131,8 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
         device: &mut impl Device<Route = R>,
         handler: &mut impl Handler<H>,
     ) -> bool {
-        if self.sessions.may_resume_replies() {
-            self.sessions.resume_replies(handler);
+        if self.sessions.has_chores {
+            self.do_chores(device, handler);
         }
         let is_idle = self.sessions.ready.is_empty() & self.sessions.run_queue.is_empty();
         if is_idle & self.turns.is_idle() & !self.inbound.is_contended() {

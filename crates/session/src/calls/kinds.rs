@@ -1,0 +1,70 @@
+//! The kinds of request that both sides of a session take.
+
+use packet_codec::wire::{Features, RequestKind};
+
+use super::{CallRefusal, Calls};
+use crate::settings::Settings;
+use crate::storage::Store;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kinds {
+    /// The handshake has yet to tell, and no request leaves until it has.
+    Unknown,
+    Plain,
+    /// Besides, requests with headers, and checks.
+    Headers,
+    /// Besides those, streams.
+    Streams,
+}
+
+impl Kinds {
+    pub(super) fn shared(settings: &Settings, peer: Features) -> Self {
+        match [Features::HEADERS, Features::STREAMS].map(|feature| settings.shares(feature, peer)) {
+            [false, _] => Self::Plain,
+            [true, false] => Self::Headers,
+            [true, true] => Self::Streams,
+        }
+    }
+}
+
+impl<S: Store, D: Default> Calls<S, D> {
+    /// Whether the session takes such requests, as far as is known. A peer of the first release
+    /// ignores a request's kind, and would run any as a plain one.
+    pub(crate) fn check_kind(&self, kind: RequestKind) -> Result<(), CallRefusal> {
+        let is_taken = match kind {
+            _ if self.kinds == Kinds::Unknown => true,
+            RequestKind::PLAIN => true,
+            RequestKind::HEADERS | RequestKind::CHECK => self.kinds != Kinds::Plain,
+            RequestKind::STREAM | RequestKind::SEGMENT => self.has_streams(),
+            _ => false,
+        };
+        if is_taken { Ok(()) } else { Err(CallRefusal::Unsupported) }
+    }
+
+    pub(crate) fn has_streams(&self) -> bool {
+        self.kinds == Kinds::Streams
+    }
+
+    /// Whether closing keeps such a request out. Segments go on, as open streams may finish.
+    pub(crate) fn is_closed_to(&self, kind: RequestKind) -> bool {
+        self.draining && !(kind == RequestKind::SEGMENT && self.has_streams())
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl<S: Store, D: Default> Calls<S, D> {
+    pub(crate) fn check_segment(&self) -> Result<(), CallRefusal> {
+        self.sides.caller.check_segment()
+    }
+
+    /// Starts a segment's call, which has been [checked](Self::check_segment).
+    pub(crate) fn call_segment(&mut self, code: u16, len: usize) -> (u16, u64, &mut D) {
+        self.sides.caller.count_segments(1);
+        self.start(RequestKind::SEGMENT.label(code), len)
+    }
+
+    /// A segment's slot has been freed.
+    pub(crate) fn end_segment(&mut self) {
+        self.sides.caller.count_segments(-1);
+    }
+}

@@ -1,0 +1,195 @@
+//! The sending half of a stream: its messages on their way into segments, and the credit for them.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+
+use packet_codec::wire::{Segment, SegmentKind};
+
+use crate::hub::message::{Buffer, Message, joined};
+
+/// A message from this length up goes in a segment of its own, and is not copied if it is owned.
+const SINGLE_FROM: usize = 8 << 10;
+/// A batch takes no more once it is this long. The receiver delivers none of it until all has come.
+const BATCH_LEN: usize = 48 << 10;
+/// How many of a stream's segments may await their answers, so that others get the session's slots.
+const MOST_IN_FLIGHT: u8 = 32;
+
+enum Chunk<B> {
+    Batch(Vec<u8>),
+    /// A message of so many bytes. If its buffer is longer, the rest is room for the trailer.
+    Single(B, usize),
+    HalfClose,
+}
+
+/// A segment that is ready to be a request of `len` bytes.
+pub(in crate::hub) struct Sealed<B> {
+    pub(in crate::hub) code: u16,
+    pub(in crate::hub) len: usize,
+    pub(in crate::hub) buffer: B,
+}
+
+/// `queued` is the sum of the spans of `chunks`, and `held` that of the lengths of `chunks` and
+/// `refused`.
+pub(in crate::hub) struct Outbox<B> {
+    chunks: VecDeque<Chunk<B>>,
+    /// The segments that the peer has turned away for now.
+    refused: Vec<Sealed<B>>,
+    /// That of the next segment.
+    offset: u64,
+    queued: u64,
+    held: usize,
+    /// Segments may start below this.
+    limit: u64,
+    in_flight: u8,
+}
+
+impl<B: Buffer> Outbox<B> {
+    pub(in crate::hub) fn new() -> Self {
+        let (chunks, refused, limit) = (VecDeque::new(), Vec::new(), Segment::FIRST_CREDIT);
+        Self { chunks, refused, offset: 0, queued: 0, held: 0, limit, in_flight: 0 }
+    }
+
+    /// Whether another message would start within the credit. It may end beyond it, so a window
+    /// need not be as large as the largest message.
+    #[inline]
+    pub(in crate::hub) fn has_credit(&self) -> bool {
+        self.offset + self.queued < self.limit
+    }
+
+    pub(in crate::hub) fn raise_limit(&mut self, limit: u64) {
+        self.limit = self.limit.max(limit);
+    }
+
+    /// The bytes that it holds.
+    #[inline]
+    pub(in crate::hub) fn held(&self) -> usize {
+        self.held
+    }
+
+    /// Whether the peer has everything that was written.
+    pub(in crate::hub) fn is_delivered(&self) -> bool {
+        self.chunks.is_empty() && self.refused.is_empty() && self.in_flight == 0
+    }
+
+    /// Queues a message, or gives it back if there is no memory for it.
+    #[inline]
+    pub(in crate::hub) fn write<'a>(
+        &mut self,
+        message: Message<'a, B>,
+    ) -> Result<(), Message<'a, B>> {
+        let len = message.len();
+        if len >= SINGLE_FROM {
+            let buffer = match message {
+                Message::Owned(buffer) => buffer,
+                Message::Borrowed(bytes) => {
+                    joined(&[bytes, &[0; Segment::TRAILER_LEN]]).ok_or(message)?
+                }
+            };
+            self.push(Chunk::Single(buffer, len), len);
+            return Ok(());
+        }
+        if !matches!(self.chunks.back(), Some(Chunk::Batch(batch)) if batch.len() < BATCH_LEN) {
+            self.push(Chunk::Batch(Vec::with_capacity(256)), 0);
+        }
+        if let Some(Chunk::Batch(batch)) = self.chunks.back_mut() {
+            batch.extend_from_slice(&(len as u16).to_le_bytes());
+            batch.extend_from_slice(&message);
+            self.queued += (Segment::LENGTH_LEN + len) as u64;
+            self.held += Segment::LENGTH_LEN + len;
+        }
+        Ok(())
+    }
+
+    pub(in crate::hub) fn half_close(&mut self) {
+        self.push(Chunk::HalfClose, 0);
+    }
+
+    fn push(&mut self, chunk: Chunk<B>, len: usize) {
+        self.chunks.push_back(chunk);
+        self.queued += Segment::span(len);
+        self.held += len;
+    }
+
+    /// Whether [`next_segment`](Self::next_segment) has something to give.
+    pub(in crate::hub) fn has_segment(&self) -> bool {
+        let has_new = !self.chunks.is_empty() && self.offset < self.limit;
+        !self.refused.is_empty() || (has_new && self.in_flight < MOST_IN_FLIGHT)
+    }
+
+    /// The next segment, which then counts as in flight, or `None` if there is no memory for it.
+    /// `pattern` names the stream. A batch is cut to fit `max_len`, as far as its first message allows:
+    /// it may have been written before the handshake told of the peer's limit.
+    pub(in crate::hub) fn next_segment(
+        &mut self,
+        pattern: Segment,
+        max_len: usize,
+    ) -> Option<Sealed<B>> {
+        let sealed = match self.refused.pop() {
+            Some(sealed) => {
+                self.held -= sealed.len;
+                sealed
+            }
+            None => self.seal_chunk(pattern, max_len.saturating_sub(Segment::TRAILER_LEN))?,
+        };
+        self.in_flight += 1;
+        Some(sealed)
+    }
+
+    fn seal_chunk(&mut self, pattern: Segment, room: usize) -> Option<Sealed<B>> {
+        let chunk = self.chunks.front_mut()?;
+        let (kind, len) = match chunk {
+            Chunk::Batch(batch) => (SegmentKind::Batch, fitting_len(batch, room)),
+            Chunk::Single(_, len) => (SegmentKind::Single, *len),
+            Chunk::HalfClose => (SegmentKind::HalfClose, 0),
+        };
+        let segment = Segment { kind, offset: self.offset, ..pattern };
+        let trailer = segment.trailer();
+        let buffer = match chunk {
+            Chunk::Batch(batch) => joined(&[&batch[..len], &trailer])?,
+            Chunk::HalfClose => joined(&[&trailer])?,
+            Chunk::Single(buffer, _) if buffer.as_ref().len() > len => {
+                buffer.write(len, &trailer);
+                core::mem::take(buffer)
+            }
+            Chunk::Single(buffer, _) => buffer.append(&trailer).then(|| core::mem::take(buffer))?,
+        };
+        match chunk {
+            Chunk::Batch(batch) if len < batch.len() => {
+                batch.drain(..len);
+                self.queued += Segment::span(0);
+            }
+            _ => _ = self.chunks.pop_front(),
+        }
+        self.offset += Segment::span(len);
+        self.queued -= Segment::span(len);
+        self.held -= len;
+        Some(Sealed { code: segment.code(), len: len + Segment::TRAILER_LEN, buffer })
+    }
+
+    /// A segment's call has ended. One that the peer has `refused` is kept to be sent again.
+    pub(in crate::hub) fn handle_answer(&mut self, refused: Option<Sealed<B>>) {
+        self.in_flight -= 1;
+        self.held += refused.as_ref().map_or(0, |sealed| sealed.len);
+        self.refused.extend(refused);
+    }
+
+    /// Drops what has not left, and gives the bytes that it held.
+    pub(in crate::hub) fn discard(&mut self) -> usize {
+        (self.chunks, self.refused, self.queued) = Default::default();
+        core::mem::take(&mut self.held)
+    }
+}
+
+/// The length of as many of a batch's messages as fit in `room`, and of one at least.
+fn fitting_len(batch: &[u8], room: usize) -> usize {
+    if batch.len() <= room {
+        return batch.len();
+    }
+    let mut unread = batch;
+    while let Some((_, rest)) = Segment::split_batch(unread)
+        && (batch.len() - rest.len() <= room || unread.len() == batch.len())
+    {
+        unread = rest;
+    }
+    batch.len() - unread.len()
+}
