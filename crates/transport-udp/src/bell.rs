@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::task::Wake;
@@ -29,10 +29,29 @@ impl Bell {
     pub(crate) fn unless_rung(&self, sleep: impl FnOnce(libc::pollfd) -> libc::pollfd) {
         let event = libc::pollfd { fd: self.event.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         if self.state.swap(ASLEEP, Ordering::AcqRel) != RUNG && sleep(event).revents != 0 {
-            // Reading an eventfd fails only if there is nothing to clear.
-            let _ = (&self.event).read(&mut [0; 8]);
+            self.clear();
         }
         self.state.swap(AWAKE, Ordering::AcqRel);
+    }
+
+    /// The same for a sleep that follows elsewhere. Says whether the bell has not rung since the last.
+    pub(crate) fn arm(&self) -> bool {
+        let has_rung = self.state.swap(ASLEEP, Ordering::AcqRel) == RUNG;
+        if has_rung {
+            self.state.swap(AWAKE, Ordering::AcqRel);
+        }
+        !has_rung
+    }
+
+    pub(crate) fn clear(&self) {
+        // Reading an eventfd fails only if there is nothing to clear.
+        let _ = (&self.event).read(&mut [0; 8]);
+    }
+}
+
+impl AsRawFd for Bell {
+    fn as_raw_fd(&self) -> RawFd {
+        self.event.as_raw_fd()
     }
 }
 

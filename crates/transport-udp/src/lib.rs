@@ -6,6 +6,7 @@ compile_error!("rondo-transport-udp needs Linux");
 
 mod bell;
 mod config;
+mod descriptor;
 mod direct;
 mod errors;
 mod group;

@@ -2,7 +2,7 @@
 
 use std::mem::take;
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use rondo_transport::{Counters, Instant, Limits, Nanos, Report, Transmit, Transp
 use socket2::Socket;
 
 use crate::bell::Bell;
+use crate::descriptor::Descriptor;
 use crate::direct::Direct;
 use crate::group::Group;
 use crate::handoff::Item;
@@ -42,6 +43,8 @@ pub struct UdpTransport {
     config: UdpConfig,
     limits: Limits,
     bell: Arc<Bell>,
+    /// Made when it is first asked for, since a socket in an `epoll` set is slower to deliver to.
+    descriptor: Option<Descriptor>,
     next_connect: Instant,
     /// At connected sockets that have been closed.
     past_drops: u64,
@@ -105,6 +108,7 @@ impl UdpTransport {
             config: config.clone(),
             limits,
             bell: group.handoffs[shard].bell.clone(),
+            descriptor: None,
             next_connect: if may_connect { Instant::ZERO } else { Instant::MAX },
             past_drops: 0,
         })
@@ -253,6 +257,29 @@ impl Transport for UdpTransport {
             lane.stir();
         }
         *self.rx.may_have_errors() |= fds.iter().any(|fd| fd.revents & libc::POLLERR != 0);
+    }
+
+    fn descriptor(&mut self) -> std::io::Result<BorrowedFd<'_>> {
+        let descriptor = self.descriptor.take().map_or_else(|| Descriptor::new(&self.bell), Ok)?;
+        Ok(self.descriptor.insert(descriptor).as_fd())
+    }
+
+    fn arm(&mut self, timeout: Nanos) -> bool {
+        self.look_after_sockets();
+        let Some(descriptor) = &mut self.descriptor else { return false };
+        // A socket that cannot be watched, for want of kernel memory, is polled.
+        let is_watched =
+            self.rx.lanes().all(|lane| descriptor.watch(&lane.socket, self.tx.blocked_on).is_ok());
+        let ready = descriptor.take_ready(&self.bell);
+        *self.rx.may_have_errors() |= ready.errors;
+        // The next poll cannot tell which socket has ended the sleep.
+        self.rx.lanes().for_each(|lane| lane.stir());
+        let may_sleep = is_watched && !ready.anything && timeout > Nanos::ZERO;
+        if self.tx.outlets.reports.take_news() || !may_sleep || !self.bell.arm() {
+            return false;
+        }
+        descriptor.wake_within(timeout, self.tx.now());
+        true
     }
 
     fn waker(&self) -> Waker {

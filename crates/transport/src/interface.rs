@@ -40,6 +40,24 @@ pub trait Transport {
     /// room, the [`waker`](Self::waker) fires, or `timeout` passes. It may return early.
     fn wait(&mut self, timeout: Nanos);
 
+    /// A descriptor for another event loop to wait on, in place of [`wait`](Self::wait). It stays the
+    /// same for the transport's life.
+    ///
+    /// # Errors
+    /// `Unsupported` if the transport has none, as by default.
+    #[cfg(unix)]
+    fn descriptor(&mut self) -> std::io::Result<std::os::fd::BorrowedFd<'_>> {
+        let why = "this transport has no descriptor to wait on: give it a thread of its own";
+        Err(std::io::Error::new(std::io::ErrorKind::Unsupported, why))
+    }
+
+    /// Makes the descriptor turn readable when a `wait` of this length would end. Says whether to
+    /// sleep on it: if not, that wait would have ended already.
+    fn arm(&mut self, timeout: Nanos) -> bool {
+        _ = timeout;
+        false
+    }
+
     /// Ends the current [`wait`](Self::wait), or else the next, from any thread.
     fn waker(&self) -> Waker;
 

@@ -5,7 +5,10 @@ use std::net::SocketAddr;
 use packet_codec::wire::{Direction, Frame, Frames};
 use rondo_session::{CloseReason, hub};
 
-use crate::{CallError, Context, Identity, Message, Reply, RequestId, SessionId};
+use crate::{
+    CallError, CallInfo, Context, Headers, Identity, Message, Reply, RequestId, SessionId,
+    StreamEvent, StreamId,
+};
 
 /// The number by which a request names its handler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +34,15 @@ pub trait App {
         result: Result<Message<'_>, CallError>,
     ) {
     }
+
+    /// A peer has opened a stream. It stays until it is [finished](Context::finish_stream) or fails.
+    /// An app that wraps another must pass this on, and the next too.
+    fn on_stream_open(&mut self, cx: &mut Context, stream: StreamId, call: CallInfo) {
+        cx.finish_stream(stream, Reply::no_such_method(), &Headers::new());
+    }
+
+    /// Something has happened to a stream, whichever side opened it.
+    fn on_stream_event(&mut self, cx: &mut Context, stream: StreamId, event: StreamEvent<'_>) {}
 
     /// A session opened or ended, or a caller lost interest.
     fn on_event(&mut self, cx: &mut Context, event: Event) {}

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use bytes::Bytes;
+use rondo_session::MAX_DATAGRAM;
 use rondo_session::hub::{self, Buffer as _};
 use rtt_clock::{Instant, Nanos};
 
@@ -72,6 +73,9 @@ struct Body {
     len: usize,
     /// In place of `storage`.
     shared: Option<Bytes>,
+    /// What has been appended to a long message, after a copy of the last [`MAX_DATAGRAM`] bytes of
+    /// that. So any fragment lies wholly in one of the two, and the message need not move.
+    tail: Option<Box<[u8]>>,
 }
 
 impl Body {
@@ -95,6 +99,12 @@ impl Buffer {
         let Some(mut buffer) = Self::unwritten(bytes.len()) else { return bytes.to_vec().into() };
         buffer.write(0, bytes);
         buffer
+    }
+
+    #[cold]
+    fn read_tail(&self, range: Range<usize>) -> &[u8] {
+        let tail = self.0.as_ref().and_then(|body| body.tail.as_deref()).unwrap_or_default();
+        &tail[range.start + MAX_DATAGRAM - self.as_ref().len()..][..range.len()]
     }
 
     pub(crate) fn into_vec(mut self) -> Vec<u8> {
@@ -127,7 +137,26 @@ impl hub::Buffer for Buffer {
     fn read(&self, range: Range<usize>) -> &[u8] {
         let message = self.as_ref();
         hint::prefetch_after(message, range.start, range.len());
-        &message[range]
+        message.get(range.clone()).unwrap_or_else(|| self.read_tail(range))
+    }
+
+    fn append(&mut self, tail: &[u8]) -> bool {
+        let (message, len) = (self.as_ref(), self.as_ref().len());
+        if len > 2 * MAX_DATAGRAM {
+            let tail = [&message[len - MAX_DATAGRAM..], tail].concat();
+            self.0.get_or_insert_default().tail = Some(tail.into());
+            return true;
+        }
+        let Some(mut longer) = Self::unwritten(len + tail.len()) else { return false };
+        longer.write(0, message);
+        longer.write(len, tail);
+        *self = longer;
+        true
+    }
+
+    fn truncate(&mut self, len: usize) -> bool {
+        self.0.iter_mut().for_each(|body| body.len = len);
+        true
     }
 
     #[inline]
@@ -168,6 +197,30 @@ impl Drop for Buffer {
         if let Some(body) = self.0.take() {
             recycle(body);
         }
+    }
+}
+
+/// The cache of a task that polls an endpoint on one thread after another. Left with each of those,
+/// the spares would never be trimmed.
+#[cfg(feature = "tokio")]
+pub(crate) struct TaskCache(Cache);
+
+#[cfg(feature = "tokio")]
+impl TaskCache {
+    pub(crate) fn new() -> Self {
+        Self(Cache::EMPTY)
+    }
+
+    /// Makes it the thread's cache while `poll` runs. After a panic there, the thread keeps it.
+    pub(crate) fn lend<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        self.swap();
+        let outcome = poll();
+        self.swap();
+        outcome
+    }
+
+    fn swap(&mut self) {
+        CACHE.with_borrow_mut(|cache| std::mem::swap(cache, &mut self.0));
     }
 }
 
@@ -241,7 +294,7 @@ fn spare(index: usize) -> Option<Box<Body>> {
 #[inline(never)]
 fn recycle(mut body: Box<Body>) {
     // Outside the cache's borrow: the owner of shared bytes may be another buffer.
-    body.shared = None;
+    (body.shared, body.tail) = (None, None);
     let (index, size) = class_of(body.storage.len());
     let is_of_class = (size, size) == (body.storage.len(), body.storage.capacity());
     let _ = CACHE.try_with(|cache| {

@@ -8,12 +8,18 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use slab::Slab;
 
-use crate::{CallError, CallId, ConnectError, Context, Message, Method, SessionId};
+use crate::{
+    CallError, CallId, CallOptions, ConnectError, Context, Headers, Instant, Message, Method,
+    SessionId, StreamEvent, StreamId,
+};
 
 /// The tag of the first continuation. Lower tags are the user's.
 const FIRST_TAG: u64 = 1 << 63;
 
 type Continuation = Box<dyn FnOnce(&mut Caller<'_>, Result<Message<'_>, CallError>) + Send>;
+
+/// What is shown the events of one stream.
+pub(crate) type Listener = Box<dyn FnMut(&mut Context, StreamId, StreamEvent<'_>) + Send>;
 
 /// Whom a [`Caller`] calls. A `SocketAddr` or a [`SessionId`] makes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,10 +44,12 @@ impl From<SessionId> for Peer {
     }
 }
 
-/// A router's calls and sessions. The endpoint's slots and its session limit bound them.
+/// A router's calls, streams and sessions. The endpoint's slots and its session limit bound them.
 #[derive(Default)]
 pub(crate) struct Calls {
-    continuations: Slab<Continuation>,
+    /// Each with the deadline that its own calls inherit.
+    continuations: Slab<(Continuation, Option<Instant>)>,
+    pub(crate) listeners: HashMap<StreamId, Listener>,
     sessions: HashMap<SocketAddr, SessionId>,
     addresses: HashMap<SessionId, SocketAddr>,
 }
@@ -58,8 +66,8 @@ impl Calls {
         result: Result<Message<'_>, CallError>,
     ) {
         let key = tag.checked_sub(FIRST_TAG).and_then(|key| usize::try_from(key).ok());
-        if let Some(then) = key.and_then(|key| self.continuations.try_remove(key)) {
-            then(&mut Caller::new(cx, self), result);
+        if let Some((then, deadline)) = key.and_then(|key| self.continuations.try_remove(key)) {
+            then(&mut Caller::new(cx, self, deadline), result);
         }
     }
 
@@ -73,21 +81,60 @@ impl Calls {
 /// A [`Context`] whose calls end in closures. A [`Router`](crate::Router) lends one to its
 /// [`nested`](crate::Router::nested) handlers, to each continuation, and to
 /// [its owner](crate::Router::caller).
+///
+/// The calls of a nested handler, and of their continuations, inherit the deadline of its request.
 pub struct Caller<'a> {
     cx: &'a mut Context,
     calls: &'a mut Calls,
     timeout: Option<Duration>,
+    headers: &'a Headers,
+    /// That of the request which is being served.
+    deadline: Option<Instant>,
 }
 
 impl<'a> Caller<'a> {
-    pub(crate) fn new(cx: &'a mut Context, calls: &'a mut Calls) -> Self {
-        Self { cx, calls, timeout: None }
+    pub(crate) fn new(
+        cx: &'a mut Context,
+        calls: &'a mut Calls,
+        deadline: Option<Instant>,
+    ) -> Self {
+        static NONE: Headers = Headers::new();
+        Self { cx, calls, timeout: None, headers: &NONE, deadline }
     }
 
     /// A caller that gives each of its calls this long. Their continuations do not inherit it.
     #[must_use]
     pub fn with_timeout(&mut self, timeout: Duration) -> Caller<'_> {
-        Caller { cx: self.cx, calls: self.calls, timeout: Some(timeout) }
+        Caller { timeout: Some(timeout), ..self.again() }
+    }
+
+    /// A caller that sends these headers with each of its calls. Their continuations do not.
+    #[must_use]
+    pub fn with_headers<'h>(&'h mut self, headers: &'h Headers) -> Caller<'h> {
+        Caller { headers, ..self.again() }
+    }
+
+    /// A caller that inherits no deadline, for calls that must go on after the request has expired.
+    #[must_use]
+    pub fn without_inherited_deadline(&mut self) -> Caller<'_> {
+        Caller { deadline: None, ..self.again() }
+    }
+
+    /// Opens a stream, and shows `listener` each of its events.
+    ///
+    /// # Errors
+    /// If it cannot start.
+    pub fn open_stream(
+        &mut self,
+        peer: impl Into<Peer>,
+        method: Method,
+        listener: impl FnMut(&mut Context, StreamId, StreamEvent<'_>) + Send + 'static,
+    ) -> Result<StreamId, CallError> {
+        let options = CallOptions { headers: self.headers.clone(), timeout: self.time_allowed()? };
+        let session = self.session_of(peer.into())?;
+        let stream = self.cx.open_stream(session, method, &options).map_err(CallError::Refused)?;
+        self.calls.listeners.insert(stream, Box::new(listener));
+        Ok(stream)
     }
 
     /// Starts a call, and runs `then` once with its result.
@@ -103,7 +150,7 @@ impl<'a> Caller<'a> {
     ) -> Option<CallId> {
         match self.start(peer.into(), method, request.into()) {
             Ok(call) => {
-                self.calls.continuations.insert(Box::new(then));
+                self.calls.continuations.insert((Box::new(then), self.deadline));
                 Some(call)
             }
             Err(error) => {
@@ -146,7 +193,26 @@ impl<'a> Caller<'a> {
 
     /// This caller as a continuation gets it.
     pub(crate) fn fresh(&mut self) -> Caller<'_> {
-        Caller::new(self.cx, self.calls)
+        Caller::new(self.cx, self.calls, self.deadline)
+    }
+
+    fn again(&mut self) -> Caller<'_> {
+        Caller { cx: self.cx, calls: self.calls, ..*self }
+    }
+
+    /// The timeout of a call that starts now, unless the inherited deadline has passed.
+    fn time_allowed(&self) -> Result<Option<Duration>, CallError> {
+        match self.deadline.map(|deadline| Duration::from(deadline - self.now())) {
+            Some(Duration::ZERO) => Err(CallError::DeadlineExceeded { may_have_run: false }),
+            left => Ok(self.timeout.into_iter().chain(left).min()),
+        }
+    }
+
+    fn session_of(&mut self, peer: Peer) -> Result<SessionId, CallError> {
+        match peer {
+            Peer::Session(session) => Ok(session),
+            Peer::Address(address) => self.session_to(address).map_err(CallError::Connect),
+        }
     }
 
     fn start(
@@ -155,15 +221,9 @@ impl<'a> Caller<'a> {
         method: Method,
         request: Message<'_>,
     ) -> Result<CallId, CallError> {
-        let session = match peer {
-            Peer::Session(session) => session,
-            Peer::Address(address) => self.session_to(address).map_err(CallError::Connect)?,
-        };
+        let (timeout, session) = (self.time_allowed()?, self.session_of(peer)?);
         let tag = FIRST_TAG + self.calls.continuations.vacant_key() as u64;
-        Ok(match self.timeout {
-            Some(timeout) => self.cx.call_with_timeout(session, method, request, tag, timeout),
-            None => self.cx.call(session, method, request, tag),
-        }?)
+        Ok(self.cx.start_call((session, method), request, tag, (self.headers, timeout))?)
     }
 
     fn session_to(&mut self, address: SocketAddr) -> Result<SessionId, ConnectError> {

@@ -29,13 +29,18 @@ pub struct Config {
     /// How many slots all peers together may make this endpoint hold, besides four for each session.
     /// A call that needs one more is answered as overloaded. Default: 2,097,152.
     pub max_served_slots: usize,
-    /// How many requests may be deferred at once; more are answered as overloaded. Default: 65,536.
+    /// How many requests may be deferred at once, with the streams that peers have opened; more are
+    /// answered as overloaded. This side can open as many streams. Default: 65,536.
     pub max_deferred: usize,
-    /// How many bytes of requests may be held for sending, and as many again for serving. At least
-    /// twice `max_message`. Default (`None`): 1 GiB, or four times `max_message` if that is more.
+    /// How many bytes of requests may be held for sending, as many again for serving, and as many
+    /// again of streams' unread messages. At least twice `max_message`. Default (`None`): 1 GiB, or four times `max_message` if that is more.
     pub request_budget: Option<usize>,
     /// The same for replies. They are apart so that nested calls cannot deadlock.
     pub reply_budget: Option<usize>,
+    /// How many bytes of a stream's messages may wait for its reader, besides one message. A stream
+    /// starts with 64 KiB, and gets this once its reader has taken half of that. It should cover a
+    /// round trip at the stream's rate. Default: 2 MiB.
+    pub stream_window: usize,
     /// How long a peer may be silent while calls are open, or while connecting. A peer that does
     /// not poll is silent. Default: 2 s.
     pub peer_timeout: Duration,
@@ -96,6 +101,7 @@ impl Default for Config {
             max_deferred: hub.max_deferred,
             request_budget: None,
             reply_budget: None,
+            stream_window: hub.stream_window,
             peer_timeout: session.peer_timeout.into(),
             idle_timeout: session.idle_timeout.into(),
             pack: session.pack,
@@ -161,6 +167,7 @@ impl Config {
         hub.max_deferred = self.max_deferred;
         hub.request_budget = self.request_budget.unwrap_or(default_budget);
         hub.reply_budget = self.reply_budget.unwrap_or(default_budget);
+        hub.stream_window = self.stream_window;
         hub.max_rate = self.max_rate;
         (hub.grants, hub.ecn) = (self.grants, self.ecn);
         hub.receive_datagrams = limits.receive_datagrams;

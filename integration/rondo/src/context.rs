@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use carousel_wheel::Rate;
 use ref_cast::{RefCastCustom, ref_cast_custom};
-use rondo_session::hub::{self, Sessions};
+use rondo_session::hub::{self, Deferred, Sessions};
 use rtt_clock::Instant;
 
-use crate::host::Host;
+use crate::host::{Host, Tag};
+use crate::metrics::{Meter, Stamp};
 use crate::{
-    ConnectError, Identity, Message, Method, Refused, Reply, Request, RequestId, Responder,
+    CallInfo, CallOptions, ConnectError, Identity, Message, Method, Refused, Reply, Request,
+    RequestId, Responder,
 };
 
 /// Names a session on its endpoint. Once the session has ended, it names nothing.
@@ -26,7 +28,7 @@ impl std::fmt::Debug for SessionId {
 
 /// Names a call that has been started, to [cancel](Context::cancel) it by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CallId(hub::CallId);
+pub struct CallId(pub(crate) hub::CallId);
 
 /// Connects, calls and replies. Callbacks are lent one, and an [`Endpoint`](crate::Endpoint)
 /// dereferences to its own.
@@ -43,6 +45,11 @@ impl Context {
 
     #[ref_cast_custom]
     pub(crate) fn of_mut(sessions: &mut Sessions<Host>) -> &mut Self;
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn meter(&mut self) -> &mut Meter {
+        &mut self.0.host_mut().meter
+    }
 
     /// The time that the endpoint last read: in a callback, when the burst was picked up. It costs
     /// no clock read.
@@ -73,8 +80,8 @@ impl Context {
         self.0.reconnect(peer, last.map(|last| last.0)).map(SessionId).map_err(ConnectError::of)
     }
 
-    /// Ends a session gracefully: new calls are refused in both directions, open ones finish, and
-    /// [`Event::Closed`](crate::Event::Closed) follows.
+    /// Ends a session gracefully: new calls are refused in both directions, open calls and streams
+    /// finish, and [`Event::Closed`](crate::Event::Closed) follows.
     pub fn close(&mut self, session: SessionId) {
         self.0.close(session.0);
     }
@@ -129,6 +136,7 @@ impl Context {
         request: impl Into<Message<'a>>,
         tag: u64,
     ) -> Result<CallId, Refused<'a>> {
+        let tag = Tag { user: tag, stamp: Stamp::now(method) };
         self.0.call(session.0, method.0, request.into().0, tag).map(CallId).map_err(Refused::of)
     }
 
@@ -151,6 +159,37 @@ impl Context {
         Ok(call)
     }
 
+    /// Starts a call with headers, a timeout or both.
+    ///
+    /// # Errors
+    /// As for [`call`](Self::call). A peer of the first release takes no headers: a call with any is
+    /// refused as [`Unsupported`](crate::Refusal::Unsupported), or fails so once the handshake shows that.
+    pub fn call_with<'a>(
+        &mut self,
+        session: SessionId,
+        method: Method,
+        request: impl Into<Message<'a>>,
+        tag: u64,
+        options: &CallOptions,
+    ) -> Result<CallId, Refused<'a>> {
+        self.start_call((session, method), request.into(), tag, (&options.headers, options.timeout))
+    }
+
+    pub(crate) fn start_call<'a>(
+        &mut self,
+        (session, method): (SessionId, Method),
+        request: Message<'a>,
+        tag: u64,
+        (headers, timeout): (&crate::Headers, Option<Duration>),
+    ) -> Result<CallId, Refused<'a>> {
+        let tag = Tag { user: tag, stamp: Stamp::now(method) };
+        let started =
+            self.0.call_with_headers(session.0, method.0, (request.0, headers.on_wire()), tag);
+        let call = started.map(CallId).map_err(Refused::of)?;
+        timeout.into_iter().for_each(|timeout| self.set_timeout(call, timeout));
+        Ok(call)
+    }
+
     /// Gives a call that has been started such a timeout, in place of any that it has. The peer is
     /// told only if the request has yet to leave, so it may still refuse the call by the earlier one.
     pub fn set_timeout(&mut self, call: CallId, timeout: Duration) {
@@ -163,30 +202,47 @@ impl Context {
         self.0.cancel(call.0);
     }
 
+    /// The address, the headers and the deadline of the current callback's caller.
+    #[inline]
+    pub fn call_info(&self, request: &Request<'_>) -> CallInfo {
+        let (headers, deadline) = (self.0.headers(&request.0), self.0.deadline(&request.0));
+        CallInfo::new(self, (request.session(), request.method()), headers, deadline)
+    }
+
+    /// How long that caller still waits, by [`now`](Self::now), if it has said so.
+    #[inline]
+    pub fn time_left(&self, request: &Request<'_>) -> Option<Duration> {
+        self.0.deadline(&request.0).map(|deadline| (deadline - self.now()).into())
+    }
+
     /// Answers the request of the current callback. An answer over either side's `max_message`
     /// reaches the caller as [`ReplyTooLarge`](crate::CallError::ReplyTooLarge).
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn reply<'a>(&mut self, request: Request<'_>, reply: impl Into<Reply<'a>>) {
         let Reply { label, message } = reply.into();
+        let stamp = self.meter().take_request();
+        self.meter().end_request(stamp, label.status);
         self.0.reply(request.0, label, message.0);
     }
 
     /// Puts off the answer to the request of the current callback.
     pub fn defer(&mut self, request: Request<'_>) -> Responder {
-        let identity = self.identity(request.session()).cloned();
-        Responder::new(self.0.defer(request.0), Arc::clone(self.0.host().mailbox()), identity)
+        let (info, stamp) = (self.call_info(&request), self.meter().take_request());
+        Responder::new((self.0.defer(request.0), stamp), Arc::clone(self.0.host().mailbox()), info)
     }
 
     /// Answers a deferred request, with no hand-off between threads.
     pub fn respond<'a>(&mut self, mut responder: Responder, reply: impl Into<Reply<'a>>) {
         match responder.take_if_for(self.0.host().mailbox()) {
-            Some(deferred) => {
-                let Reply { label, message } = reply.into();
-                self.0.host().mailbox().forget(RequestId(deferred.id()));
-                self.0.respond(deferred, label, message.0);
-            }
+            Some(request) => self.answer(request, reply.into()),
             None => responder.reply(reply),
         }
+    }
+
+    pub(crate) fn answer(&mut self, (deferred, stamp): (Deferred, Stamp), reply: Reply<'_>) {
+        self.0.host().mailbox().forget(RequestId(deferred.id()));
+        self.meter().end_request(stamp, reply.label.status);
+        self.0.respond(deferred, reply.label, reply.message.0);
     }
 
     /// Whether the caller of a deferred request still waits for its answer.

@@ -18,6 +18,10 @@ pub struct AppError {
 }
 
 impl AppError {
+    /// The code that stands for any other error of a stream's handler or of a tower service. The
+    /// detail is that error's text.
+    pub const OTHER: u16 = u16::MAX;
+
     /// An error with a code, and text or other bytes to go with it.
     pub fn new(code: u16, detail: impl Into<Vec<u8>>) -> Self {
         Self { code, detail: detail.into() }
@@ -57,6 +61,34 @@ pub enum Refusal {
     /// The session is closing or has ended.
     #[error("the session is closing or has ended: connect again")]
     Closed,
+    /// The request is within `max_message`, but not together with its headers.
+    #[error("the request and its headers are over the limit of {} (max_message)", Size(*.limit))]
+    #[non_exhaustive]
+    TooLargeWithHeaders {
+        /// The limit.
+        limit: usize,
+    },
+    /// The call has headers or opens a stream, and the peer is of a release that takes neither.
+    #[error("the call did not run, because the peer takes no headers or streams: upgrade it")]
+    Unsupported,
+    /// The stream has ended, or this side has closed its half.
+    #[error("the stream takes no more messages")]
+    StreamEnded,
+}
+
+impl Refusal {
+    /// For a message of `len` bytes.
+    pub(crate) fn of(reason: CallRefusal, len: usize) -> Self {
+        match reason {
+            CallRefusal::TooLarge(limit) if len <= limit as usize => {
+                Self::TooLargeWithHeaders { limit: limit as usize }
+            }
+            CallRefusal::TooLarge(limit) => Self::TooLarge { len, limit: limit as usize },
+            CallRefusal::Closing => Self::Closed,
+            CallRefusal::Unsupported => Self::Unsupported,
+            _ => Self::WouldBlock,
+        }
+    }
 }
 
 /// A call that was not started, and its request.
@@ -74,14 +106,7 @@ impl<'a> Refused<'a> {
     #[cold]
     pub(crate) fn of(refused: hub::Refused<'a, Buffer>) -> Self {
         let message = Message(refused.request);
-        let reason = match refused.reason {
-            CallRefusal::TooLarge(limit) => {
-                Refusal::TooLarge { len: message.len(), limit: limit as usize }
-            }
-            CallRefusal::Closing => Refusal::Closed,
-            _ => Refusal::WouldBlock,
-        };
-        Self { reason, message }
+        Self { reason: Refusal::of(refused.reason, message.len()), message }
     }
 }
 
@@ -147,6 +172,22 @@ pub enum CallError {
     /// The reply has a status that this version does not know.
     #[error("the peer answered with the unknown status {0}")]
     Other(u8),
+    /// The peer has cancelled the stream.
+    #[error("the peer cancelled the stream")]
+    StreamCancelled,
+    /// The stream takes no more messages, as its handler has given its final reply or this side has
+    /// closed its half.
+    #[error("the stream takes no more messages")]
+    StreamEnded,
+    /// None of a channel's servers takes calls.
+    #[error("no server is available: {why}; the call did not run")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The last failure of a server or of a name, in words.
+        why: Box<str>,
+        /// That of a server, if it is one.
+        reason: Option<CloseReason>,
+    },
 }
 
 impl CallError {
@@ -157,11 +198,14 @@ impl CallError {
             | Self::Connect(_)
             | Self::BadRequest(_)
             | Self::NoSuchMethod(_)
+            | Self::Unavailable { .. }
             | Self::Overloaded => false,
             Self::Application(_)
             | Self::BadReply(_)
             | Self::Unanswered
             | Self::ReplyTooLarge(_)
+            | Self::StreamCancelled
+            | Self::StreamEnded
             | Self::ReplyBudget => true,
             Self::DeadlineExceeded { may_have_run }
             | Self::Cancelled { may_have_run }
@@ -188,6 +232,9 @@ impl CallError {
             Cause::RequestTooLarge { len, limit } => {
                 Self::Refused(Refusal::TooLarge { len: len as usize, limit: limit as usize })
             }
+            Cause::Unsupported => Self::Refused(Refusal::Unsupported),
+            Cause::StreamCancelled => Self::StreamCancelled,
+            Cause::BrokenStream => Self::BadReply(cause.to_string().into()),
             Cause::NoSlot => Self::Refused(Refusal::WouldBlock),
             Cause::ReplyTooLarge(limit) => Self::ReplyTooLarge(limit as usize),
             Cause::ReplyBudget => Self::ReplyBudget,
@@ -201,7 +248,10 @@ impl CallError {
 
 impl From<Refused<'_>> for CallError {
     fn from(refused: Refused<'_>) -> Self {
-        Self::Refused(refused.reason)
+        match refused.reason {
+            Refusal::StreamEnded => Self::StreamEnded,
+            reason => Self::Refused(reason),
+        }
     }
 }
 

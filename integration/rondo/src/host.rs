@@ -4,41 +4,66 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::task::Waker;
 
-use packet_codec::wire::Frames;
+use packet_codec::wire::{Frames, Status};
 use rondo_session::hub::{self, Advice, Blocked, Failure, Notice, Sessions};
 use rondo_session::{CloseReason, Heap};
 use rondo_transport::{self as transport, Priority, SendError, Transmit};
 use rtt_clock::Instant;
 
 use crate::buffer::Buffer;
-use crate::responder::Mailbox;
+use crate::mailbox::Mailbox;
+use crate::metrics::{Meter, Side, Stamp};
 use crate::{
-    App, CallError, Context, Event, Identity, Message, Request, RequestId, SessionId, Upcoming,
+    App, CallError, CallInfo, Config, Context, Event, Identity, Message, Method, Request,
+    RequestId, SessionId, StreamEvent, StreamId, Upcoming,
 };
 
-pub(crate) struct Host(Arc<Mailbox>);
+pub(crate) struct Host {
+    mailbox: Arc<Mailbox>,
+    pub(crate) meter: Meter,
+    /// The runtime in one of whose tasks the endpoint is polled.
+    #[cfg(feature = "tokio")]
+    pub(crate) runtime: Option<tokio::runtime::Id>,
+    #[cfg(feature = "tokio")]
+    pub(crate) max_deferred: usize,
+}
+
+/// What the hub keeps with each call.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tag {
+    pub(crate) user: u64,
+    pub(crate) stamp: Stamp,
+}
 
 impl Host {
-    pub(crate) fn new(waker: Waker) -> Self {
-        Self(Arc::new(Mailbox::new(waker)))
+    #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
+    pub(crate) fn new(waker: Waker, config: &Config) -> Self {
+        Self {
+            mailbox: Arc::new(Mailbox::new(waker)),
+            meter: Meter::default(),
+            #[cfg(feature = "tokio")]
+            runtime: None,
+            #[cfg(feature = "tokio")]
+            max_deferred: config.max_deferred,
+        }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
-        &self.0
+        &self.mailbox
     }
 }
 
 impl Drop for Host {
     fn drop(&mut self) {
-        self.0.close();
+        self.mailbox.close();
     }
 }
 
 impl hub::Host for Host {
     type Storage = Heap;
     type Buffer = Buffer;
-    type Tag = u64;
+    type Tag = Tag;
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn prefetch<T>(value: &T, bytes: usize) {
@@ -151,18 +176,45 @@ impl<A: App> hub::Handler<Host> for Handler<'_, A> {
         request: hub::Request<'_>,
         body: hub::Message<'_, Buffer>,
     ) {
-        self.0.on_request(Context::of_mut(sessions), Request(request), Message(body));
+        let cx = Context::of_mut(sessions);
+        cx.meter().begin_request(Method(request.method()));
+        self.0.on_request(cx, Request(request), Message(body));
+        let unanswered = cx.meter().take_request();
+        cx.meter().end_request(unanswered, Status::UNANSWERED);
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn on_completion(
         &mut self,
         sessions: &mut Sessions<Host>,
-        tag: u64,
+        tag: Tag,
         result: Result<hub::Message<'_, Buffer>, Failure<'_, Buffer>>,
     ) {
         let result = result.map(Message).map_err(CallError::of);
-        self.0.on_completion(Context::of_mut(sessions), tag, result);
+        sessions.host_mut().meter.end_call(tag.stamp, result.as_ref().err());
+        self.0.on_completion(Context::of_mut(sessions), tag.user, result);
+    }
+
+    fn on_stream_open(&mut self, sessions: &mut Sessions<Host>, opening: hub::Opening<'_>) {
+        let (cx, stream, method) =
+            (Context::of_mut(sessions), StreamId(opening.stream), Method(opening.method));
+        cx.meter().begin_stream(stream, Side::Server, Stamp::now(method));
+        let call = CallInfo::new(cx, (stream.session(), method), opening.headers, opening.deadline);
+        self.0.on_stream_open(cx, stream, call);
+    }
+
+    fn on_stream_event(
+        &mut self,
+        sessions: &mut Sessions<Host>,
+        stream: hub::StreamId,
+        event: hub::StreamEvent<'_, Buffer>,
+    ) {
+        let (cx, stream) = (Context::of_mut(sessions), StreamId(stream));
+        let Some(event) = StreamEvent::of(event) else { return };
+        if let StreamEvent::Ended(end) = &event {
+            cx.meter().end_stream(stream, end.result.as_ref().err());
+        }
+        self.0.on_stream_event(cx, stream, event);
     }
 
     fn on_event(&mut self, sessions: &mut Sessions<Host>, event: hub::Event) {

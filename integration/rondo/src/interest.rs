@@ -1,13 +1,14 @@
-//! Letting a handler that has no `Context` ask who its caller is, and whether that still waits.
+//! Letting a handler that has no `Context` ask about its call, and whether its caller still waits.
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::responder::Mailbox;
-use crate::{Identity, RequestId};
+use crate::mailbox::Mailbox;
+use crate::{CallInfo, Identity, RequestId};
 
 thread_local! {
-    static CURRENT: RefCell<Interest> = const { RefCell::new(Interest { request: None, identity: None }) };
+    static CURRENT: RefCell<Option<Interest>> = const { RefCell::new(None) };
 }
 
 /// Whether the caller of the running handler still waits. It does not once it has cancelled, timed
@@ -31,14 +32,13 @@ thread_local! {
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn is_awaited() -> bool {
-    let abandoned_at = CURRENT.try_with(|current| {
-        current
-            .borrow()
-            .request
-            .as_ref()
-            .and_then(|(request, mailbox)| mailbox.abandoned_at(*request))
-    });
-    abandoned_at.ok().flatten().is_none()
+    with_current(|interest| {
+        interest.watch.as_ref().is_none_or(|watch| match watch {
+            Watch::Request(request, mailbox) => mailbox.abandoned_at(*request).is_none(),
+            Watch::Stream(has_ended) => !has_ended.load(Ordering::Relaxed),
+        })
+    })
+    .unwrap_or(true)
 }
 
 /// Who the caller of the running handler has proved to be, under TLS.
@@ -46,28 +46,51 @@ pub fn is_awaited() -> bool {
 /// It speaks of the job of [`Workers`](crate::Workers), the async handler or the typed handler that
 /// calls it. Anywhere else it is `None`: other handlers ask [`Context`](crate::Context::identity).
 pub fn peer_identity() -> Option<Arc<Identity>> {
-    CURRENT.try_with(|current| current.borrow().identity.clone()).ok().flatten()
+    with_current(|interest| interest.info.identity().cloned())?
+}
+
+/// The address, the headers and the deadline of the running handler's caller.
+///
+/// It speaks of the same handlers as [`peer_identity`], and not of the tasks or threads that they
+/// start: hand those the value.
+pub fn current_call() -> Option<CallInfo> {
+    with_current(|interest| interest.info.clone())
+}
+
+#[inline]
+pub(crate) fn with_current<T>(read: impl FnOnce(&Interest) -> T) -> Option<T> {
+    // It fails only while the thread is exiting.
+    CURRENT.try_with(|current| current.borrow().as_ref().map(read)).ok()?
+}
+
+/// Where a handler learns that its caller has gone.
+pub(crate) enum Watch {
+    Request(RequestId, Arc<Mailbox>),
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only async handlers need it"))]
+    Stream(Arc<AtomicBool>),
 }
 
 /// What a handler can ask about.
 pub(crate) struct Interest {
-    /// A deferred request, and where its endpoint tells of callers that have gone.
-    request: Option<(RequestId, Arc<Mailbox>)>,
-    identity: Option<Arc<Identity>>,
+    pub(crate) info: CallInfo,
+    watch: Option<Watch>,
 }
 
-impl Interest {
-    pub(crate) fn new(
-        request: Option<(RequestId, Arc<Mailbox>)>,
-        identity: Option<Arc<Identity>>,
-    ) -> Self {
-        Self { request, identity }
+/// An [`Interest`], between the times that its handler runs.
+pub(crate) struct Scope(Option<Interest>);
+
+impl Scope {
+    /// With no `watch`, the caller is taken to wait.
+    #[inline]
+    pub(crate) fn new(info: CallInfo, watch: Option<Watch>) -> Self {
+        Self(Some(Interest { info, watch }))
     }
 
     /// Runs some of the request's handler.
-    pub(crate) fn scope<T>(&mut self, handler: impl FnOnce() -> T) -> T {
+    #[inline]
+    pub(crate) fn run<T>(&mut self, handler: impl FnOnce() -> T) -> T {
         /// Swaps back, also after a panic.
-        struct Swapped<'a>(&'a mut Interest);
+        struct Swapped<'a>(&'a mut Scope);
         impl Drop for Swapped<'_> {
             fn drop(&mut self) {
                 self.0.swap_with_current();
@@ -78,7 +101,8 @@ impl Interest {
         handler()
     }
 
+    #[inline]
     fn swap_with_current(&mut self) {
-        CURRENT.with_borrow_mut(|current| std::mem::swap(current, self));
+        CURRENT.with_borrow_mut(|current| std::mem::swap(current, &mut self.0));
     }
 }

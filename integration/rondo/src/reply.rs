@@ -46,6 +46,13 @@ impl<'a, M: Into<Message<'a>>> From<M> for Reply<'a> {
     }
 }
 
+/// An empty reply.
+impl From<()> for Reply<'_> {
+    fn from((): ()) -> Self {
+        Self::bare(Status::OK)
+    }
+}
+
 impl From<AppError> for Reply<'_> {
     fn from(error: AppError) -> Self {
         let label = Label { status: Status::APPLICATION, code: error.code() };

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::caller::Calls;
+use crate::caller::{Calls, Listener};
 use crate::{
-    App, CallError, Caller, Context, Event, Identity, Message, Method, Reply, Request, Responder,
-    Workers,
+    App, CallError, CallInfo, Caller, Context, Event, Headers, Identity, Message, Method, Reply,
+    Request, Responder, StreamEvent, StreamId, Workers,
 };
 
 type Handler = Box<dyn FnMut(&mut Context, &mut Calls, Request<'_>, Message<'_>) + Send>;
+type StreamHandler = Box<dyn FnMut(&mut Context, StreamId, CallInfo) -> Listener + Send>;
 type IdentityHook = Box<dyn FnMut(SocketAddr, &Identity) -> bool + Send>;
 type Watcher = Box<dyn FnMut(&mut Context, Event) + Send>;
 
@@ -24,6 +25,8 @@ type Watcher = Box<dyn FnMut(&mut Context, Event) + Send>;
 /// | computes for longer, or blocks | [`on_workers`](Self::on_workers) |
 /// | calls other peers | [`nested`](Self::nested) |
 /// | is `async` | `on_tokio`, with the feature `tokio` |
+/// | is a `tower::Service` | `service`, with the feature `tower` |
+/// | serves a stream | [`stream`](Self::stream), or `stream_on_tokio` |
 ///
 /// # Panics
 /// Giving a method a second handler panics. Either choice between the two would send some callers'
@@ -32,6 +35,7 @@ type Watcher = Box<dyn FnMut(&mut Context, Event) + Send>;
 #[derive(Default)]
 pub struct Router {
     handlers: HashMap<Method, Handler>,
+    stream_handlers: HashMap<Method, StreamHandler>,
     calls: Calls,
     watchers: Vec<Watcher>,
     accepts: Option<Box<dyn FnMut(SocketAddr) -> bool + Send>>,
@@ -96,10 +100,41 @@ impl Router {
         mut handler: impl FnMut(&mut Caller<'_>, Responder, Message<'_>) + Send + 'static,
     ) -> Self {
         let handler: Handler = Box::new(move |cx, calls, request, body| {
-            let responder = cx.defer(request);
-            handler(&mut Caller::new(cx, calls), responder, body);
+            let (deadline, responder) = (cx.0.deadline(&request.0), cx.defer(request));
+            handler(&mut Caller::new(cx, calls, deadline), responder, body);
         });
         self.route(method, handler)
+    }
+
+    /// Serves a method's streams on the polling thread. `open` is called for each new one, and gives
+    /// the closure that is shown its events.
+    ///
+    /// ```
+    /// use rondo::{Headers, Method, Router, StreamEvent};
+    ///
+    /// let router = Router::new().stream(Method(1), |_, _, _| {
+    ///     let mut bytes = 0;
+    ///     move |cx, stream, event| match event {
+    ///         StreamEvent::Message(message) => bytes += message.len(),
+    ///         StreamEvent::HalfClosed => cx.finish_stream(stream, bytes.to_string(), &Headers::new()),
+    ///         _ => {}
+    ///     }
+    /// });
+    /// ```
+    #[must_use]
+    #[track_caller]
+    pub fn stream<L>(
+        mut self,
+        method: Method,
+        mut open: impl FnMut(&mut Context, StreamId, CallInfo) -> L + Send + 'static,
+    ) -> Self
+    where
+        L: FnMut(&mut Context, StreamId, StreamEvent<'_>) + Send + 'static,
+    {
+        let handler: StreamHandler =
+            Box::new(move |cx, stream, call| Box::new(open(cx, stream, call)));
+        assert_is_first(method, self.stream_handlers.insert(method, handler).is_none());
+        self
     }
 
     /// Opens sessions only with the peers that `accepts` allows. It replaces any earlier hook.
@@ -130,14 +165,14 @@ impl Router {
         self
     }
 
-    /// Whether a method has a handler.
+    /// Whether a method has a handler, for calls or for streams. It can have one of each.
     pub fn serves(&self, method: Method) -> bool {
-        self.handlers.contains_key(&method)
+        self.handlers.contains_key(&method) || self.stream_handlers.contains_key(&method)
     }
 
     /// Makes calls from outside a handler. `cx` is the endpoint that polls this router.
     pub fn caller<'a>(&'a mut self, cx: &'a mut Context) -> Caller<'a> {
-        Caller::new(cx, &mut self.calls)
+        Caller::new(cx, &mut self.calls, None)
     }
 
     /// How many of the calls made through a [`Caller`] have not completed.
@@ -147,14 +182,14 @@ impl Router {
 
     #[track_caller]
     fn route(mut self, method: Method, handler: Handler) -> Self {
-        let earlier = self.handlers.insert(method, handler);
-        assert!(
-            earlier.is_none(),
-            "method {} has two handlers: give each its own number",
-            method.0
-        );
+        assert_is_first(method, self.handlers.insert(method, handler).is_none());
         self
     }
+}
+
+#[track_caller]
+fn assert_is_first(method: Method, is_first: bool) {
+    assert!(is_first, "method {} has two handlers: give each its own number", method.0);
 }
 
 impl App for Router {
@@ -174,6 +209,24 @@ impl App for Router {
         result: Result<Message<'_>, CallError>,
     ) {
         self.calls.complete(cx, tag, result);
+    }
+
+    fn on_stream_open(&mut self, cx: &mut Context, stream: StreamId, call: CallInfo) {
+        match self.stream_handlers.get_mut(&call.method()) {
+            Some(open) => _ = self.calls.listeners.insert(stream, open(cx, stream, call)),
+            None => cx.finish_stream(stream, Reply::no_such_method(), &Headers::new()),
+        }
+    }
+
+    #[inline]
+    fn on_stream_event(&mut self, cx: &mut Context, stream: StreamId, event: StreamEvent<'_>) {
+        let is_last = matches!(event, StreamEvent::Ended(_));
+        if let Some(listener) = self.calls.listeners.get_mut(&stream) {
+            listener(cx, stream, event);
+        }
+        if is_last {
+            self.calls.listeners.remove(&stream);
+        }
     }
 
     fn on_event(&mut self, cx: &mut Context, event: Event) {
@@ -205,6 +258,6 @@ impl App for Router {
 
 impl std::fmt::Debug for Router {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_set().entries(self.handlers.keys()).finish()
+        f.debug_set().entries(self.handlers.keys().chain(self.stream_handlers.keys())).finish()
     }
 }

@@ -17,7 +17,7 @@ pub struct Stats {
     pub gauges: Gauges,
     /// How many sessions it holds.
     pub sessions: usize,
-    /// Responders that have not answered.
+    /// Responders that have not answered, and streams that peers have opened.
     pub deferred: usize,
     /// Bytes held against `request_budget`, in both directions.
     pub request_bytes: usize,
@@ -25,6 +25,10 @@ pub struct Stats {
     pub reply_bytes: usize,
     /// Slots allocated for peers' calls.
     pub served_slots: usize,
+    /// Streams that have not ended, whichever side opened them.
+    pub streams: usize,
+    /// Bytes of their messages that wait for their readers.
+    pub unread_bytes: usize,
     /// TLS handshakes that are under way, in both directions.
     pub handshakes: usize,
     /// Requests that were answered as overloaded.

@@ -1,8 +1,8 @@
-//! Socket options, `eventfd` and `ppoll`.
+//! Socket options, and the calls for waiting.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use libc::{c_int, socklen_t};
@@ -83,12 +83,61 @@ pub(crate) fn event_fd() -> io::Result<File> {
     Ok(unsafe { File::from_raw_fd(fd) })
 }
 
+pub(crate) fn timer_fd() -> io::Result<File> {
+    let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
+    // SAFETY: the call takes no pointer.
+    let fd = check(unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, flags) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd) })
+}
+
+/// Has a timerfd fire once, after `timeout`.
+pub(crate) fn set_timer(timer: &File, timeout: Duration) {
+    // A value of zero would turn it off.
+    let it_value = timespec(timeout.max(Duration::from_nanos(1)));
+    let setting = libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value };
+    // SAFETY: the kernel only reads `setting`, and the old value need not be asked for.
+    unsafe { libc::timerfd_settime(timer.as_raw_fd(), 0, &setting, std::ptr::null_mut()) };
+}
+
+pub(crate) fn epoll() -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointer.
+    let fd = check(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) })?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Adds a descriptor, or changes its events, as `operation` says.
+pub(crate) fn epoll_watch(
+    epoll: &OwnedFd,
+    operation: c_int,
+    fd: RawFd,
+    events: u32,
+) -> io::Result<()> {
+    let mut event = libc::epoll_event { events, u64: fd as u64 };
+    // SAFETY: the kernel only reads `event`.
+    check(unsafe { libc::epoll_ctl(epoll.as_raw_fd(), operation, fd, &mut event) }).map(drop)
+}
+
+/// Shows each descriptor that is ready now, and its events.
+pub(crate) fn epoll_ready(epoll: &OwnedFd, mut see: impl FnMut(RawFd, u32)) {
+    let mut events = [libc::epoll_event { events: 0, u64: 0 }; 16];
+    // SAFETY: `events` is valid for its length.
+    let count =
+        unsafe { libc::epoll_wait(epoll.as_raw_fd(), events.as_mut_ptr(), events.len() as _, 0) };
+    events[..count.max(0) as usize].iter().for_each(|event| see(event.u64 as RawFd, event.events));
+}
+
+fn timespec(span: Duration) -> libc::timespec {
+    libc::timespec {
+        tv_sec: span.as_secs().min(i32::MAX as u64) as _,
+        tv_nsec: span.subsec_nanos() as _,
+    }
+}
+
 /// Waits for events, which it leaves in `revents`. A signal ends the wait early.
 pub(crate) fn poll(fds: &mut [libc::pollfd], timeout: Duration) {
-    let timeout = libc::timespec {
-        tv_sec: timeout.as_secs().min(i32::MAX as u64) as _,
-        tv_nsec: timeout.subsec_nanos() as _,
-    };
+    let timeout = timespec(timeout);
     // SAFETY: `fds` is valid for its length, and a null signal mask is allowed.
     unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, &timeout, std::ptr::null()) };
 }

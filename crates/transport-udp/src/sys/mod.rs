@@ -8,6 +8,7 @@ mod encoding;
 mod messages;
 
 pub(crate) use calls::{
-    attach_steering, disconnect, drops, event_fd, poll, route_mtu, send_buffer_use, set_option,
+    attach_steering, disconnect, drops, epoll, epoll_ready, epoll_watch, event_fd, poll, route_mtu,
+    send_buffer_use, set_option, set_timer, timer_fd,
 };
 pub(crate) use messages::{Inbox, Incoming, MAX_MESSAGES, Outgoing, read_error, send};

@@ -95,12 +95,18 @@ impl<T: Transport> Transport for Capture<T> {
     }
 
     fn wait(&mut self, timeout: Nanos) {
-        // An idle process can then be killed, or its file read, with nothing missing.
-        if let Some(tap) = &self.tx.tap {
-            // The `Pcap` keeps the error for its owner.
-            let _ = tap.pcap.flush();
-        }
+        self.tx.tap.iter().for_each(Tap::flush);
         self.inner_mut().wait(timeout);
+    }
+
+    #[cfg(unix)]
+    fn descriptor(&mut self) -> std::io::Result<std::os::fd::BorrowedFd<'_>> {
+        self.inner_mut().descriptor()
+    }
+
+    fn arm(&mut self, timeout: Nanos) -> bool {
+        self.tx.tap.iter().for_each(Tap::flush);
+        self.inner_mut().arm(timeout)
     }
 
     fn waker(&self) -> Waker {
@@ -123,6 +129,12 @@ struct Tap {
 }
 
 impl Tap {
+    /// Done before each sleep, so that an idle process can be killed, or its file read, with nothing
+    /// missing. The `Pcap` keeps any error for its owner.
+    fn flush(&self) {
+        let _ = self.pcap.flush();
+    }
+
     /// Our address as `peer` sees it, as far as it is known.
     fn local_for(&self, peer: SocketAddr, dialled: Option<IpAddr>) -> SocketAddr {
         let ip = match (dialled.unwrap_or(self.local.ip()), peer) {

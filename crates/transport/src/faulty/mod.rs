@@ -106,6 +106,14 @@ impl<T: Transport> Faulty<T> {
     pub fn inner_mut(&mut self) -> &mut T {
         halves::whole_mut(&mut self.rx.inner, &mut self.tx.inner)
     }
+
+    /// How long until a datagram that is held back is to go on.
+    fn time_to_next_due(&mut self) -> Nanos {
+        let (rx, tx) = self.split();
+        // When the wrapped queue is full, the wrapped `wait` ends as soon as it has room.
+        let tx_due = if tx.blocked { Instant::MAX } else { tx.line.next_due() };
+        tx_due.min(rx.line.next_due()) - tx.now()
+    }
 }
 
 impl<T: Transport> Transport for Faulty<T> {
@@ -147,12 +155,19 @@ impl<T: Transport> Transport for Faulty<T> {
         if self.rx.line.is_idle() && self.tx.line.is_idle() {
             return self.inner_mut().wait(timeout);
         }
-        let (rx, tx) = self.split();
-        // When the wrapped queue is full, the wrapped `wait` ends as soon as it has room.
-        let tx_due = if tx.blocked { Instant::MAX } else { tx.line.next_due() };
-        let timeout = timeout.min(tx_due.min(rx.line.next_due()) - tx.now());
+        let timeout = timeout.min(self.time_to_next_due());
         self.inner_mut().wait(timeout);
         self.split().1.flush();
+    }
+
+    #[cfg(unix)]
+    fn descriptor(&mut self) -> std::io::Result<std::os::fd::BorrowedFd<'_>> {
+        self.inner_mut().descriptor()
+    }
+
+    fn arm(&mut self, timeout: Nanos) -> bool {
+        let timeout = timeout.min(self.time_to_next_due());
+        self.inner_mut().arm(timeout)
     }
 
     fn waker(&self) -> Waker {

@@ -7,9 +7,10 @@ use rondo_session::congestion::Controller;
 use rondo_transport::Transport;
 use rtt_clock::{Instant, Nanos};
 
+use crate::interest::with_current;
 use crate::{
-    App, CallError, CloseReason, Context, Endpoint, Event, Identity, Message, Method, Request,
-    SessionId, Upcoming,
+    App, CallError, CallInfo, CallOptions, CloseReason, Context, Endpoint, Event, Identity,
+    Message, Method, Request, SessionId, StreamEvent, StreamId, Upcoming,
 };
 
 /// How long each address of a peer has to itself: the least that RFC 8305 allows.
@@ -111,7 +112,33 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         method: Method,
         request: impl Into<Message<'a>>,
     ) -> Result<Message<'static>, CallError> {
-        self.call(session, method, request, BLOCKING_TAG)?;
+        self.call_blocking_with(app, session, method, request, &CallOptions::new())
+    }
+
+    /// The same with headers, a timeout or both. Either form inherits the deadline of a handler that
+    /// calls it [on workers](crate::current_call).
+    ///
+    /// # Errors
+    /// If the call is refused or fails.
+    pub fn call_blocking_with<'a>(
+        &mut self,
+        app: &mut impl App,
+        session: SessionId,
+        method: Method,
+        request: impl Into<Message<'a>>,
+        options: &CallOptions,
+    ) -> Result<Message<'static>, CallError> {
+        let inherited = with_current(|handler| handler.info.time_left()).flatten();
+        let timeout = options.timeout.into_iter().chain(inherited).min();
+        if timeout == Some(Duration::ZERO) {
+            return Err(CallError::DeadlineExceeded { may_have_run: false });
+        }
+        self.start_call(
+            (session, method),
+            request.into(),
+            BLOCKING_TAG,
+            (&options.headers, timeout),
+        )?;
         let mut blocking = Blocking { app, result: None, events: None };
         loop {
             self.run_until(&mut blocking, |blocking| blocking.result.is_some());
@@ -148,6 +175,14 @@ impl<A: App> App for Blocking<'_, A> {
         } else {
             self.app.on_completion(cx, tag, result);
         }
+    }
+
+    fn on_stream_open(&mut self, cx: &mut Context, stream: StreamId, call: CallInfo) {
+        self.app.on_stream_open(cx, stream, call);
+    }
+
+    fn on_stream_event(&mut self, cx: &mut Context, stream: StreamId, event: StreamEvent<'_>) {
+        self.app.on_stream_event(cx, stream, event);
     }
 
     fn on_event(&mut self, cx: &mut Context, event: Event) {

@@ -18,10 +18,9 @@ use rtt_clock::{Instant, Nanos};
 use self::batch::Batch;
 use crate::buffer::Trimmer;
 use crate::host::{Device, Handler, Host, trouble_of};
-use crate::responder::Answer;
+use crate::mailbox::Mail;
 use crate::{
-    App, Config, ConfigError, Context, Drops, OpenError, Reply, RequestId, SessionId, SessionStats,
-    Stats, Wait,
+    App, Config, ConfigError, Context, Drops, OpenError, SessionId, SessionStats, Stats, Wait,
 };
 
 /// A session is fetched so many datagrams before its own, which take about as long to read as memory
@@ -64,8 +63,8 @@ struct Driver<X: Transmit, C> {
     empty_at: Instant,
     /// How long datagrams have lately taken to leave, after the clock reading that dates them.
     send_lag: Nanos,
-    /// Room for the mailbox's answers, kept so that collecting them allocates nothing.
-    answers: Vec<Answer>,
+    /// Room for the mailbox's mail, kept so that collecting it allocates nothing.
+    mail: Vec<Mail>,
     trimmer: Trimmer,
     wait: Wait,
     drops: Drops,
@@ -101,7 +100,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         controller: C,
     ) -> Result<Self, OpenError> {
         let (limits, now) = (transport.limits(), transport.split().1.now());
-        let (host, key) = (Host::new(transport.waker()), transport.entropy()?);
+        let (host, key) = (Host::new(transport.waker(), &config), transport.entropy()?);
         let hub = Hub::with_controller(host, &config.hub_settings(&limits), key, now, controller);
         let mut hub = hub.map_err(ConfigError::of)?;
         if let Some(protector) = config.tls {
@@ -116,7 +115,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             has_unread: false,
             empty_at: now,
             send_lag: Nanos::ZERO,
-            answers: Vec::new(),
+            mail: Vec::new(),
             trimmer: Trimmer::default(),
             wait: config.wait,
             drops: Drops::default(),
@@ -152,7 +151,7 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         }
         driver.has_unread = !emptied;
         if driver.hub.host().mailbox().has_mail() {
-            driver.collect_answers();
+            driver.collect_mail();
         }
         let now = device.0.now();
         driver.hub.handle_timeout(now, handler);
@@ -180,6 +179,13 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         self.transport.split().1.now()
     }
 
+    /// Makes [`Context::now`] the present.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn refresh_clock(&mut self) {
+        let now = self.read_clock();
+        self.driver.hub.handle_time(now);
+    }
+
     /// The transport.
     pub fn transport(&self) -> &T {
         &self.transport
@@ -201,6 +207,8 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             request_bytes: usage.request_bytes,
             reply_bytes: usage.reply_bytes,
             served_slots: usage.served_slots,
+            streams: usage.streams,
+            unread_bytes: usage.unread_bytes,
             handshakes: usage.handshakes,
             overloaded: usage.overloaded,
             drops: self.driver.drops,
@@ -317,13 +325,16 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         has_sent
     }
 
-    /// Takes in what responders on other threads have left.
+    /// Takes in what other threads and tasks have left.
     #[inline(never)]
-    fn collect_answers(&mut self) {
-        self.hub.host().mailbox().collect(&mut self.answers);
-        for (deferred, Reply { label, message }) in self.answers.drain(..) {
-            self.hub.host().mailbox().forget(RequestId(deferred.id()));
-            self.hub.respond(deferred, label, message.0);
+    fn collect_mail(&mut self) {
+        self.hub.host().mailbox().collect(&mut self.mail);
+        let cx = Context::of_mut(&mut self.hub);
+        for mail in self.mail.drain(..) {
+            match mail {
+                Mail::Answer(request, reply) => cx.answer(request, reply),
+                Mail::Work(work) => work.run(cx),
+            }
         }
     }
 }

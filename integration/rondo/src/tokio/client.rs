@@ -2,24 +2,13 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, timeout, timeout_at};
-
-use super::Node;
-use super::orders::{Call, ClientId, Deadline, Order, Outcome, Promise};
-use super::relay::FIRST_TAG;
-use crate::{
-    CallError, CloseReason, ConnectError, Endpoint, Message, Method, OpenError, Refusal,
-    SessionStats,
-};
-
-const STOPPED: CallError = CallError::Connect(ConnectError::ShuttingDown);
-/// How long after a deadline the node's thread may take to say whether the request has left. If it
-/// is stuck in a handler, or gone after a `fork`, the call counts as one that may have run.
-const GRACE: Duration = Duration::from_millis(20);
+use super::desk::Order;
+use super::handle::Handle;
+use super::{Node, Receiver, Sender};
+use crate::codec::{Decode, Encode};
+use crate::{CallError, Endpoint, Headers, Message, Method, OpenError, SessionStats, Typed};
 
 /// Async calls to one peer. Clones share one session, and any task or thread can use them.
 ///
@@ -30,25 +19,19 @@ const GRACE: Duration = Duration::from_millis(20);
 ///   wait in their futures.
 /// - **Cancelling.** A call's future can be dropped at any point. That cancels the call, which may
 ///   or may not have run.
+/// - **Deadlines.** A call that [a handler](crate::current_call) makes inherits the deadline of that
+///   handler's request, and is not started once that has passed.
 ///
-/// Dropping the last clone closes the session.
+/// Dropping the last clone closes the session, once its streams have ended.
 #[derive(Clone)]
 pub struct Client {
-    shared: Arc<Shared>,
-    timeout: Option<Duration>,
-}
-
-struct Shared {
-    node: Node,
-    id: ClientId,
-    peer: SocketAddr,
-    /// Never closed: a node that stops gives every permit back, and then refuses the orders.
-    room: Arc<Semaphore>,
+    pub(super) handle: Handle,
+    pub(super) peer: SocketAddr,
 }
 
 impl Client {
-    /// A client on a kernel socket and a thread of its own, with the default settings. To share
-    /// those among several peers, or to choose them, use [`Node::client`].
+    /// A client on a kernel socket and a thread of its own, with the default settings. Within a
+    /// runtime, one of [`Node::bind`] is faster.
     ///
     /// # Errors
     /// If the socket or the thread cannot be made.
@@ -60,19 +43,30 @@ impl Client {
         Ok(Node::spawn(Endpoint::bind((any, 0))?, ())?.client(peer))
     }
 
-    pub(super) fn on(node: Node, peer: SocketAddr) -> Self {
-        let (id, room) = (ClientId(node.0.next_serial()), Arc::new(Semaphore::new(node.0.slots)));
-        Self { shared: Arc::new(Shared { node, id, peer, room }), timeout: None }
-    }
-
     /// A clone whose calls fail with [`CallError::DeadlineExceeded`] unless they complete within
-    /// `timeout`, any wait for room included. It needs a runtime with timers.
+    /// `timeout`, any wait for room included. So do its streams. It needs a runtime with timers.
     ///
     /// Unlike a timeout around the future, this tells whether the call may have run, and the peer
     /// does not start a call that it could not end in time.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { shared: Arc::clone(&self.shared), timeout: Some(timeout) }
+        let mut clone = self.clone();
+        clone.handle.timeout = Some(timeout);
+        clone
+    }
+
+    /// A clone whose calls and streams have these headers, in place of any others.
+    #[must_use]
+    pub fn with_headers(&self, headers: Headers) -> Self {
+        Self { handle: self.handle.with_headers(headers), peer: self.peer }
+    }
+
+    /// A clone that inherits no deadline, for calls that must go on after a request has expired.
+    #[must_use]
+    pub fn without_inherited_deadline(&self) -> Self {
+        let mut clone = self.clone();
+        clone.handle.inherits_deadline = false;
+        clone
     }
 
     /// Makes a call. It starts when the future is first polled.
@@ -84,119 +78,64 @@ impl Client {
         method: Method,
         request: impl Into<Message<'a>>,
     ) -> Result<Message<'static>, CallError> {
-        let deadline = self.deadline();
-        let permit = until(deadline, self.reserve()).await;
-        let permit = permit.ok_or(CallError::DeadlineExceeded { may_have_run: false })??;
-        self.call_reserved(permit, method, request.into(), deadline).await
+        self.handle.call(method, request.into()).await
+    }
+
+    /// [`call`](Self::call) for a typed method.
+    ///
+    /// # Errors
+    /// If the call fails, or the reply is not an `R`.
+    pub async fn call_typed<Q, R>(
+        &self,
+        method: Typed<Q, R, impl Encode<Q> + Decode<R>>,
+        request: &Q,
+    ) -> Result<R, CallError> {
+        let request = method.encode_request(request)?;
+        method.decode_reply(&self.call(method.method(), request).await?)
+    }
+
+    /// Opens a stream, on which both sides can send. It does not wait for the handler: if that
+    /// refuses the stream, the halves say so.
+    ///
+    /// # Errors
+    /// If no session opens, or the peer takes no streams.
+    pub async fn open_stream(&self, method: Method) -> Result<(Sender, Receiver), CallError> {
+        self.handle.open_stream(method).await
+    }
+
+    /// Opens a stream on which this side sends only `request`.
+    ///
+    /// # Errors
+    /// As for [`open_stream`](Self::open_stream), or if the request is too long.
+    pub async fn subscribe<'a>(
+        &self,
+        method: Method,
+        request: impl Into<Message<'a>>,
+    ) -> Result<Receiver, CallError> {
+        self.handle.subscribe(method, request.into()).await
     }
 
     /// The address that it calls.
     pub fn peer(&self) -> SocketAddr {
-        self.shared.peer
+        self.peer
     }
 
     /// The node that makes its calls.
     pub fn node(&self) -> &Node {
-        &self.shared.node
+        self.handle.node()
     }
 
     /// Its session's counters and gauges, while it has one.
     pub async fn stats(&self) -> Option<SessionStats> {
-        self.node().read(|promise| Order::SessionStats(self.shared.id, promise)).await?
-    }
-
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        Instant::now().checked_add(self.timeout?)
-    }
-
-    /// Waits for room for one call.
-    pub(super) fn reserve(
-        &self,
-    ) -> impl Future<Output = Result<OwnedSemaphorePermit, CallError>> + use<> {
-        let room = Arc::clone(&self.shared.room);
-        async { room.acquire_owned().await.map_err(|_| STOPPED) }
-    }
-
-    pub(super) async fn call_reserved(
-        &self,
-        permit: OwnedSemaphorePermit,
-        method: Method,
-        request: Message<'_>,
-        deadline: Option<Instant>,
-    ) -> Outcome {
-        let Shared { node, id: client, peer, .. } = &*self.shared;
-        let request = request.try_into_owned().ok_or(CallError::Refused(Refusal::WouldBlock))?;
-        let shared =
-            deadline.map(|at| Deadline::after(at.saturating_duration_since(Instant::now())));
-        let (promise, mut outcome) = Promise::new(permit);
-        let (tag, call) = (
-            FIRST_TAG + node.0.next_serial(),
-            Call { method, request, promise, deadline: shared.clone() },
-        );
-        if !node.0.orders.give(Order::Call { client: *client, peer: *peer, tag, call }) {
-            return Err(STOPPED);
-        }
-
-        let cancel = CancelOnDrop { client: &self.shared, tag };
-        let outcome = match until(deadline, &mut outcome).await {
-            Some(outcome) => {
-                std::mem::forget(cancel);
-                outcome
-            }
-            None => {
-                let is_withdrawn = shared.is_some_and(|deadline| deadline.claim());
-                drop(cancel);
-                if is_withdrawn {
-                    return Err(CallError::DeadlineExceeded { may_have_run: false });
-                }
-                // Only the endpoint knows whether any of the request has left.
-                let unknown = Err(CallError::DeadlineExceeded { may_have_run: true });
-                timeout(GRACE, outcome).await.unwrap_or(Ok(unknown))
-            }
-        };
-        match outcome {
-            Ok(Err(CallError::Cancelled { may_have_run })) => {
-                Err(CallError::DeadlineExceeded { may_have_run })
-            }
-            Ok(outcome) => outcome,
-            // The thread panicked.
-            Err(_) => {
-                Err(CallError::SessionEnded { reason: CloseReason::Aborted, may_have_run: true })
-            }
-        }
-    }
-}
-
-/// The future's output, unless the deadline comes first.
-async fn until<F: Future>(deadline: Option<Instant>, future: F) -> Option<F::Output> {
-    match deadline {
-        Some(deadline) => timeout_at(deadline, future).await.ok(),
-        None => Some(future.await),
-    }
-}
-
-struct CancelOnDrop<'a> {
-    client: &'a Shared,
-    tag: u64,
-}
-
-impl Drop for CancelOnDrop<'_> {
-    fn drop(&mut self) {
-        self.client.node.0.orders.give(Order::Cancel { client: self.client.id, tag: self.tag });
-    }
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.node.0.orders.give(Order::Release(self.id));
+        self.node().read(|promise| Order::SessionStats(self.handle.line().id, promise)).await?
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("peer", &self.shared.peer)
-            .field("timeout", &self.timeout)
+            .field("peer", &self.peer)
+            .field("timeout", &self.handle.timeout)
             .finish_non_exhaustive()
     }
 }

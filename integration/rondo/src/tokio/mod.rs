@@ -1,40 +1,54 @@
-//! Async calls and async handlers, on [tokio](https://tokio.rs).
+//! Async calls, handlers and streams, on [tokio](https://tokio.rs).
 //!
-//! A [`Node`] runs an endpoint, on any transport, on a thread of its own. Its [`Client`]s make
-//! calls from any task, and [`Tasks`] run a router's async handlers.
+//! A [`Node`] runs an endpoint: as a task of your runtime, or on a thread of its own. Its [`Client`]s
+//! call one peer and its [`Channel`]s balance over many, from any task. [`Tasks`] run a router's async
+//! handlers.
 //!
 //! ```
-//! use rondo::tokio::{Client, Node, Tasks};
-//! use rondo::{Endpoint, Method, Router};
+//! use rondo::tokio::{Node, Tasks};
+//! use rondo::{Method, Router};
 //!
 //! const SHOUT: Method = Method(1);
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let router = Router::new().on_tokio(SHOUT, &Tasks::current(), |text| async move {
+//! let server = Node::bind("127.0.0.1:0")?;
+//! server.serve(Router::new().on_tokio(SHOUT, &Tasks::current(), |text| async move {
 //!     tokio::task::yield_now().await;
 //!     text.to_ascii_uppercase()
-//! });
-//! let server = Node::spawn(Endpoint::bind("127.0.0.1:0")?, router)?;
+//! }));
 //!
-//! let client = Client::new(server.local_addr())?;
+//! let client = Node::bind("127.0.0.1:0")?.client(server.local_addr());
 //! assert_eq!(*client.call(SHOUT, "hello").await?, *b"HELLO");
 //! server.shut_down().await?;
 //! # Ok(())
 //! # }
 //! ```
 
+mod channel;
 mod client;
+mod desk;
+mod directory;
 mod driver;
+mod handle;
+mod line;
 mod node;
-mod orders;
+mod parcel;
 mod relay;
 #[cfg(feature = "tower")]
+mod served;
+#[cfg(feature = "tower")]
 mod service;
+mod stream;
 mod tasks;
 
+pub use channel::Channel;
 pub use client::Client;
+pub use directory::{ChannelConfig, ServerStatus};
 pub use node::{Node, Panicked};
 #[cfg(feature = "tower")]
+pub use served::Incoming;
+#[cfg(feature = "tower")]
 pub use service::Service;
-pub use tasks::Tasks;
+pub use stream::{Receiver, Sender};
+pub use tasks::{BoxError, Tasks};

@@ -1,23 +1,30 @@
-//! A client as a tower service.
+//! A client or a channel as a tower service.
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use tokio::sync::OwnedSemaphorePermit;
-
-use super::Client;
-use crate::{CallError, Message, Method};
+use super::desk::{Order, STOPPED};
+use super::handle::Handle;
+use super::line::Line;
+use super::{Channel, Client};
+use crate::codec::{Decode, Encode};
+use crate::{CallError, Message, Method, Typed};
 
 type Calling<T> = Pin<Box<dyn Future<Output = Result<T, CallError>> + Send>>;
-type Reserving =
-    Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, CallError>> + Send + Sync>>;
+type Reserving = Pin<Box<dyn Future<Output = Result<Room, CallError>> + Send + Sync>>;
 
-/// A [`Client`]'s calls of one method, as a [tower](https://docs.rs/tower) service. For a [`Method`]
+/// A [`Client`]'s or a [`Channel`]'s calls of one method, as a [tower](https://docs.rs/tower) service. For a [`Method`]
 /// its request is anything that makes a [`Message`]; for a typed method, that method's value.
 ///
 /// It is ready when it has reserved room for a call, so layers that shed or balance load see the
 /// client's back-pressure. [`Bytes`](crate::Bytes) suits layers that clone requests.
+///
+/// A client's service is not ready while its peer is known to be down: from the failure of a session
+/// until another has opened. It connects by itself for as long as it is polled. One that has been
+/// ready before goes on waiting, so that a balancer can take it back. One that has not, such as the
+/// clone in a `oneshot`, gives the error of the next connect that fails.
 ///
 /// ```
 /// use rondo::tokio::{Client, Node};
@@ -36,27 +43,69 @@ type Reserving =
 /// # }
 /// ```
 pub struct Service<M = Method> {
-    client: Client,
+    handle: Handle,
+    /// Keeps a channel's names resolved.
+    channel: Option<Channel>,
     method: M,
     reserving: Option<Reserving>,
-    permit: Option<OwnedSemaphorePermit>,
+    room: Option<Room>,
+    has_been_ready: bool,
+}
+
+/// One of a line's permits, which is given back unless it is handed over to the node with a call.
+struct Room(Option<Arc<Line>>);
+
+impl Room {
+    fn of(line: &Arc<Line>, permit: tokio::sync::SemaphorePermit<'_>) -> Self {
+        permit.forget();
+        Self(Some(Arc::clone(line)))
+    }
+
+    fn hand_over(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|line| line.room.add_permits(1));
+    }
 }
 
 impl Client {
     /// A tower service that calls `method` with a clone of this client.
     pub fn service<M>(&self, method: M) -> Service<M> {
-        Service { client: self.clone(), method, reserving: None, permit: None }
+        Service::new(self.handle.clone(), None, method)
+    }
+}
+
+impl Channel {
+    /// A tower service that calls `method` with a clone of this channel.
+    pub fn service<M>(&self, method: M) -> Service<M> {
+        Service::new(self.handle.clone(), Some(self.clone()), method)
     }
 }
 
 impl<M> Service<M> {
+    fn new(handle: Handle, channel: Option<Channel>, method: M) -> Self {
+        Self { handle, channel, method, reserving: None, room: None, has_been_ready: false }
+    }
+
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CallError>> {
-        if self.permit.is_none() {
-            let reserving = self.reserving.get_or_insert_with(|| Box::pin(self.client.reserve()));
-            let reserved = ready!(reserving.as_mut().poll(cx));
-            self.reserving = None;
-            self.permit = Some(reserved?);
+        let line = self.handle.line();
+        if line.outage.borrow().is_some() {
+            self.room = None;
+        } else if self.room.is_none() && self.reserving.is_none() {
+            self.room = line.room.try_acquire().ok().map(|permit| Room::of(line, permit));
         }
+        if self.room.is_none() {
+            let reserve =
+                || Box::pin(reserve(self.handle.clone(), self.has_been_ready)) as Reserving;
+            let reserved = ready!(self.reserving.get_or_insert_with(reserve).as_mut().poll(cx));
+            self.reserving = None;
+            self.room = Some(reserved?);
+        }
+        self.has_been_ready = true;
         Poll::Ready(Ok(()))
     }
 
@@ -65,15 +114,39 @@ impl<M> Service<M> {
         method: Method,
         request: Message<'static>,
     ) -> impl Future<Output = Result<Message<'static>, CallError>> + use<M> {
-        let (client, permit) = (self.client.clone(), self.permit.take());
+        let (handle, channel, room) = (self.handle.clone(), self.channel.clone(), self.room.take());
+        // Taken now, since a layer may poll the future outside the handler that has made the call.
+        let deadline = handle.deadline();
         async move {
-            match permit {
-                Some(permit) => {
-                    client.call_reserved(permit, method, request, client.deadline()).await
-                }
-                // Tower allows a panic for a call without `poll_ready`, but waiting is as easy.
-                None => client.call(method, request).await,
+            let _channel = channel;
+            // Tower allows a panic for a call without `poll_ready`, but waiting is as easy.
+            let Some(room) = room else { return handle.call(method, request).await };
+            let call = handle.order(method, request, deadline)?;
+            room.hand_over();
+            handle.submit(call).await.map(super::parcel::Parcel::into_message)
+        }
+    }
+}
+
+/// Waits until the line's peer is not known to be down, and then for room.
+async fn reserve(handle: Handle, is_patient: bool) -> Result<Room, CallError> {
+    let line = handle.line();
+    loop {
+        let mut outage = line.outage.subscribe();
+        while outage.borrow_and_update().is_some() {
+            handle.node().desk().give(Order::Revive(line.id));
+            outage.changed().await.or(Err(STOPPED))?;
+            if let Some(reason) = outage.borrow().filter(|_| !is_patient) {
+                return Err(CallError::SessionEnded { reason, may_have_run: false });
             }
+        }
+        let Ok(permit) = line.room.acquire().await else {
+            // The node has stopped, which the call will say.
+            return Ok(Room(None));
+        };
+        // The room may have come from the calls of a session that has just failed.
+        if outage.borrow().is_none() {
+            return Ok(Room::of(line, permit));
         }
     }
 }
@@ -92,11 +165,8 @@ impl<Q: Into<Message<'static>>> tower_service::Service<Q> for Service {
     }
 }
 
-#[cfg(feature = "serde")]
-impl<Q, R> tower_service::Service<Q> for Service<crate::Typed<Q, R>>
-where
-    Q: serde::Serialize + 'static,
-    R: serde::de::DeserializeOwned + 'static,
+impl<Q: 'static, R: 'static, C: Encode<Q> + Decode<R>> tower_service::Service<Q>
+    for Service<Typed<Q, R, C>>
 {
     type Response = R;
     type Error = CallError;
@@ -114,15 +184,15 @@ where
     }
 }
 
-/// A clone has reserved no room.
+/// A clone has reserved no room, and has not been ready.
 impl<M: Clone> Clone for Service<M> {
     fn clone(&self) -> Self {
-        self.client.service(self.method.clone())
+        Self::new(self.handle.clone(), self.channel.clone(), self.method.clone())
     }
 }
 
 impl<M: fmt::Debug> fmt::Debug for Service<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Service").field(&self.client).field(&self.method).finish()
+        f.debug_struct("Service").field("method", &self.method).finish_non_exhaustive()
     }
 }

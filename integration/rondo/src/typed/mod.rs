@@ -1,16 +1,16 @@
 //! Methods whose requests and replies are Rust values.
 
-mod codec;
+pub mod codec;
 
+use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 
 use packet_codec::wire::Status;
 use rondo_session::congestion::Controller;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::interest::Interest;
+use self::codec::{Decode, Encode, Postcard};
+use crate::interest::Scope;
 use crate::{
     App, AppError, CallError, CallId, Caller, Endpoint, Method, Peer, Reply, Router, SessionId,
     Transport, Workers,
@@ -19,12 +19,14 @@ use crate::{
 /// An inline handler encodes replies of up to this many bytes in one buffer, which it keeps.
 const SCRATCH_BYTES: usize = 2048;
 
-/// A method that takes a `Q` and gives an `R`, both in [postcard](https://docs.rs/postcard)'s format.
+/// A method that takes a `Q` and gives an `R`, both in the format of the [codec] `C`.
 ///
 /// ```
+/// # #[cfg(feature = "msgpack")] {
+/// use rondo::codec::MessagePack;
 /// use rondo::{Endpoint, Router, Typed};
 ///
-/// const SPLIT: Typed<String, Vec<String>> = Typed::new(1);
+/// const SPLIT: Typed<String, Vec<String>, MessagePack> = Typed::with_codec(1);
 ///
 /// let mut server = Endpoint::bind("127.0.0.1:0")?;
 /// let address = server.local_addr();
@@ -34,21 +36,27 @@ const SCRATCH_BYTES: usize = 2048;
 /// let mut client = Endpoint::bind("127.0.0.1:0")?;
 /// let session = client.connect(address)?;
 /// assert_eq!(client.call_typed(&mut (), session, SPLIT, &"a b".into())?, ["a", "b"]);
+/// # }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
 /// Bytes that are not exactly one value fail the call with [`CallError::BadRequest`] or
-/// [`CallError::BadReply`], and so does a value nested so deeply that decoding takes 512 KiB of
-/// stack. The format names no fields, so give a method a new number when its types change. Do not
-/// use collections of zero-sized items, whose length costs a peer nothing to inflate.
-pub struct Typed<Q, R> {
+/// [`CallError::BadReply`].
+pub struct Typed<Q, R, C = Postcard> {
     method: Method,
-    types: PhantomData<fn(Q) -> R>,
+    types: PhantomData<fn(Q, C) -> R>,
 }
 
 impl<Q, R> Typed<Q, R> {
-    /// The method of this number.
+    /// The method of this number, in [`Postcard`]'s format.
     pub const fn new(method: u16) -> Self {
+        Self::with_codec(method)
+    }
+}
+
+impl<Q, R, C> Typed<Q, R, C> {
+    /// The method of this number, with the codec that its type names.
+    pub const fn with_codec(method: u16) -> Self {
         Self { method: Method(method), types: PhantomData }
     }
 
@@ -63,9 +71,9 @@ impl<Q, R> Typed<Q, R> {
     /// If the format cannot express the value.
     pub fn encode_request(self, request: &Q) -> Result<Vec<u8>, CallError>
     where
-        Q: Serialize,
+        C: Encode<Q>,
     {
-        codec::encode(request, Vec::new()).map_err(|why| CallError::BadRequest(why.into()))
+        encode::<C, Q>(request, Vec::new()).map_err(|why| CallError::BadRequest(why.into()))
     }
 
     /// Decodes a request, for a handler of your own.
@@ -74,17 +82,17 @@ impl<Q, R> Typed<Q, R> {
     /// The answer to give, if the bytes are not a `Q`.
     pub fn decode_request(self, body: &[u8]) -> Result<Q, Reply<'static>>
     where
-        Q: DeserializeOwned,
+        C: Decode<Q>,
     {
-        codec::decode(body).map_err(Reply::bad_request)
+        decode::<C, Q>(body).map_err(Reply::bad_request)
     }
 
     /// Encodes the result of a handler of your own.
     pub fn encode_reply(self, result: Result<R, AppError>) -> Reply<'static>
     where
-        R: Serialize,
+        C: Encode<R>,
     {
-        encode_result(result, Vec::new()).map_or_else(|failure| failure, Reply::from)
+        self.encode_result(result, Vec::new()).map_or_else(|failure| failure, Reply::from)
     }
 
     /// Decodes the reply to a call made by other means.
@@ -93,29 +101,45 @@ impl<Q, R> Typed<Q, R> {
     /// If the bytes are not an `R`.
     pub fn decode_reply(self, reply: &[u8]) -> Result<R, CallError>
     where
-        R: DeserializeOwned,
+        C: Decode<R>,
     {
-        codec::decode(reply).map_err(|why| CallError::BadReply(why.into()))
+        decode::<C, R>(reply).map_err(|why| CallError::BadReply(why.into()))
+    }
+
+    fn encode_result(
+        self,
+        result: Result<R, AppError>,
+        bytes: Vec<u8>,
+    ) -> Result<Vec<u8>, Reply<'static>>
+    where
+        C: Encode<R>,
+    {
+        encode::<C, R>(&result?, bytes)
+            .map_err(|why| Reply { message: why.into(), ..Reply::bare(Status::BAD_REPLY) })
     }
 }
 
-fn encode_result<R: Serialize>(
-    result: Result<R, AppError>,
-    bytes: Vec<u8>,
-) -> Result<Vec<u8>, Reply<'static>> {
-    codec::encode(&result?, bytes)
-        .map_err(|why| Reply { message: why.into(), ..Reply::bare(Status::BAD_REPLY) })
+fn encode<C: Encode<T>, T>(value: &T, mut bytes: Vec<u8>) -> Result<Vec<u8>, String> {
+    match C::encode(value, &mut bytes) {
+        Ok(()) => Ok(bytes),
+        Err(why) => Err(format!("a {} cannot be encoded: {why}", type_name::<T>())),
+    }
 }
 
-impl<Q, R> Clone for Typed<Q, R> {
+fn decode<C: Decode<T>, T>(bytes: &[u8]) -> Result<T, String> {
+    let (len, name) = (bytes.len(), type_name::<T>());
+    C::decode(bytes).map_err(|why| format!("{len} bytes do not decode as {name}: {why}"))
+}
+
+impl<Q, R, C> Clone for Typed<Q, R, C> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<Q, R> Copy for Typed<Q, R> {}
+impl<Q, R, C> Copy for Typed<Q, R, C> {}
 
-impl<Q, R> fmt::Debug for Typed<Q, R> {
+impl<Q, R, C> fmt::Debug for Typed<Q, R, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Typed").field(&self.method.0).finish()
     }
@@ -126,16 +150,16 @@ impl Router {
     /// Serves a typed method [on the polling thread](Self::inline).
     #[must_use]
     #[track_caller]
-    pub fn typed<Q: DeserializeOwned + 'static, R: Serialize + 'static>(
+    pub fn typed<Q: 'static, R: 'static>(
         self,
-        method: Typed<Q, R>,
+        method: Typed<Q, R, impl Decode<Q> + Encode<R>>,
         mut handler: impl FnMut(Q) -> Result<R, AppError> + Send + 'static,
     ) -> Self {
         let mut scratch = Vec::new();
         self.inline(method.method(), move |cx, request, body| {
-            let mut interest = Interest::new(None, cx.identity(request.session()).cloned());
+            let mut scope = Scope::new(cx.call_info(&request), None);
             let encoded = method.decode_request(&body).and_then(|value| {
-                encode_result(interest.scope(|| handler(value)), std::mem::take(&mut scratch))
+                method.encode_result(scope.run(|| handler(value)), std::mem::take(&mut scratch))
             });
             match encoded {
                 Ok(bytes) if bytes.len() > SCRATCH_BYTES => cx.reply(request, bytes),
@@ -152,9 +176,9 @@ impl Router {
     /// Serves a typed method [on workers](Self::on_workers), which also decode and encode.
     #[must_use]
     #[track_caller]
-    pub fn typed_on_workers<Q: DeserializeOwned + 'static, R: Serialize + 'static>(
+    pub fn typed_on_workers<Q: 'static, R: 'static>(
         self,
-        method: Typed<Q, R>,
+        method: Typed<Q, R, impl Decode<Q> + Encode<R>>,
         workers: &Workers,
         handler: impl Fn(Q) -> Result<R, AppError> + Send + Sync + 'static,
     ) -> Self {
@@ -170,13 +194,13 @@ impl Router {
     #[track_caller]
     pub fn typed_on_tokio<Q, R, F>(
         self,
-        method: Typed<Q, R>,
+        method: Typed<Q, R, impl Decode<Q> + Encode<R>>,
         tasks: &crate::tokio::Tasks,
         handler: impl Fn(Q) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        Q: DeserializeOwned + 'static,
-        R: Serialize + 'static,
+        Q: 'static,
+        R: 'static,
         F: Future<Output = Result<R, AppError>> + Send + 'static,
     {
         self.on_tokio(method.method(), tasks, move |body| {
@@ -196,11 +220,11 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
     ///
     /// # Errors
     /// If the call is refused or fails, or the reply is not an `R`.
-    pub fn call_typed<Q: Serialize, R: DeserializeOwned>(
+    pub fn call_typed<Q, R>(
         &mut self,
         app: &mut impl App,
         session: SessionId,
-        method: Typed<Q, R>,
+        method: Typed<Q, R, impl Encode<Q> + Decode<R>>,
         request: &Q,
     ) -> Result<R, CallError> {
         let request = method.encode_request(request)?;
@@ -210,10 +234,10 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
 
 impl Caller<'_> {
     /// [`call_then`](Self::call_then) for a typed method.
-    pub fn call_typed_then<Q: Serialize + 'static, R: DeserializeOwned + 'static>(
+    pub fn call_typed_then<Q: 'static, R: 'static>(
         &mut self,
         peer: impl Into<Peer>,
-        method: Typed<Q, R>,
+        method: Typed<Q, R, impl Encode<Q> + Decode<R>>,
         request: &Q,
         then: impl FnOnce(&mut Caller<'_>, Result<R, CallError>) + Send + 'static,
     ) -> Option<CallId> {
@@ -226,21 +250,5 @@ impl Caller<'_> {
                 None
             }
         }
-    }
-}
-
-#[cfg(feature = "tokio")]
-impl crate::tokio::Client {
-    /// [`call`](Self::call) for a typed method.
-    ///
-    /// # Errors
-    /// If the call fails, or the reply is not an `R`.
-    pub async fn call_typed<Q: Serialize, R: DeserializeOwned>(
-        &self,
-        method: Typed<Q, R>,
-        request: &Q,
-    ) -> Result<R, CallError> {
-        let request = method.encode_request(request)?;
-        method.decode_reply(&self.call(method.method(), request).await?)
     }
 }

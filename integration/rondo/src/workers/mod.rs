@@ -74,8 +74,8 @@ impl Workers {
 fn work(queue: &Queue) {
     let mut last = None;
     while let Some(Job { responder, body, handler, waiting }) = queue.pop(last) {
-        let (started, mut interest) = (queue.now(), responder.interest());
-        let reply = catch_unwind(AssertUnwindSafe(|| interest.scope(|| handler(body))));
+        let (started, mut scope) = (queue.now(), responder.scope());
+        let reply = catch_unwind(AssertUnwindSafe(|| scope.run(|| handler(body))));
         let (took, abandoned_at) = (queue.now() - started, responder.abandoned_at());
         last = Some(Run { request: waiting, took, abandoned_at });
         // After a panic the responder is dropped, which fails that call alone.

@@ -45,8 +45,12 @@ impl<H: Host> Sessions<H> {
     }
 
     /// The headers of the current callback's request.
+    #[inline]
     pub fn headers(&self, _: &Request<'_>) -> Headers<'_> {
-        Headers::parse(self.headers.as_ref()).unwrap_or_default()
+        match self.headers.as_ref() {
+            [] => Headers::default(),
+            block => Headers::parse(block).unwrap_or_default(),
+        }
     }
 
     /// Headers follow the body, so that neither side need move a long one.

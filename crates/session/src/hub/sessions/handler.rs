@@ -128,7 +128,8 @@ pub enum StreamEvent<'a, B> {
     Message(Message<'a, B>),
     /// The opener sends no more messages.
     HalfClosed,
-    /// Sending has been refused for want of room, and now either works or never will.
+    /// Sending has been refused for want of room, and now either works or never will. It also tells
+    /// an opener that the final reply has come, if that waits behind messages.
     Writable,
     /// The stream is over, and its handle names nothing. This happens once for each stream.
     Ended {

@@ -126,6 +126,12 @@ impl<H: Host> Sessions<H> {
         &self.host
     }
 
+    /// The same, to change its own state.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn host_mut(&mut self) -> &mut H {
+        &mut self.host
+    }
+
     /// The settings that every session has.
     pub fn settings(&self) -> &Settings {
         &self.settings
@@ -231,6 +237,11 @@ impl<H: Host> Sessions<H> {
     /// The other end of a session, unless it has ended.
     pub fn peer(&self, session: SessionId) -> Option<SocketAddr> {
         self.table.get(session).map(|member| member.peer)
+    }
+
+    /// Whether a session has neither ended nor begun to close.
+    pub fn takes_calls(&self, session: SessionId) -> bool {
+        self.table.get(session).is_some_and(|member| !member.calls.is_draining())
     }
 
     /// Whether the peer began a session, and that has not ended.

@@ -101,12 +101,18 @@ impl<H: Host> Sessions<H> {
         written.map_err(|request| Refused { reason: CallRefusal::NoRoom, request })
     }
 
+    /// The longest message that a stream takes. Until the handshake has ended, the peer may lower it.
+    pub fn max_stream_message(&self, id: StreamId) -> usize {
+        self.table.get(id.session).map_or(0, |member| longest_message(member.calls.max_outgoing()))
+            as usize
+    }
+
     /// The opener says that it sends no more. The acceptor can go on.
     pub fn half_close(&mut self, id: StreamId) {
         if let Some(stream) = self.streams.get_mut(id).filter(|stream| stream.is_sending())
             && let Side::Opener { is_half_closed } = &mut stream.side
         {
-            *is_half_closed = true;
+            (*is_half_closed, stream.awaits_room) = (true, false);
             stream.outbox.half_close();
             self.visit_soon(id);
         }

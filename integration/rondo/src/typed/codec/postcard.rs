@@ -1,31 +1,30 @@
 //! Postcard, made fit for bytes that a peer chose.
 
-use std::any::type_name;
-
 use postcard::de_flavors::{Flavor, Slice};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// How much stack decoding may take: a quarter of what a new thread has by default.
-const STACK_BYTES: usize = 512 << 10;
+use super::{CodecError, Decode, Encode, Postcard, STACK_BYTES, stack_position};
 
-/// Appends a value to `bytes`, or says why it cannot be encoded.
-pub(super) fn encode<T: Serialize>(value: &T, bytes: Vec<u8>) -> Result<Vec<u8>, String> {
-    postcard::to_extend(value, bytes)
-        .map_err(|error| format!("a {} cannot be encoded: {error}", type_name::<T>()))
+impl<T: Serialize> Encode<T> for Postcard {
+    fn encode(value: &T, bytes: &mut Vec<u8>) -> Result<(), CodecError> {
+        *bytes =
+            postcard::to_extend(value, std::mem::take(bytes)).map_err(|error| error.to_string())?;
+        Ok(())
+    }
 }
 
-/// The value that is all of `bytes`, or why there is none.
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
-    let input = Shallow { bytes: Slice::new(bytes), base: stack_position(), too_deep: false };
-    let mut decoder = postcard::Deserializer::from_flavor(input);
-    let why = match (T::deserialize(&mut decoder), decoder.finalize()) {
-        (Ok(value), Ok([])) => return Ok(value),
-        (_, Err(_)) => "it is nested too deeply".to_owned(),
-        (Ok(_), Ok(rest)) => format!("{} left over", rest.len()),
-        (Err(error), _) => error.to_string(),
-    };
-    Err(format!("{} bytes do not decode as {}: {why}", bytes.len(), type_name::<T>()))
+impl<T: DeserializeOwned> Decode<T> for Postcard {
+    fn decode(bytes: &[u8]) -> Result<T, CodecError> {
+        let input = Shallow { bytes: Slice::new(bytes), base: stack_position(), too_deep: false };
+        let mut decoder = postcard::Deserializer::from_flavor(input);
+        match (T::deserialize(&mut decoder), decoder.finalize()) {
+            (Ok(value), Ok([])) => Ok(value),
+            (_, Err(_)) => Err("it is nested too deeply".into()),
+            (Ok(_), Ok(rest)) => Err(format!("{} left over", rest.len()).into()),
+            (Err(error), _) => Err(error.to_string().into()),
+        }
+    }
 }
 
 /// Input that runs out when the stack has grown too far.
@@ -36,12 +35,6 @@ struct Shallow<'de> {
     bytes: Slice<'de>,
     base: usize,
     too_deep: bool,
-}
-
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn stack_position() -> usize {
-    let marker = 0_u8;
-    (&raw const marker).addr()
 }
 
 impl<'de> Flavor<'de> for Shallow<'de> {
