@@ -172,6 +172,56 @@ impl Rows<'_> {
         );
     }
 
+    /// The async APIs, over the same load with callbacks and over tarpc.
+    fn tokio(&mut self) {
+        let rows = [
+            ("rate", DEEP, "tokio", Rate, AtLeast(0.2)),
+            ("latency", ONE, "tokio", Median, AtMost(1.5)),
+            ("bulk", REQUESTS, "tokio", Goodput, Target::None),
+            ("workers-rate", DEEP, "tokio --runtime-threads 2", Rate, Target::None),
+            ("workers-latency", ONE, "tokio --runtime-threads 2", Median, Target::None),
+            ("channel-rate", DEEP, "channel", Rate, Target::None),
+            ("node-rate", DEEP, "node", Rate, AtLeast(0.08)),
+            ("node-latency", ONE, "node", Median, Target::None),
+        ];
+        for (name, args, api, figure, target) in rows {
+            let raw = Against::Ratio("`--api raw`", self.rondo(args, figure));
+            self.add(name, self.rondo(&format!("{args} --api {api}"), figure), raw, target);
+        }
+        for (name, args, figure, target) in
+            [("rate", DEEP, Rate, AtLeast(4.0)), ("latency", ONE, Median, Target::None)]
+        {
+            let tarpc = Against::Ratio(
+                "tarpc",
+                Probe::new(Program::Peers, format!("tarpc {name}"), figure),
+            );
+            let subject = self.rondo(&format!("{args} --api tokio"), figure);
+            self.add(&format!("{name}-over-tarpc"), subject, tarpc, target);
+        }
+    }
+
+    /// One stream, with callbacks and under tokio.
+    fn streams(&mut self) {
+        for api in ["raw", "tokio"] {
+            let stream = |size| format!("--workload stream --size {size} --api {api}");
+            for size in ["4MiB", "64KiB", "4KiB"] {
+                let call = Against::Ratio("4 MiB requests", self.rondo(REQUESTS, Goodput));
+                self.add(
+                    &format!("{api}-{size}"),
+                    self.rondo(&stream(size), Goodput),
+                    call,
+                    AtLeast(0.8),
+                );
+            }
+            self.add(
+                &format!("{api}-32"),
+                self.rondo(&stream("32"), Rate),
+                Against::Nothing,
+                AtLeast(5e6),
+            );
+        }
+    }
+
     fn service(&mut self) {
         // An open loop charges a pause of the whole machine to every call that was due in it. Short
         // runs let some rounds escape such pauses.
@@ -228,6 +278,8 @@ pub fn all() -> Vec<Row> {
     for link in ["memif", "udp"] {
         Rows { all: &mut all, group: "tls", link }.tls();
     }
+    Rows { all: &mut all, group: "async", link: "udp" }.tokio();
+    Rows { all: &mut all, group: "stream", link: "udp" }.streams();
     for link in ["memif", "udp"] {
         Rows { all: &mut all, group: "service", link }.service();
     }

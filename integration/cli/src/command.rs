@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{bench, call, demo, doctor, kv, logging, output, serve, sim};
+use crate::{bench, call, demo, doctor, kv, logging, output, serve, sim, stream};
 
 /// Reliable RPC over UDP for datacenters.
 #[derive(Parser)]
@@ -32,6 +32,8 @@ enum Command {
     Serve(serve::Args),
     /// Send standard input as one request, and print the reply
     Call(call::Args),
+    /// Pipe standard input through one two-way stream to standard output
+    Stream(stream::Args),
     /// Get, put, delete or increment a key
     Kv(kv::Args),
     /// Put a server under load, and measure it
@@ -57,6 +59,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Call(args) => call::run(args),
+        Command::Stream(args) => stream::run(args),
         Command::Kv(args) => kv::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Doctor(args) => doctor::run(args),

@@ -2,17 +2,15 @@
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
 
-use rondo::{Endpoint, Transport};
-use rondo_kv::Client;
+use rondo::Message;
+use rondo_kv::{ClientError, Operation, decode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::call::read_input;
-use crate::link::{Address, Remote, Visit};
+use crate::link::{Callee, Remote, Servers};
 use crate::output::{self, Format, usage};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -38,9 +36,9 @@ enum Verb {
   rondo kv 127.0.0.1:7400 put photo < photo.jpg
   rondo kv 127.0.0.1:7400 incr visits -5")]
 pub(crate) struct Args {
-    /// The server, as host:port
+    /// The server, as host:port; or several, with commas, of which one is asked
     #[arg(value_name = "ADDR")]
-    server: Address,
+    server: Servers,
     operation: Verb,
     #[arg(allow_negative_numbers = true)]
     key: OsString,
@@ -92,24 +90,34 @@ impl Args {
     }
 }
 
-impl Visit for Question<'_> {
-    type Output = Answer;
-
-    fn run<T: Transport>(
-        self,
-        endpoint: Endpoint<T>,
-        server: SocketAddr,
-        timeout: Duration,
-    ) -> anyhow::Result<Answer> {
-        let mut client = Client::connect(endpoint, server)?;
-        client.set_timeout(timeout);
+impl Question<'_> {
+    async fn ask(self, callee: Callee) -> Result<Answer, ClientError> {
+        let call = async |operation: Operation<'_>| {
+            let (method, request) = operation.to_request()?;
+            Ok::<_, ClientError>(callee.call(method, request).await)
+        };
         Ok(match self {
-            Self::Get(key) => client.get(key).map(Answer::Value),
-            Self::Put(key, value) => client.put(key, &value).map(|()| Answer::Stored),
-            Self::Delete(key) => client.delete(key).map(Answer::Deleted),
-            Self::Incr(key, amount) => client.incr(key, amount).map(Answer::Count),
-            Self::MultiGet(keys) => client.multi_get(&keys).map(Answer::Values),
-        }?)
+            Self::Get(key) => {
+                Answer::Value(decode::get(call(Operation::Get(key)).await?)?.map(Message::into_vec))
+            }
+            Self::Put(key, value) => {
+                decode::put(call(Operation::Put(key, &value)).await?).map(|()| Answer::Stored)?
+            }
+            Self::Delete(key) => {
+                Answer::Deleted(decode::delete(call(Operation::Delete(key)).await?)?)
+            }
+            Self::Incr(key, amount) => {
+                Answer::Count(decode::incr(call(Operation::Incr(key, amount)).await?)?)
+            }
+            Self::MultiGet(keys) => {
+                let values = decode::multi_get(call(Operation::MultiGet(&keys)).await?)?;
+                Answer::Values(
+                    Some(values)
+                        .filter(|all| all.len() == keys.len())
+                        .ok_or(ClientError::BadReply)?,
+                )
+            }
+        })
     }
 }
 
@@ -174,7 +182,9 @@ impl Answer {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let answer = args.remote.visit(&args.server, args.question()?)?;
+    let question = args.question()?;
+    let answer =
+        args.remote.visit(&args.server, async |callee| Ok(question.ask(callee).await?))?;
     if args.format.json {
         let mut settings = serde_json::to_value(&args.remote)?;
         settings["server"] = json!(args.server);

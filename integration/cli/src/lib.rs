@@ -23,6 +23,7 @@ mod output;
 mod pattern;
 mod serve;
 pub mod sim;
+mod stream;
 pub mod units;
 
 pub use command::main;

@@ -1,6 +1,6 @@
-//! Runs the code in `docs/guide.md` as doctests.
+//! Runs the code in the README and the guide as doctests.
 //!
-//! The page lies outside every published package, so this unpublished one includes it.
+//! The pages lie outside every published package, so this unpublished one includes them.
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!(env!("OUT_DIR"), "/guide.md"))]

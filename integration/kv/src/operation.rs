@@ -59,11 +59,19 @@ impl Operation<'_> {
         })
     }
 
+    /// Its method and its request, for a call made by other means, such as an async one.
+    ///
+    /// # Errors
+    /// If a key is too long.
+    pub fn to_request(self) -> Result<(Method, Message<'static>), ClientError> {
+        self.encode(|method, request| Ok((method, request.into_owned())))
+    }
+
     #[inline(always)]
-    fn encode(
+    fn encode<T>(
         self,
-        call: impl FnOnce(Method, Message<'_>) -> Result<CallId, CallError>,
-    ) -> Result<CallId, ClientError> {
+        call: impl FnOnce(Method, Message<'_>) -> Result<T, CallError>,
+    ) -> Result<T, ClientError> {
         let mut stack;
         let (method, request) = match self {
             Self::Get(key) => (wire::GET, key.into()),

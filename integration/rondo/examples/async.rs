@@ -3,8 +3,8 @@
 use std::error::Error;
 use std::time::Duration;
 
-use rondo::tokio::{Client, Node, Tasks};
-use rondo::{CallError, Endpoint, Method, Router};
+use rondo::tokio::{Node, Tasks};
+use rondo::{CallError, Method, Router};
 use tokio::task::JoinSet;
 
 const SHOUT: Method = Method(1);
@@ -22,9 +22,10 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .on_tokio(WAIT_FOR_NEWS, &tasks.abort_when_abandoned(), |_| {
             std::future::pending::<String>()
         });
-    let server = Node::spawn(Endpoint::bind("127.0.0.1:0")?, router)?;
+    let server = Node::bind("127.0.0.1:0")?;
+    server.serve(router);
 
-    let client = Client::new(server.local_addr())?;
+    let client = Node::bind("127.0.0.1:0")?.client(server.local_addr());
     let mut calls = JoinSet::new();
     for number in 0..1000 {
         let client = client.clone();

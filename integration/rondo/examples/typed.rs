@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::error::Error;
 
+use rondo::codec::MessagePack;
 use rondo::{AppError, CallError, Endpoint, Router, Typed};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ struct Booking {
 }
 
 /// Books an amount, and gives the new balance.
-const BOOK: Typed<Booking, i64> = Typed::new(1);
+const BOOK: Typed<Booking, i64, MessagePack> = Typed::with_codec(1);
 const OVERDRAWN: u16 = 1;
 
 fn main() -> Result<(), Box<dyn Error>> {

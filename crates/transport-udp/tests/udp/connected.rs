@@ -18,7 +18,7 @@ fn exchange(server: &mut UdpTransport, client: &UdpSocket) {
     assert_eq!(client.recv_from(&mut [0; 8]).unwrap(), (1, server.local_addr()));
 }
 
-fn exchange_until_connected(server: &mut UdpTransport, client: &UdpSocket) {
+pub(crate) fn exchange_until_connected(server: &mut UdpTransport, client: &UdpSocket) {
     let start = Instant::now();
     while server.connected_peer() != client.local_addr().ok() {
         assert!(start.elapsed() < PATIENCE, "never connected");

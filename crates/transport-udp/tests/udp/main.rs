@@ -3,6 +3,7 @@
 mod addresses;
 mod conformance;
 mod connected;
+mod descriptor;
 mod groups;
 mod kernel;
 #[cfg(feature = "netns-tests")]

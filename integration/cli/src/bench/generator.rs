@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use rondo::{
     App, CallError, CloseReason, Context, Event, Instant, Message, Nanos, Refusal, SessionId,
-    Transport,
+    StreamEvent, StreamId, Transport,
 };
 
 use super::endpoints::Endpoints;
 use super::latency::Latencies;
+use super::streamer::Streamer;
 use super::workload::{Expected, Failure, Workload};
 use crate::serve::methods;
 
@@ -53,12 +54,19 @@ pub(super) struct Tally {
 
 impl Tally {
     #[cold]
-    fn fail(&mut self, failure: Failure) {
+    pub(super) fn fail(&mut self, failure: Failure) {
         self.errors += 1;
         self.overloaded += u64::from(failure.call_error() == Some(&CallError::Overloaded));
         self.timed_out +=
             u64::from(matches!(failure.call_error(), Some(CallError::DeadlineExceeded { .. })));
         self.first_error.get_or_insert(failure);
+    }
+
+    pub(super) fn verdict(&self) -> anyhow::Result<()> {
+        match &self.first_error {
+            Some(first) => anyhow::bail!("{} calls failed; the first: {first}", self.errors),
+            None => Ok(()),
+        }
     }
 }
 
@@ -85,6 +93,7 @@ pub(super) struct Generator {
     slow: Option<SlowCalls>,
     slow_started: u64,
     slow_pending: u64,
+    streamer: Streamer,
 }
 
 impl Generator {
@@ -107,6 +116,7 @@ impl Generator {
             slow: None,
             slow_started: 0,
             slow_pending: 0,
+            streamer: Streamer::default(),
         }
     }
 
@@ -142,7 +152,7 @@ impl Generator {
 
     #[inline]
     pub(super) fn is_done(&self) -> bool {
-        self.next == self.end && self.free.len() == self.slots.len()
+        self.next == self.end && self.free.len() == self.slots.len() && self.streamer.is_empty()
     }
 
     pub(super) fn slow_calls_are_done(&self) -> bool {
@@ -163,6 +173,19 @@ impl Generator {
         now: Instant,
     ) -> Instant {
         let mut due = Instant::MAX;
+        if let Workload::Stream(upload) = &self.workload {
+            // Each slot stands for a stream, which lasts for the whole phase.
+            let mut left = self.end - self.next;
+            for Slot { session, .. } in self.slots.drain(..) {
+                let (cx, session) =
+                    (endpoints.of_session(session as usize), self.sessions[session as usize]);
+                self.streamer
+                    .open(cx, session, upload, &mut left)
+                    .unwrap_or_else(|failure| self.tally.fail(failure));
+            }
+            self.free.clear();
+            self.next = if self.streamer.is_empty() { self.end } else { self.end - left };
+        }
         while self.next < self.end
             && let Some(&index) = self.free.last()
         {
@@ -262,6 +285,17 @@ impl App for Generator {
         let goes_on = matches!(self.pace, Pace::Closed) && self.next < self.end;
         if !(goes_on && self.start(cx, tag as u32, now)) {
             self.free.push(tag as u32);
+        }
+    }
+
+    fn on_stream_event(&mut self, cx: &mut Context, stream: StreamId, event: StreamEvent<'_>) {
+        let (Workload::Stream(upload), mut left) = (&self.workload, self.end - self.next) else {
+            return;
+        };
+        self.streamer.handle(cx, (stream, event), (upload, &mut left), &mut self.tally);
+        self.next = self.end - left;
+        if self.streamer.is_empty() {
+            self.stop();
         }
     }
 

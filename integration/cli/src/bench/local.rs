@@ -34,14 +34,14 @@ impl LocalServer {
     /// Starts the server, and points the client's `flags` at it.
     pub(super) fn start(
         link: Link,
-        (workers, sessions): (u16, usize),
+        server_flags: &[String],
         certificates: Option<Throwaway>,
         flags: &mut Flags,
     ) -> anyhow::Result<Self> {
         let process = std::process::id();
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["serve", &format!("--parent={process}"), &format!("--workers={workers}")]);
-        command.arg(format!("--max-sessions={sessions}")).args(flags.for_server());
+        command.args(["serve", &format!("--parent={process}")]);
+        command.args(server_flags).args(flags.for_server());
         command.args(certificates.iter().flat_map(Throwaway::server_flags));
         let dpdk = &mut flags.dpdk;
         match link {

@@ -4,9 +4,12 @@ mod endpoints;
 mod generator;
 mod latency;
 mod local;
+mod phase;
 pub(crate) mod report;
 mod run;
 mod settings;
+mod streamer;
+mod tasks;
 mod throwaway;
 mod workload;
 mod ycsb;
@@ -15,13 +18,14 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Context;
-use rondo::{Config, Transport};
+use rondo::Config;
 
-use crate::link::{self, Job, Role, Waiting};
+use crate::link::{self, Api, Job, Port, Role, Waiting};
 use crate::os;
 use crate::output::Format;
 use endpoints::Endpoints;
 use local::LocalServer;
+use phase::Progress;
 use report::{Figures, Report};
 use run::Run;
 use settings::Settings;
@@ -36,9 +40,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
   rondo bench --local udp --in-flight 1024                           call rate
   rondo bench --local udp --size 4MiB --reply-size 32 --in-flight 2  bandwidth
   rondo bench --local udp --tls --in-flight 1024                     encrypted
+  rondo bench --local udp --api tokio --in-flight 1024               async
+  rondo bench --local udp --workload stream --size 64KiB             a stream
   rondo bench --local udp --sockets 200                              many clients
   rondo bench --local udp --workload sleep --rate 4000 --call-timeout 100ms  overload
   rondo bench 10.0.0.1:7400 --workload ycsb-b --rate 500k --json
+  rondo bench 10.0.0.1:7400,10.0.0.2:7400 --duration 1m
   rondo bench 10.0.0.1:7400 --workload incr --calls 100k --loss 10% --duplicate 10%")]
 pub(crate) struct Args {
     /// Show the live line even where standard error is no terminal
@@ -59,20 +66,25 @@ pub(crate) fn run(Args { progress, format, mut settings }: Args) -> anyhow::Resu
         Some(server) => settings.link.tls.for_client(server)?,
         None => throwaway.as_ref().map(Throwaway::client).transpose()?,
     })?;
-    let start = |link| {
-        LocalServer::start(
-            link,
-            (settings.workers, config.max_sessions),
-            throwaway,
-            &mut settings.link,
-        )
-    };
+    let server_flags = [
+        format!("--workers={}", settings.workers),
+        format!("--max-sessions={}", config.max_sessions),
+        format!("--api={}", link::name_of(settings.api())),
+        format!("--runtime-threads={}", settings.runtime_threads()),
+    ];
+    let start = |link| LocalServer::start(link, &server_flags, throwaway, &mut settings.link);
     let mut server = settings.local.map(start).transpose()?;
     let peer = &match &server {
         Some(server) => vec![server.address],
         None => settings.server.as_ref().context("no server was named")?.resolve()?,
     };
-    let bench = Bench { settings: &settings, config, peer, server: server.as_mut(), progress };
+    let bench = Bench {
+        settings: &settings,
+        config,
+        peer,
+        server: server.as_mut(),
+        progress: Progress::new(progress),
+    };
     let role = Role::Client { server: peer, patience: PATIENCE, sockets: settings.sockets };
     let (figures, outcome) = link::open(&settings.link, role, bench)?;
     drop(server);
@@ -86,14 +98,14 @@ struct Bench<'a> {
     /// The server's addresses.
     peer: &'a [SocketAddr],
     server: Option<&'a mut LocalServer>,
-    progress: bool,
+    progress: Progress,
 }
 
 impl Job for Bench<'_> {
     type Output = (Figures, anyhow::Result<()>);
     const HOT: bool = true;
 
-    fn run<T: Transport>(self, transports: Vec<T>) -> anyhow::Result<Self::Output> {
+    fn run<T: Port>(self, transports: Vec<T>) -> anyhow::Result<Self::Output> {
         // Only now, or DPDK's own threads would inherit the core.
         if let Some(core) = self.server.as_ref().and_then(|server| server.client_core) {
             os::pin(core)?;
@@ -101,9 +113,19 @@ impl Job for Bench<'_> {
         let interrupted = os::interruption()?;
         let open = |transport| self.settings.link.endpoint(transport, self.config.clone());
         let all = transports.into_iter().map(open).collect::<Result<_, _>>()?;
-        let mut endpoints = Endpoints::new(all);
-        let peer = link::find_server(&mut endpoints.first, self.peer, Duration::MAX);
-        let peer = peer.with_context(|| format!("cannot connect to any of {:?}", self.peer))?;
-        Run::new(self.settings, endpoints, self.server, &interrupted, self.progress).measure(peer)
+        let (mut endpoints, mut peers) = (Endpoints::new(all), self.peer.to_vec());
+        if !self.settings.has_several_servers() {
+            let peer = link::find_server(&mut endpoints.first, self.peer, Duration::MAX);
+            peers =
+                vec![peer.with_context(|| format!("cannot connect to any of {:?}", self.peer))?];
+        }
+        let Self { settings, server, progress, .. } = self;
+        if settings.api() == Api::Raw {
+            return Run::new(settings, endpoints, server, &interrupted, progress).measure(peers[0]);
+        }
+        Api::runtime(settings.runtime_threads())?.block_on(async {
+            let node = settings.api().node(endpoints.first)?;
+            tasks::Run::new(settings, node, server, &interrupted, progress).measure(&peers).await
+        })
     }
 }

@@ -1,10 +1,16 @@
 //! What a run of `rondo bench` prints.
 
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
+use super::generator::Tally;
+use super::latency::Latencies;
+use super::phase::Reading;
 use super::settings::Settings;
+use super::workload::Workload;
+use crate::os;
 
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Figures {
@@ -36,6 +42,50 @@ pub(super) struct Figures {
     pub(super) server_peak_bytes: Option<u64>,
     /// The share of a core that the local server used.
     pub(super) server_cpu: Option<f64>,
+}
+
+impl Figures {
+    /// For a phase that has `started` so many calls in so many `seconds`.
+    pub(super) fn of(
+        (settings, workload): (&Settings, &Workload),
+        (tally, started, seconds): (&Tally, u64, f64),
+        latencies: &mut Latencies,
+        [first, last]: [Reading; 2],
+    ) -> Self {
+        let (before, after) = (first.counters, last.counters);
+        let cpu = last.server_cpu.zip(first.server_cpu).map(|(to, from)| to.saturating_sub(from));
+        let offered = settings.rate.zip(settings.duration).map_or(0.0, |(rate, duration)| {
+            rate.per_second() * duration.duration().as_secs_f64().min(seconds)
+        });
+        let calls_per_second = tally.calls as f64 / seconds;
+        Figures {
+            calls: tally.calls,
+            errors: tally.errors,
+            overloaded: tally.overloaded,
+            timed_out: tally.timed_out,
+            slow_calls: tally.slow_calls,
+            unsent: (offered as u64).saturating_sub(started),
+            seconds,
+            calls_per_second,
+            goodput_gbps: calls_per_second * settings.payload_bytes() * 8e-9,
+            p50_us: latencies.micros_at(0.5),
+            p99_us: latencies.micros_at(0.99),
+            p999_us: latencies.micros_at(0.999),
+            max_us: latencies.micros_at(1.0),
+            retransmits: after.retransmits - before.retransmits,
+            false_losses: after.false_losses - before.false_losses,
+            datagrams: after.datagrams_sent - before.datagrams_sent,
+            fill_sent: after.fill_sent - before.fill_sent,
+            fill_back_offs: after.fill_back_offs - before.fill_back_offs,
+            counter: match workload {
+                Workload::Incr { highest, .. } if tally.calls > 0 => Some(highest.load(Relaxed)),
+                _ => None,
+            },
+            client_peak_bytes: os::peak_memory_bytes(std::process::id()),
+            server_peak_bytes: last.server_peak_bytes,
+            server_cpu: cpu.map(|cpu| cpu.as_secs_f64() / seconds),
+        }
+    }
 }
 
 #[derive(Serialize)]

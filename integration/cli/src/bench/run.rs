@@ -1,26 +1,21 @@
 //! The phases of a run: connect, load, warm up, measure.
 
-use std::io::{IsTerminal, Write};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{anyhow, bail};
-use rondo::{Counters, Instant, Nanos, Transport};
+use anyhow::bail;
+use rondo::{Instant, Nanos, Transport};
 
 use super::endpoints::Endpoints;
 use super::generator::{Generator, Pace, SlowCalls};
 use super::latency::Latencies;
 use super::local::LocalServer;
-use super::report::{Figures, call_rate, digits, latency};
+use super::phase::{Phase, Progress, Reading, TICK};
+use super::report::Figures;
 use super::settings::Settings;
-use super::workload::Workload;
-use crate::os;
 
-/// How often a run looks at its server and for a signal, and renews the live line.
-const TICK: Nanos = Nanos::from_millis(250);
 /// Few enough handshakes at once that they fit any receive queue.
 const CONNECTING: usize = 64;
-const LOADING: u32 = 1024;
 
 pub(super) struct Run<'a, T: Transport> {
     settings: &'a Settings,
@@ -32,17 +27,7 @@ pub(super) struct Run<'a, T: Transport> {
     latencies: Latencies,
     /// How long the last phase took.
     elapsed: Nanos,
-    shows_progress: bool,
-}
-
-/// What a phase is to do.
-struct Phase {
-    name: &'static str,
-    in_flight: u32,
-    calls: u64,
-    duration: Nanos,
-    /// Whether it has the pace and the slow calls that the flags ask for.
-    as_asked: bool,
+    progress: Progress,
 }
 
 impl<'a, T: Transport> Run<'a, T> {
@@ -51,10 +36,9 @@ impl<'a, T: Transport> Run<'a, T> {
         endpoints: Endpoints<T>,
         server: Option<&'a mut LocalServer>,
         interrupted: &'a AtomicBool,
-        progress: bool,
+        progress: Progress,
     ) -> Self {
         let (generator, latencies) = (Generator::new(), Latencies::new());
-        let shows_progress = progress || std::io::stderr().is_terminal();
         Self {
             settings,
             endpoints,
@@ -63,7 +47,7 @@ impl<'a, T: Transport> Run<'a, T> {
             interrupted,
             latencies,
             elapsed: Nanos::ZERO,
-            shows_progress,
+            progress,
         }
     }
 
@@ -76,52 +60,26 @@ impl<'a, T: Transport> Run<'a, T> {
         // Built first, since a peer that does not poll for long is given up.
         let workload = settings.build_workload();
         self.connect(peer)?;
-        if settings.updates().is_some() {
-            let (calls, duration) = (settings.records.into(), Nanos::MAX);
-            self.phase(&Phase {
-                name: "loading",
-                in_flight: LOADING.max(settings.least_in_flight()),
-                calls,
-                duration,
-                as_asked: false,
-            })?;
+        if let Some(phase) = Phase::loading(settings) {
+            self.phase(&phase)?;
             if let Some(failure) = &self.generator.tally.first_error {
-                bail!("cannot load {calls} records: {failure}");
+                bail!("cannot load {} records: {failure}", phase.calls);
             }
         }
         self.generator.workload = workload;
         self.generator.call_timeout = settings.call_timeout.map(|timeout| timeout.duration());
-        let mut phase = Phase {
-            name: "warming up",
-            in_flight: settings.in_flight(),
-            calls: u64::MAX,
-            duration: settings.warm_up().duration().into(),
-            as_asked: true,
-        };
-        let mut outcome = if phase.duration > Nanos::ZERO { self.phase(&phase) } else { Ok(()) };
+        let outcome = Phase::warming_up(settings).map_or(Ok(()), |phase| self.phase(&phase));
 
-        phase.name = "measuring";
-        phase.calls = settings.calls.map_or(u64::MAX, |calls| calls.get());
-        phase.duration = settings.duration.map_or(Nanos::MAX, |time| time.duration().into());
-        let server_id = self.server.as_ref().map(|server| server.id());
-        let (before, cpu_before) = (self.endpoints.counters(), server_id.and_then(os::cpu_time));
+        let before = Reading::take(self.endpoints.counters(), self.server.as_deref());
         // A run that ended while warming up reports that phase.
-        outcome = outcome.and_then(|()| self.drive(&phase));
-        let elapsed = self.elapsed;
-        let cpu = server_id
-            .and_then(os::cpu_time)
-            .zip(cpu_before)
-            .map(|(to, from)| to.saturating_sub(from));
+        let outcome = outcome.and_then(|()| self.drive(&Phase::measuring(settings)));
+        let after = Reading::take(self.endpoints.counters(), self.server.as_deref());
         let outcome = outcome.and_then(|()| self.await_slow_calls());
 
-        let mut figures = self.figures(elapsed.as_secs_f64(), before);
-        figures.server_cpu = cpu.map(|cpu| cpu.as_secs_f64() / figures.seconds);
-        figures.server_peak_bytes = server_id.and_then(os::peak_memory_bytes);
-        let outcome = outcome.and_then(|()| match &self.generator.tally.first_error {
-            Some(first) => Err(anyhow!("{} calls failed; the first: {first}", figures.errors)),
-            None => Ok(()),
-        });
-        Ok((figures, outcome))
+        let Generator { workload, tally, .. } = &self.generator;
+        let run = (tally, self.generator.started(), self.elapsed.as_secs_f64());
+        let figures = Figures::of((settings, workload), run, &mut self.latencies, [before, after]);
+        Ok((figures, outcome.and_then(|()| tally.verdict())))
     }
 
     fn connect(&mut self, peer: SocketAddr) -> anyhow::Result<()> {
@@ -193,7 +151,7 @@ impl<'a, T: Transport> Run<'a, T> {
         };
         self.elapsed = self.endpoints.first.now() - from;
         self.generator.latencies.drain_into(&mut self.latencies);
-        self.show("");
+        self.progress.show("");
         outcome
     }
 
@@ -209,33 +167,15 @@ impl<'a, T: Transport> Run<'a, T> {
     /// `last` is the time of the previous tick, and the calls completed by then.
     #[cold]
     fn tick(&mut self, name: &str, now: Instant, last: &mut (Instant, u64)) -> anyhow::Result<()> {
-        if self.shows_progress && now - last.0 >= TICK {
+        if self.progress.is_shown() && now - last.0 >= TICK {
             let Generator { tally, latencies, .. } = &mut self.generator;
             let rate = (tally.calls - last.1) as f64 / (now - last.0).as_secs_f64();
-            let [p50, p99] = [0.5, 0.99].map(|quantile| latency(latencies.micros_at(quantile)));
-            let line = format!(
-                "{name}: {}, {} Gbit/s, p50 {p50}, p99 {p99}, {} retransmits, {} errors",
-                call_rate(rate),
-                digits(rate * self.settings.payload_bytes() * 8e-9),
-                self.endpoints.counters().retransmits,
-                tally.errors,
-            );
+            let counts = (self.endpoints.counters().retransmits, tally.errors);
+            self.progress.report((self.settings, name), rate, latencies, counts);
             *last = (now, tally.calls);
             latencies.drain_into(&mut self.latencies);
-            self.show(&line);
         }
         self.check()
-    }
-
-    /// Replaces the live line on a terminal; elsewhere, adds a line.
-    fn show(&self, line: &str) {
-        let mut stderr = std::io::stderr();
-        // The run matters more than its progress.
-        let _ = match (self.shows_progress, stderr.is_terminal()) {
-            (true, true) => write!(stderr, "\r\x1b[K{line}"),
-            (true, false) if !line.is_empty() => writeln!(stderr, "{line}"),
-            _ => Ok(()),
-        };
     }
 
     fn check(&mut self) -> anyhow::Result<()> {
@@ -248,40 +188,5 @@ impl<'a, T: Transport> Run<'a, T> {
         }
         anyhow::ensure!(!self.interrupted.load(Relaxed), "interrupted");
         Ok(())
-    }
-
-    fn figures(&mut self, seconds: f64, before: Counters) -> Figures {
-        let (tally, after) = (&self.generator.tally, self.endpoints.counters());
-        let offered =
-            self.settings.rate.zip(self.settings.duration).map_or(0.0, |(rate, duration)| {
-                rate.per_second() * duration.duration().as_secs_f64().min(seconds)
-            });
-        let calls_per_second = tally.calls as f64 / seconds;
-        Figures {
-            calls: tally.calls,
-            errors: tally.errors,
-            overloaded: tally.overloaded,
-            timed_out: tally.timed_out,
-            slow_calls: tally.slow_calls,
-            unsent: (offered as u64).saturating_sub(self.generator.started()),
-            seconds,
-            calls_per_second,
-            goodput_gbps: calls_per_second * self.settings.payload_bytes() * 8e-9,
-            p50_us: self.latencies.micros_at(0.5),
-            p99_us: self.latencies.micros_at(0.99),
-            p999_us: self.latencies.micros_at(0.999),
-            max_us: self.latencies.micros_at(1.0),
-            retransmits: after.retransmits - before.retransmits,
-            false_losses: after.false_losses - before.false_losses,
-            datagrams: after.datagrams_sent - before.datagrams_sent,
-            fill_sent: after.fill_sent - before.fill_sent,
-            fill_back_offs: after.fill_back_offs - before.fill_back_offs,
-            counter: match self.generator.workload {
-                Workload::Incr { highest } if tally.calls > 0 => Some(highest),
-                _ => None,
-            },
-            client_peak_bytes: os::peak_memory_bytes(std::process::id()),
-            ..Figures::default()
-        }
     }
 }

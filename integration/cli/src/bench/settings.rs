@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::local::Link;
-use super::workload::Workload;
+use super::workload::{Upload, Workload};
 use super::ycsb::{self, Mix};
-use crate::link::{Address, Backend, Flags};
+use crate::link::{Api, Backend, Flags, Servers};
 use crate::output::usage;
 use crate::pattern::Pattern;
 use crate::serve::methods;
@@ -31,24 +31,32 @@ pub(super) enum Kind {
     Sleep,
     /// Keep the server's polling thread busy for --work
     Spin,
+    /// Messages of --size, one way, on --in-flight streams. Each counts as a call
+    Stream,
 }
 
 #[derive(Debug, Serialize, clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true).args(["server", "local"]))]
 pub(super) struct Settings {
-    /// The server, as host:port
+    /// The server, as host:port; or several, with commas, to balance over
     #[arg(value_name = "ADDR")]
-    pub(super) server: Option<Address>,
+    pub(super) server: Option<Servers>,
     /// Start a server process here, with each side on a core of its own
     #[arg(long, value_name = "LINK")]
     pub(super) local: Option<Link>,
     /// With --local: mutual TLS, with throw-away certificates
     #[arg(long, conflicts_with = "server")]
     pub(super) tls: bool,
+    /// How the client calls, and a --local server serves [default: raw; with several servers, channel]
+    #[arg(long)]
+    api: Option<Api>,
+    /// Worker threads of each side's tokio runtime; 0 is single-threaded [default: 0; for node, 2]
+    #[arg(long, value_name = "N")]
+    runtime_threads: Option<u8>,
     /// What each call does
     #[arg(long, default_value = "echo")]
     pub(super) workload: Kind,
-    /// The size of a request, for echo [default: 32]
+    /// The size of a request or a message, for echo and stream [default: 32]
     #[arg(long)]
     size: Option<Size>,
     /// The size of a reply, for echo [default: the request's]
@@ -111,9 +119,12 @@ fn from_one(text: &str) -> anyhow::Result<u32> {
 impl Settings {
     /// Checks the flags together, and fills in the defaults so that the report shows what was used.
     pub(super) fn settle(&mut self) -> anyhow::Result<()> {
-        if self.workload != Kind::Echo && self.size.or(self.reply_size).is_some() {
+        if self.workload == Kind::Stream {
+            self.settle_stream()?;
+        } else if self.workload != Kind::Echo && self.size.or(self.reply_size).is_some() {
             return Err(usage("--size and --reply-size are for the workload echo"));
         }
+        self.settle_api()?;
         if self.local.is_some() && self.link.tls.any() {
             return Err(usage(
                 "--local makes its own certificates: write --tls in place of the files",
@@ -163,6 +174,57 @@ impl Settings {
         Ok(())
     }
 
+    fn settle_stream(&mut self) -> anyhow::Result<()> {
+        let has_others =
+            self.reply_size.is_some() || self.rate.is_some() || self.call_timeout.is_some();
+        if has_others || self.slow_calls.fraction() > 0.0 {
+            return Err(usage(
+                "the workload stream takes no --reply-size, --rate, --call-timeout or --slow-calls",
+            ));
+        }
+        let size = *self.size.get_or_insert(Size::from_bytes(32));
+        crate::os::ensure_memory_for(size.bytes(), "a message")?;
+        self.in_flight.get_or_insert(self.least_in_flight());
+        Ok(())
+    }
+
+    fn settle_api(&mut self) -> anyhow::Result<()> {
+        let default = if self.has_several_servers() { Api::Channel } else { Api::Raw };
+        let api = *self.api.get_or_insert(default);
+        if api != Api::Raw {
+            self.runtime_threads.get_or_insert(if api == Api::Node { 2 } else { 0 });
+        }
+        let needs_raw =
+            self.sockets > 1 || self.idle_sessions > 0 || self.slow_calls.fraction() > 0.0;
+        match api {
+            Api::Raw if self.has_several_servers() => {
+                Err(usage("--api raw calls one server: leave it out, to balance over several"))
+            }
+            Api::Raw if self.runtime_threads.is_some() => {
+                Err(usage("--runtime-threads needs an --api other than raw"))
+            }
+            _ if api != Api::Raw && needs_raw => Err(usage(
+                "--sockets, --idle-sessions and --slow-calls need one server, and --api raw",
+            )),
+            _ if self.has_several_servers() && self.updates().is_some() => {
+                Err(usage("each server has a store of its own, so YCSB needs one server"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn has_several_servers(&self) -> bool {
+        self.server.as_ref().is_some_and(|servers| !servers.is_single())
+    }
+
+    pub(super) fn api(&self) -> Api {
+        self.api.unwrap_or(Api::Raw)
+    }
+
+    pub(super) fn runtime_threads(&self) -> u8 {
+        self.runtime_threads.unwrap_or(0)
+    }
+
     fn check_sockets(&self) -> anyhow::Result<()> {
         let (sockets, sessions) = (self.sockets, self.sessions());
         if sockets > 1 && (self.local == Some(Link::Memif) || self.link.transport == Backend::Dpdk)
@@ -188,6 +250,7 @@ impl Settings {
             matches!(self.workload, Kind::Sleep | Kind::Spin) || self.slow_calls.fraction() > 0.0;
         match flag {
             "records" => self.updates().is_some(),
+            "api" => self.api() != Api::Raw,
             "sockets" => self.sockets > 1,
             "work" => works,
             "workers" => works && self.local.is_some(),
@@ -240,7 +303,7 @@ impl Settings {
     pub(super) fn payload_bytes(&self) -> f64 {
         let (key, value) = (ycsb::KEY_BYTES as f64, ycsb::VALUE_BYTES as f64);
         match (self.workload, self.updates()) {
-            (Kind::Echo, _) => self.largest_message() as f64,
+            (Kind::Echo | Kind::Stream, _) => self.largest_message() as f64,
             (_, Some(updates)) => (key + updates * value).max((1.0 - updates) * value),
             _ => size_of::<u64>() as f64,
         }
@@ -250,7 +313,11 @@ impl Settings {
         let (size, reply_size) = self.sizes().unwrap_or_default();
         match (self.workload, self.updates()) {
             (_, Some(updates)) => Workload::Ycsb(Mix::new(self.records, updates)),
-            (Kind::Incr, _) => Workload::Incr { highest: i64::MIN },
+            (Kind::Incr, _) => Workload::Incr {
+                highest: i64::MIN.into(),
+                is_one_counter: !self.has_several_servers(),
+            },
+            (Kind::Stream, _) => Workload::Stream(Upload::new(self.largest_message() as usize)),
             (Kind::Sleep, _) => Workload::Work(methods::SLEEP, self.work()),
             (Kind::Spin, _) => Workload::Work(methods::SPIN, self.work()),
             _ => Workload::bytes(size.bytes() as usize, reply_size.bytes() as usize),

@@ -1,5 +1,6 @@
 //! What each call asks, and how its reply is checked.
 
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rondo::{CallError, CallId, Context, Message, Method, SessionId};
@@ -44,19 +45,46 @@ pub(super) enum Expected {
     Request,
 }
 
+enum Request<'a, 'b> {
+    Bytes(Method, Message<'a>),
+    Store(Operation<'b>),
+}
+
 #[repr(u8)] // A plain tag is quicker to test than a niche.
 pub(super) enum Workload {
     /// `Bytes` for the shortest echoes, where the generator's own cost would show.
     ShortEcho(ShortWindows),
     Bytes(Windows),
     Incr {
-        highest: i64,
+        highest: AtomicI64,
+        /// With several servers there are as many counters, and no order among their values.
+        is_one_counter: bool,
     },
     /// Writes record after record.
     Load,
     Ycsb(Mix),
     /// `sleep` or `spin`, for a time.
     Work(Method, [u8; 8]),
+    Stream(Upload),
+}
+
+/// The messages of a stream, which its server checks and counts.
+pub(super) struct Upload(Pattern, usize);
+
+impl Upload {
+    pub(super) fn new(len: usize) -> Self {
+        Self(Pattern::plain(len), len)
+    }
+
+    /// That which follows so many others on its stream.
+    #[inline]
+    pub(super) fn message(&self, earlier: u64) -> Message<'_> {
+        self.0.window(Phase::of(earlier), self.1)
+    }
+
+    pub(super) fn check(sent: u64, reply: Result<Message<'_>, CallError>) -> Result<(), Failure> {
+        if *reply? == sent.to_le_bytes() { Ok(()) } else { Err(Failure::WrongReply) }
+    }
 }
 
 pub(super) struct Windows {
@@ -117,45 +145,76 @@ impl Workload {
         sequence: u64,
         tag: u64,
     ) -> Result<(CallId, Expected), Failure> {
+        self.with_request(sequence, |request, expected| {
+            let call = match request {
+                Request::Bytes(method, bytes) => {
+                    cx.call(session, method, bytes, tag).map_err(CallError::from)?
+                }
+                Request::Store(operation) => operation.start(cx, session, tag)?,
+            };
+            Ok((call, expected))
+        })
+    }
+
+    /// The call that has this sequence number, for an async client.
+    #[inline]
+    pub(super) fn request(
+        &self,
+        sequence: u64,
+    ) -> Result<(Method, Message<'_>, Expected), Failure> {
+        self.with_request(sequence, |request, expected| {
+            let (method, bytes) = match request {
+                Request::Bytes(method, bytes) => (method, bytes),
+                Request::Store(operation) => operation.to_request()?,
+            };
+            Ok((method, bytes, expected))
+        })
+    }
+
+    #[inline(always)]
+    fn with_request<'a, T>(
+        &'a self,
+        sequence: u64,
+        make: impl FnOnce(Request<'a, '_>, Expected) -> T,
+    ) -> T {
+        let (key, value);
         let phase = Phase::of(sequence);
-        let mut call = |method, request: Message<'_>, expected| {
-            Ok((cx.call(session, method, request, tag).map_err(CallError::from)?, expected))
-        };
-        let ycsb::Operation { record, is_update } = match self {
-            Self::Ycsb(mix) => mix.operation(sequence),
-            Self::Incr { highest } => {
-                let call = Operation::Incr(COUNTER, 1).start(cx, session, tag)?;
-                return Ok((call, Expected::CountAbove(*highest)));
-            }
-            Self::Work(method, time) => return call(*method, time.into(), Expected::Request),
+        let window = |method, bytes| (Request::Bytes(method, bytes), Expected::Window(phase));
+        let (request, expected) = match self {
+            Self::ShortEcho(windows) => window(methods::ECHO, windows.at(phase).into()),
             Self::Bytes(Windows { method, requests, request_len, .. }) => {
-                return call(
-                    *method,
-                    requests.window(phase, *request_len),
-                    Expected::Window(phase),
-                );
+                window(*method, requests.window(phase, *request_len))
             }
-            Self::ShortEcho(windows) => {
-                return call(methods::ECHO, windows.at(phase).into(), Expected::Window(phase));
+            Self::Stream(_) => unreachable!("a stream's messages are not calls"),
+            Self::Work(method, time) => (Request::Bytes(*method, time.into()), Expected::Request),
+            Self::Incr { highest, is_one_counter } => {
+                let seen = if *is_one_counter { highest.load(Relaxed) } else { i64::MIN };
+                (Request::Store(Operation::Incr(COUNTER, 1)), Expected::CountAbove(seen))
             }
-            Self::Load => ycsb::Operation { record: sequence as u32, is_update: true },
+            Self::Ycsb(_) | Self::Load => {
+                let ycsb::Operation { record, is_update } = match self {
+                    Self::Ycsb(mix) => mix.operation(sequence),
+                    _ => ycsb::Operation { record: sequence as u32, is_update: true },
+                };
+                key = ycsb::key(record);
+                if is_update {
+                    value = ycsb::value(record, sequence);
+                    (Request::Store(Operation::Put(&key, &value)), Expected::Stored)
+                } else {
+                    (Request::Store(Operation::Get(&key)), Expected::ValueOf(record))
+                }
+            }
         };
-        let key = ycsb::key(record);
-        if is_update {
-            let call =
-                Operation::Put(&key, &ycsb::value(record, sequence)).start(cx, session, tag)?;
-            return Ok((call, Expected::Stored));
-        }
-        Ok((Operation::Get(&key).start(cx, session, tag)?, Expected::ValueOf(record)))
+        make(request, expected)
     }
 
     #[inline(always)]
     pub(super) fn check(
-        &mut self,
+        &self,
         expected: Expected,
         result: Result<Message<'_>, CallError>,
     ) -> Result<(), Failure> {
-        if let (Expected::Window(phase), Self::ShortEcho(windows)) = (expected, &*self) {
+        if let (Expected::Window(phase), Self::ShortEcho(windows)) = (expected, self) {
             return if windows.matches(phase, &result?) {
                 Ok(())
             } else {
@@ -171,7 +230,7 @@ impl Workload {
 
     #[inline(never)]
     fn check_other(
-        &mut self,
+        &self,
         expected: Expected,
         result: Result<Message<'_>, CallError>,
     ) -> Result<(), Failure> {
@@ -184,9 +243,9 @@ impl Workload {
                 decode::get(result)?.is_some_and(|value| ycsb::is_value_of(record, &value))
             }
             (Expected::Stored, _) => decode::put(result).map(|()| true)?,
-            (Expected::CountAbove(seen), Self::Incr { highest }) => {
+            (Expected::CountAbove(seen), Self::Incr { highest, .. }) => {
                 let count = decode::incr(result)?;
-                *highest = count.max(*highest);
+                highest.fetch_max(count, Relaxed);
                 count > seen
             }
             (Expected::Request, Self::Work(_, time)) => *result? == *time,
@@ -198,7 +257,7 @@ impl Workload {
 
 #[test]
 fn a_wrong_reply_fails_every_workload() {
-    let wrong = |mut workload: Workload, expected, reply: &[u8]| {
+    let wrong = |workload: Workload, expected, reply: &[u8]| {
         matches!(workload.check(expected, Ok(reply.into())), Err(Failure::WrongReply))
     };
     let window = Pattern::plain(0).window(Phase::of(3), 32).to_vec();
@@ -210,6 +269,10 @@ fn a_wrong_reply_fails_every_workload() {
     assert!(wrong(Workload::bytes(100, 100), Expected::Window(Phase::of(4)), &long));
     assert!(wrong(Workload::bytes(100, 100), Expected::Window(Phase::of(3)), &long[..99]));
     assert!(wrong(Workload::Load, Expected::ValueOf(1), &ycsb::value(2, 0)));
-    assert!(wrong(Workload::Incr { highest: 7 }, Expected::CountAbove(7), &7_i64.to_le_bytes()));
+    assert!(wrong(
+        Workload::Incr { highest: 7.into(), is_one_counter: true },
+        Expected::CountAbove(7),
+        &7_i64.to_le_bytes()
+    ));
     assert!(wrong(Workload::Work(methods::SPIN, [1; 8]), Expected::Request, &[2; 8]));
 }

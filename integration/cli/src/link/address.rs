@@ -67,6 +67,53 @@ impl fmt::Display for Address {
     }
 }
 
+/// One [`Address`], or several with commas between them.
+#[derive(Clone, Debug)]
+pub(crate) struct Servers(Vec<Address>);
+
+impl Servers {
+    pub(crate) fn is_single(&self) -> bool {
+        self.0.len() == 1
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Address> {
+        self.0.iter()
+    }
+
+    /// The addresses of all. A name that does not resolve is left out, unless none does.
+    pub(crate) fn resolve(&self) -> anyhow::Result<Vec<SocketAddr>> {
+        let (mut found, mut errors) = (Vec::new(), Vec::new());
+        for server in &self.0 {
+            server.resolve().map_or_else(|error| errors.push(error), |more| found.extend(more));
+        }
+        if found.is_empty() {
+            return Err(errors.remove(0));
+        }
+        errors.iter().for_each(|error| tracing::warn!("{error:#}"));
+        Ok(found)
+    }
+}
+
+impl FromStr for Servers {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.split(',').map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl fmt::Display for Servers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(|address| &*address.0).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl Serialize for Servers {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 /// An interface's address with the length of its subnet's prefix: `10.0.0.1/24`.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Interface {

@@ -172,7 +172,7 @@ fn fill_levels(text: &str) -> Result<[u8; 4], String> {
     DscpMap::new(0, levels).map(|_| levels).map_err(|error| error.to_string())
 }
 
-fn name_of(value: impl ValueEnum) -> String {
+pub(crate) fn name_of(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 

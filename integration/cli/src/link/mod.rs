@@ -1,25 +1,29 @@
 //! From the endpoint flags to open transports.
 
 mod address;
+mod callee;
 mod config;
 #[cfg(feature = "dpdk")]
 mod dpdk;
 mod flags;
 mod remote;
+mod runtime;
 mod tls;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Context;
-use rondo::transport::{Capture, Faulty, Pcap, Transport};
+use rondo::transport::{Capture, Faulty, Pcap, Transmit, Transport};
 use rondo::udp::{UdpConfig, UdpTransport};
 use rondo::{CallError, Endpoint};
 
 use crate::output::usage;
-pub(crate) use address::{Address, Interface};
-pub(crate) use flags::{Backend, Flags, Waiting};
-pub(crate) use remote::{Remote, Visit};
+pub(crate) use address::{Address, Interface, Servers};
+pub(crate) use callee::Callee;
+pub(crate) use flags::{Backend, Flags, Waiting, name_of};
+pub(crate) use remote::{HeaderFlags, Remote, visit};
+pub(crate) use runtime::Api;
 
 pub(crate) const NO_DPDK: &str =
     "this rondo was built without DPDK: install libdpdk-dev, and build with `--features dpdk`";
@@ -42,6 +46,11 @@ pub(crate) enum Role<'a> {
     },
 }
 
+/// A transport whose endpoint can move to another thread.
+pub(crate) trait Port: Transport<Tx: Transmit<Route: Send>> + Send + 'static {}
+
+impl<T: Transport<Tx: Transmit<Route: Send>> + Send + 'static> Port for T {}
+
 /// Work that is compiled for each type of transport, so that no call on the hot path is dynamic.
 pub(crate) trait Job {
     type Output;
@@ -49,8 +58,7 @@ pub(crate) trait Job {
     const HOT: bool;
 
     /// A server gets one transport for each thread, and a client one for each socket.
-    fn run<T: Transport + Send + 'static>(self, transports: Vec<T>)
-    -> anyhow::Result<Self::Output>;
+    fn run<T: Port>(self, transports: Vec<T>) -> anyhow::Result<Self::Output>;
 }
 
 /// Opens the transports that the flags describe, and runs `job` on them.
@@ -123,13 +131,9 @@ pub(crate) fn find_server<T: Transport>(
     Ok(server)
 }
 
-fn wrap<T: Transport + Send + 'static, J: Job>(
-    flags: &Flags,
-    transports: Vec<T>,
-    job: J,
-) -> anyhow::Result<J::Output>
+fn wrap<T: Port, J: Job>(flags: &Flags, transports: Vec<T>, job: J) -> anyhow::Result<J::Output>
 where
-    Faulty<Capture<T>>: Transport + Send,
+    Faulty<Capture<T>>: Port,
 {
     if J::HOT && flags.pcap.is_none() && !flags.faults.any() {
         return job.run(transports);

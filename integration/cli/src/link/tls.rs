@@ -1,11 +1,12 @@
 //! The flags for TLS, and the settings that they give a server and a client.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use rondo_tls::{Builder, Tls};
 use serde::Serialize;
 
-use super::Address;
+use super::Servers;
 use crate::output::usage;
 
 #[derive(Clone, Debug, Serialize, clap::Args)]
@@ -41,12 +42,27 @@ impl TlsFlags {
         Ok(self.any().then(|| self.builder().build()).transpose()?)
     }
 
-    pub(crate) fn for_client(&self, server: &Address) -> anyhow::Result<Option<Tls>> {
+    pub(crate) fn for_client(&self, servers: &Servers) -> anyhow::Result<Option<Tls>> {
         if self.any() && self.tls_ca.is_none() {
             return Err(usage("a client with --tls-cert needs --tls-ca too, to check the server"));
         }
-        let name = self.tls_name.as_deref().unwrap_or(server.host());
-        Ok(self.any().then(|| self.builder().server_name(name).build()).transpose()?)
+        if !self.any() {
+            return Ok(None);
+        }
+        let only = servers.iter().next().filter(|_| servers.is_single()).map(|only| only.host());
+        let builder = match self.tls_name.as_deref().or(only) {
+            Some(name) => self.builder().server_name(name),
+            None => {
+                // Each server must prove the name that it was found by.
+                let mut names = HashMap::new();
+                for server in servers.iter() {
+                    let found = server.resolve().unwrap_or_default().into_iter();
+                    names.extend(found.map(|address| (address, server.host().to_owned())));
+                }
+                self.builder().server_name_for(move |address| names.get(&address).cloned())
+            }
+        };
+        Ok(Some(builder.build()?))
     }
 
     fn builder(&self) -> Builder {

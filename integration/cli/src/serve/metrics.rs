@@ -69,7 +69,7 @@ impl Meter {
 type Series = (&'static str, &'static str, fn(&Reading) -> u64);
 
 #[rustfmt::skip]
-const SERIES: [Series; 24] = [
+const SERIES: [Series; 26] = [
     ("requests_total", "Requests that arrived whole", |r| r.stats.counters.requests),
     ("overloaded_total", "Requests answered as overloaded", |r| r.stats.overloaded),
     ("datagrams_sent_total", "Datagrams sent", |r| r.stats.counters.datagrams_sent),
@@ -93,6 +93,8 @@ const SERIES: [Series; 24] = [
     ("request_bytes", "Bytes held against the request budget", |r| r.stats.request_bytes as u64),
     ("reply_bytes", "Bytes held against the reply budget", |r| r.stats.reply_bytes as u64),
     ("served_slots", "Slots allocated for peers' calls", |r| r.stats.served_slots as u64),
+    ("streams", "Streams that are open", |r| r.stats.streams as u64),
+    ("unread_bytes", "Bytes of streams that wait for their readers", |r| r.stats.unread_bytes as u64),
     ("handshakes", "TLS handshakes under way", |r| r.stats.handshakes as u64),
 ];
 

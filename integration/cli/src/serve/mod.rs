@@ -3,6 +3,8 @@
 mod http;
 pub(crate) mod methods;
 mod metrics;
+mod streams;
+mod tasks;
 
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use rondo::{Config, Endpoint, Transport, Workers};
 use rondo_kv::{Service, Store};
 use rondo_tls::Tls;
 
-use crate::link::{self, Address, Flags, Job, Role};
+use crate::link::{self, Address, Api, Flags, Job, Port, Role};
 use crate::os;
 use crate::output::{self, usage};
 use crate::units::{Size, Time};
@@ -56,7 +58,7 @@ pub(crate) struct Args {
     /// Serve Prometheus metrics over HTTP on this address
     #[arg(long, value_name = "ADDR")]
     metrics: Option<Address>,
-    /// How long open calls may take to finish after SIGINT or SIGTERM
+    /// How long open calls and streams may take to finish after SIGINT or SIGTERM
     #[arg(long, value_name = "TIME", default_value = "10s")]
     drain_timeout: Time,
     /// Accept no RC3 fill on kernel UDP, which saves polling a second socket
@@ -65,6 +67,12 @@ pub(crate) struct Args {
     /// End when this process, which must be the parent, does
     #[arg(long, value_name = "PID", hide = true)]
     parent: Option<i32>,
+    /// As for `bench`, whose local server this is
+    #[arg(long, default_value = "raw", hide = true, conflicts_with = "metrics")]
+    api: Api,
+    /// As for `bench`
+    #[arg(long, default_value_t = 0, hide = true)]
+    runtime_threads: u8,
     #[command(flatten)]
     link: Flags,
 }
@@ -100,7 +108,7 @@ impl Job for Server<'_> {
     type Output = ();
     const HOT: bool = true;
 
-    fn run<T: Transport + Send + 'static>(self, transports: Vec<T>) -> anyhow::Result<()> {
+    fn run<T: Port>(self, transports: Vec<T>) -> anyhow::Result<()> {
         let Self { args, config, tls } = self;
         let store = Arc::new(Store::new(args.kv_memory.bytes().try_into().unwrap_or(usize::MAX)));
         let workers = (args.workers > 0)
@@ -127,6 +135,11 @@ impl Job for Server<'_> {
                     let _others = StopOnExit(stop);
                     args.cores.get(index).map(|&core| os::pin(core)).transpose()?;
                     let endpoint = args.link.endpoint(transport, config)?;
+                    if args.api != Api::Raw {
+                        let serving =
+                            async { tasks::serve(args.api.node(endpoint)?, methods, stop).await };
+                        return Api::runtime(args.runtime_threads)?.block_on(serving);
+                    }
                     serve(endpoint, methods, meter, stop, args.drain_timeout.duration());
                     Ok(())
                 })

@@ -35,7 +35,7 @@ fn every_command_works_with_mutual_tls() {
     let (files, ca) = (Files::new(), Authority::new().unwrap());
     let server =
         Server::start(&(files.side("server", &ca, &["127.0.0.1", "localhost"]) + " --threads 2"));
-    let client = files.side("client", &ca, &[]);
+    let client = files.side("client", &ca, &["spiffe://example.org/client"]);
     let body: Vec<u8> = (0..251).cycle().take(300_000).collect();
     let echo = server
         .client("call", &format!("echo {client} {BAD_NETWORK} --corrupt 5%"))
@@ -48,6 +48,14 @@ fn every_command_works_with_mutual_tls() {
     assert_eq!((&report["calls"], &report["errors"]), (&2000.into(), &0.into()));
     let by_name = server.address.replace("127.0.0.1", "localhost");
     rondo(&format!("call {by_name} echo {client} {PATIENT}")).ok();
+    for command in ["call", "stream"] {
+        let seen =
+            rondo(&format!("{command} {by_name},{} whoami {client} {PATIENT}", server.address));
+        assert_eq!(
+            seen.ok().json()["identity"],
+            serde_json::json!(["spiffe://example.org/client"])
+        );
+    }
     let report =
         rondo(&format!("bench --local udp --tls --calls 1000 --rc3 --size 20KB --json {PATIENT}"))
             .ok()

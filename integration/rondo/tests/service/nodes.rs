@@ -65,4 +65,20 @@ pub(crate) async fn until(node: &Node, holds: impl Fn(&Stats) -> bool) {
 pub(crate) fn holds_nothing(stats: &Stats) -> bool {
     let (calls, requests) = (stats.gauges.calls_pending, stats.gauges.requests_open);
     (calls, requests, stats.deferred, stats.request_bytes, stats.reply_bytes) == (0, 0, 0, 0, 0)
+        && (stats.streams, stats.unread_bytes) == (0, 0)
+}
+
+/// A node that is a task of the test's runtime.
+pub(crate) fn native(change: impl FnOnce(&mut Config)) -> Node {
+    let mut config = config();
+    change(&mut config);
+    Node::spawn_task(Endpoint::bind_with("127.0.0.1:0", config).unwrap()).unwrap()
+}
+
+/// Such a node with an app, and a client of it on another.
+pub(crate) fn native_pair(app: impl App + Send + 'static) -> (Node, Client) {
+    let server = native(|_| {});
+    server.serve(app);
+    let client = native(|_| {}).client(server.local_addr());
+    (server, client)
 }
