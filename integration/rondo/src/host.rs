@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use packet_codec::wire::{Frames, Status};
+use ref_cast::RefCast;
 use rondo_session::hub::{self, Advice, Blocked, Failure, Notice, Sessions};
 use rondo_session::{CloseReason, Heap};
 use rondo_transport::{self as transport, Priority, SendError, Transmit};
@@ -166,9 +167,11 @@ pub(crate) fn trouble_of(trouble: transport::Trouble) -> Option<hub::Trouble> {
 }
 
 /// An app, as the hub's handler.
-pub(crate) struct Handler<'a, A>(pub(crate) &'a mut A);
+#[derive(RefCast)]
+#[repr(transparent)]
+pub(crate) struct Handler<A>(A);
 
-impl<A: App> hub::Handler<Host> for Handler<'_, A> {
+impl<A: App> hub::Handler<Host> for Handler<A> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn on_request(
         &mut self,

@@ -18,7 +18,8 @@ impl<S: Store, D: Default> Calls<S, D> {
     /// left. For any other it changes nothing, and [`handle_request`](Self::handle_request) decides.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn handle_routine_request(&mut self, request: &Whole<'_>) -> Option<&mut D> {
-        if self.draining || request.bytes.len() > self.max_incoming as usize {
+        let is_plain = RequestKind::of(request.label) == RequestKind::PLAIN;
+        if !is_plain || self.draining || request.bytes.len() > self.max_incoming as usize {
             return None;
         }
         let slot = self.sides.callee.claim_routine(request.call)?;

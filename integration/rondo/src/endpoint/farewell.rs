@@ -1,5 +1,6 @@
 //! Telling an endpoint's peers that it is being dropped, so that they need not wait for a timeout.
 
+use ref_cast::RefCast;
 use rondo_session::congestion::Controller;
 use rondo_transport::{Receive, Transmit, Transport};
 use rtt_clock::Nanos;
@@ -17,8 +18,8 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
         while self.driver.hub.has_unsent_closes() && self.now() - heard_at < PATIENCE {
             self.transport.wait(Nanos::from_millis(1));
             let (rx, tx) = self.transport.split();
-            let (driver, device, handler) =
-                (&mut self.driver, &mut Device(tx), &mut Handler(&mut ()));
+            let (driver, device, app) = (&mut self.driver, &mut Device(tx), &mut ());
+            let handler = Handler::ref_cast_mut(app);
             let (now, sessions) = (device.0.now(), driver.hub.len());
             let mut has_heard = false;
             rx.receive(|datagram| {

@@ -9,6 +9,7 @@ mod wait;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 
+use ref_cast::RefCast;
 use rondo_session::congestion::{Builtin, Controller};
 use rondo_session::hub::{self, Datagram, Hub};
 use rondo_transport::{Limits, Receive, Report, Transmit, Transport};
@@ -132,7 +133,8 @@ impl<T: Transport, C: Controller> Endpoint<T, C> {
             self.handle_report(report);
         }
         let (rx, tx) = self.transport.split();
-        let (driver, device, handler) = (&mut self.driver, &mut Device(tx), &mut Handler(app));
+        let (driver, device, handler) =
+            (&mut self.driver, &mut Device(tx), Handler::ref_cast_mut(app));
         let (started, mut burst) = (driver.hub.now(), None);
         if driver.has_fetched {
             driver.preview_burst(rx);
@@ -281,7 +283,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
         received: &rondo_transport::Datagram<'_>,
         burst: &mut Burst,
         device: &mut Device<'_, X>,
-        handler: &mut Handler<'_, impl App>,
+        handler: &mut Handler<impl App>,
     ) {
         if self.hub.outgrows_cache() && !self.hub.is_cached(received.payload) {
             self.prefetch_before(received.payload);
@@ -308,11 +310,7 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn transmit(
-        &mut self,
-        device: &mut Device<'_, X>,
-        handler: &mut Handler<'_, impl App>,
-    ) -> bool {
+    fn transmit(&mut self, device: &mut Device<'_, X>, handler: &mut Handler<impl App>) -> bool {
         let started = self.hub.now();
         let has_sent = self.hub.poll_transmit(device, handler);
         self.batch.answered();

@@ -43,9 +43,7 @@ impl<H: Host> Sessions<H> {
             return self.handle_other_request(id, (&{ *request }, deadline), device, handler);
         };
         let (method, body) = (request.label.code, Message::Borrowed(request.bytes));
-        let kind = RequestKind::of(request.label);
         if record.is_clear()
-            && kind == RequestKind::PLAIN
             && deadline == Instant::MAX
             && self.budgets.can_serve(&member.share)
             && self.stopwatch.may_skip(method, &self.now, device)
@@ -53,6 +51,7 @@ impl<H: Host> Sessions<H> {
             self.run((id, slot), method, body, handler);
         } else {
             core::hint::cold_path();
+            let kind = RequestKind::PLAIN;
             let arrived = Arrived { call: (id, slot), kind, method, body, deadline };
             self.vacate_and_serve(arrived, None, device, handler);
         }
