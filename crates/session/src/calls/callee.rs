@@ -224,6 +224,18 @@ impl<S: Store, D: Default> Callee<S, D> {
         Ok(())
     }
 
+    /// Adds a slot ahead of the call that will need it, if `may_add` agrees to its index. Says whether
+    /// it did.
+    #[cfg(feature = "alloc")]
+    pub(super) fn add_slot(&mut self, may_add: impl FnOnce(u16) -> bool) -> bool {
+        let index = self.slots.len();
+        let is_added = index < self.limit && may_add(index);
+        if is_added {
+            self.slots.grow_to(index);
+        }
+        is_added
+    }
+
     /// Drops a call, in whatever state.
     pub(super) fn cancel(
         &mut self,

@@ -136,6 +136,18 @@ impl<S: Store, D: Default> Caller<S, D> {
         Some(slot)
     }
 
+    /// Links the free slots anew, so that the lowest is taken first.
+    #[cfg(feature = "alloc")]
+    pub(super) fn sort_free_slots(&mut self) {
+        self.free = NO_SLOT;
+        for index in (0..self.slots.len().min(self.end)).rev() {
+            let slot = &mut self.slots[index];
+            if !slot.is_open() {
+                *slot.next_free() = core::mem::replace(&mut self.free, index);
+            }
+        }
+    }
+
     /// Sets the slot limit and the slots beyond it, and links the free ones anew.
     pub(super) fn set_limit(&mut self, limit: u16, spare: u16) {
         (self.limit, self.end, self.free) = (limit, limit.saturating_add(spare), NO_SLOT);

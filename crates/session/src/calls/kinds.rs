@@ -63,6 +63,21 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.start(RequestKind::SEGMENT.label(code), len)
     }
 
+    /// Has the next calls take the lowest slots, which the peer is the likeliest to have room for.
+    pub(crate) fn prefer_low_slots(&mut self) {
+        self.sides.caller.sort_free_slots();
+    }
+
+    /// Makes sure that there is a slot for the peer's segments, beside the `held` ones that its
+    /// streams take. `may_add` is asked for a new one's index. Says whether there is.
+    pub(crate) fn keep_slot_for_segments(
+        &mut self,
+        held: usize,
+        may_add: impl FnOnce(u16) -> bool,
+    ) -> bool {
+        usize::from(self.sides.callee.slots().len()) > held || self.sides.callee.add_slot(may_add)
+    }
+
     /// A segment's slot has been freed.
     pub(crate) fn end_segment(&mut self) {
         self.sides.caller.count_segments(-1);

@@ -1,15 +1,16 @@
-//! Streams on a bad network, and from a peer that breaks their rules.
+//! Streams on a bad network, at a peer that is short of room, and from a peer that breaks their rules.
 
 use std::vec::Vec;
 
-use packet_codec::wire::{self, Frame, RequestKind, Segment, SegmentKind};
+use packet_codec::wire::{self, Frame, Label, RequestKind, Segment, SegmentKind, Status};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
+use super::headers::block;
 use super::ms;
-use super::net::{CLIENT, Faults, Net, Packet, SERVER};
+use super::net::{CLIENT, Faults, Net, Packet, SERVER, address};
 use super::talk::Script;
-use crate::hub::Cause;
+use crate::hub::{Cause, Message, SessionId};
 
 fn script(rng: &mut Pcg64Mcg) -> Script {
     let lens: Vec<_> = (0..3).map(|_| (1 << rng.random_range(0..16)) - 1).collect();
@@ -55,7 +56,7 @@ fn forged(change: fn(&mut Segment, &mut [u8])) {
     let pair = net.talk(session, quiet(), quiet());
     net.run_for(ms(1));
     net.filter = std::boxed::Box::new(|_| true);
-    net[CLIENT].hub.send(pair.0, crate::hub::Message::Borrowed(&[0; 4])).unwrap();
+    net[CLIENT].hub.send(pair.0, Message::Borrowed(&[0; 4])).unwrap();
     net.log.clear();
     net.run_until(|net| !net.log.is_empty());
     net.filter = std::boxed::Box::new(|_| false);
@@ -85,4 +86,82 @@ fn a_segment_that_breaks_the_rules_ends_only_its_stream() {
     forged(|segment, _| segment.offset = Segment::FIRST_CREDIT);
     forged(|segment, _| (segment.kind, segment.offset) = (SegmentKind::Single, u64::MAX));
     forged(|_, batch| batch[0] = 5);
+}
+
+/// The server's budget gives one session eight slots, and a message has up to 82 bytes.
+fn with_few_served_slots() -> (Net, SessionId) {
+    Net::pair_with(|_, settings| {
+        (settings.session.slots, settings.max_served_slots) = (8, 16);
+        settings.session.max_message = 100;
+    })
+}
+
+#[test]
+fn segments_that_the_peer_has_no_slots_for_go_again_in_lower_ones() {
+    let (mut net, session) = with_few_served_slots();
+    let pair = net.talk(session, Script::of(60, &[82]), Script::default());
+    net.assert_completes(pair);
+    assert!(net[SERVER].hub.usage().overloaded > 0);
+    net.assert_nothing_held();
+}
+
+#[test]
+fn a_stream_is_refused_that_would_leave_no_served_slot_for_segments() {
+    let (mut net, session) = with_few_served_slots();
+    let [pairs @ .., last] =
+        [(); 8].map(|()| net.talk(session, Script::of(3, &[10]), Script::default()));
+    net.run_to_end(last);
+    let overloaded = Cause::Answered(Label { status: Status::OVERLOADED, code: 0 });
+    assert_eq!(
+        (&net.opener(last).end, net.accepted(last)),
+        (&Some(Err((overloaded, false))), None)
+    );
+    pairs.into_iter().for_each(|pair| net.assert_completes(pair));
+    net.assert_nothing_held();
+}
+
+#[test]
+fn a_streams_headers_leave_the_budget_to_its_longest_message() {
+    const MAX: usize = 20_000;
+    let (mut net, session) = Net::pair_with(|node, settings| {
+        settings.session.max_message = MAX as u32;
+        settings.request_budget = if node == SERVER { 2 * MAX } else { 8 * MAX };
+    });
+    let scripts = [Script::of(2, &[MAX - 18]), Script::default()];
+    let pair = net.try_talk(session, scripts, (&block(3, 2000), None)).unwrap();
+    net.assert_completes(pair);
+    net.assert_nothing_held();
+}
+
+#[test]
+fn a_message_over_the_peers_limit_fails_its_stream_before_that_can_run() {
+    let mut net = Net::new(2, 1, |node, settings| {
+        settings.session.max_message = if node == SERVER { 100 } else { 1 << 20 };
+    });
+    let session = net[CLIENT].hub.connect(address(SERVER)).unwrap();
+    // More segments come before it than may be in flight at once.
+    let lens = [&[82; 100][..], &[500]].concat();
+    let pair = net.talk(session, Script::of(101, &lens), Script::default());
+    net.run_to_end(pair);
+    let too_large = Cause::RequestTooLarge { len: 500, limit: 82 };
+    assert_eq!((&net.opener(pair).end, net.accepted(pair)), (&Some(Err((too_large, false))), None));
+    net.assert_nothing_held();
+}
+
+#[test]
+fn a_final_reply_over_the_peers_limit_names_that_limit_even_past_the_session() {
+    let mut net = Net::new(2, 1, |node, settings| {
+        settings.session.max_message = if node == SERVER { 100 } else { 1 << 20 };
+    });
+    let session = net.open(CLIENT, SERVER);
+    let paused = Script { starts_paused: true, ..Script::default() };
+    let pair = net.talk(session, paused, Script { stays_open: true, ..Script::of(1, &[8]) });
+    net.run_for(ms(1));
+    let (accepted, reply) = (net.accepted(pair).unwrap(), Message::Borrowed(&[0; 200][..]));
+    net[SERVER].hub.finish(accepted, Label::default(), reply, wire::Headers::default());
+    net[SERVER].hub.shut_down();
+    net.run_until(|net| net[CLIENT].hub.is_empty());
+    net[CLIENT].hub.set_paused(pair.0, false);
+    net.run_to_end(pair);
+    assert_eq!(net.opener(pair).end, Some(Err((Cause::ReplyTooLarge(100), true))));
 }

@@ -25,6 +25,7 @@ enum Chunk<B> {
 pub(in crate::hub) struct Sealed<B> {
     pub(in crate::hub) code: u16,
     pub(in crate::hub) len: usize,
+    pub(in crate::hub) offset: u64,
     pub(in crate::hub) buffer: B,
 }
 
@@ -32,7 +33,7 @@ pub(in crate::hub) struct Sealed<B> {
 /// `refused`.
 pub(in crate::hub) struct Outbox<B> {
     chunks: VecDeque<Chunk<B>>,
-    /// The segments that the peer has turned away for now.
+    /// The segments that the peer has turned away for now, the earliest last.
     refused: Vec<Sealed<B>>,
     /// That of the next segment.
     offset: u64,
@@ -41,12 +42,24 @@ pub(in crate::hub) struct Outbox<B> {
     /// Segments may start below this.
     limit: u64,
     in_flight: u8,
+    /// How many may be in flight. A refusal makes it one, so that later segments cannot keep the
+    /// earliest from what little room the peer has. Each that is taken adds one.
+    allowed: u8,
 }
 
 impl<B: Buffer> Outbox<B> {
     pub(in crate::hub) fn new() -> Self {
         let (chunks, refused, limit) = (VecDeque::new(), Vec::new(), Segment::FIRST_CREDIT);
-        Self { chunks, refused, offset: 0, queued: 0, held: 0, limit, in_flight: 0 }
+        Self {
+            chunks,
+            refused,
+            offset: 0,
+            queued: 0,
+            held: 0,
+            limit,
+            in_flight: 0,
+            allowed: MOST_IN_FLIGHT,
+        }
     }
 
     /// Whether another message would start within the credit. It may end beyond it, so a window
@@ -69,6 +82,23 @@ impl<B: Buffer> Outbox<B> {
     /// Whether the peer has everything that was written.
     pub(in crate::hub) fn is_delivered(&self) -> bool {
         self.chunks.is_empty() && self.refused.is_empty() && self.in_flight == 0
+    }
+
+    /// The length of the longest message that waits. A refused segment counts as one message.
+    pub(in crate::hub) fn longest_message(&self) -> usize {
+        let written = self.chunks.iter().map(|chunk| match chunk {
+            Chunk::Batch(batch) => {
+                let first = Segment::split_batch(batch);
+                let messages =
+                    core::iter::successors(first, |(_, rest)| Segment::split_batch(rest));
+                messages.map(|(message, _)| message.len()).max().unwrap_or(0)
+            }
+            Chunk::Single(_, len) => *len,
+            Chunk::HalfClose => 0,
+        });
+        let overhead = Segment::TRAILER_LEN + Segment::LENGTH_LEN;
+        let refused = self.refused.iter().map(|sealed| sealed.len.saturating_sub(overhead));
+        written.chain(refused).max().unwrap_or(0)
     }
 
     /// Queues a message, or gives it back if there is no memory for it.
@@ -113,7 +143,7 @@ impl<B: Buffer> Outbox<B> {
     /// Whether [`next_segment`](Self::next_segment) has something to give.
     pub(in crate::hub) fn has_segment(&self) -> bool {
         let has_new = !self.chunks.is_empty() && self.offset < self.limit;
-        !self.refused.is_empty() || (has_new && self.in_flight < MOST_IN_FLIGHT)
+        (has_new || !self.refused.is_empty()) && self.in_flight < self.allowed
     }
 
     /// The next segment, which then counts as in flight, or `None` if there is no memory for it.
@@ -163,14 +193,20 @@ impl<B: Buffer> Outbox<B> {
         self.offset += Segment::span(len);
         self.queued -= Segment::span(len);
         self.held -= len;
-        Some(Sealed { code: segment.code(), len: len + Segment::TRAILER_LEN, buffer })
+        let (code, offset) = (segment.code(), segment.offset);
+        Some(Sealed { code, len: len + Segment::TRAILER_LEN, offset, buffer })
     }
 
     /// A segment's call has ended. One that the peer has `refused` is kept to be sent again.
     pub(in crate::hub) fn handle_answer(&mut self, refused: Option<Sealed<B>>) {
         self.in_flight -= 1;
-        self.held += refused.as_ref().map_or(0, |sealed| sealed.len);
-        self.refused.extend(refused);
+        let Some(sealed) = refused else {
+            self.allowed = (self.allowed + 1).min(MOST_IN_FLIGHT);
+            return;
+        };
+        (self.held, self.allowed) = (self.held + sealed.len, 1);
+        let place = self.refused.partition_point(|other| other.offset > sealed.offset);
+        self.refused.insert(place, sealed);
     }
 
     /// Drops what has not left, and gives the bytes that it held.

@@ -1,6 +1,6 @@
 //! One end of a stream.
 
-use packet_codec::wire::{Label, Segment, SegmentKind};
+use packet_codec::wire::{Label, Segment, SegmentKind, Status};
 use rtt_clock::{Instant, Nanos};
 
 use super::inbox::Inbox;
@@ -29,7 +29,8 @@ pub(in crate::hub) enum Side<B> {
 /// How a stream has ended.
 pub(in crate::hub) enum End<B> {
     /// Opener only: the final reply has come. The messages before it are still to be delivered.
-    Answered(Label, B),
+    /// `cause` is what any `status` but `OK` means, which only the session could tell.
+    Answered { status: Status, cause: Cause, reply: B },
     /// Acceptor only: the final reply has been given.
     Finished,
     /// Whatever has not been delivered is dropped.
@@ -57,7 +58,9 @@ pub(in crate::hub) struct Stream<B> {
     pub(super) awaits_slot: bool,
     /// Whether its segments wait for its timer, since one has found no room.
     pub(in crate::hub) is_backing_off: bool,
-    /// When that fires, or `Instant::MAX`.
+    /// Whether the peer has answered one as overloaded, which may have been for its slot.
+    pub(in crate::hub) wants_low_slot: bool,
+    /// When its timer fires, or `Instant::MAX`.
     pub(super) retry_at: Instant,
     pause: Nanos,
 }
@@ -78,6 +81,7 @@ impl<B: Buffer> Stream<B> {
             is_due: false,
             awaits_slot: false,
             is_backing_off: false,
+            wants_low_slot: false,
             retry_at: Instant::MAX,
             pause: FIRST_RETRY,
         }

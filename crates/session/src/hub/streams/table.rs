@@ -18,7 +18,10 @@ pub(in crate::hub) enum Purpose {
     Opening,
     Credit,
     /// Any other segment, with its request's length.
-    Data(usize),
+    Data {
+        len: usize,
+        offset: u64,
+    },
 }
 
 /// What the streams of one session share. It exists while there is one.
@@ -141,6 +144,11 @@ impl<B: Buffer> Streams<B> {
     /// The stream with this number, which this side or else the peer has opened.
     pub(in crate::hub) fn find(&self, session: SessionId, key: (bool, u64)) -> Option<StreamId> {
         self.groups.get(&session)?.streams.get(&key).copied()
+    }
+
+    /// How many of a session's served slots hold a stream open.
+    pub(in crate::hub) fn accepted_len(&self, session: SessionId) -> usize {
+        self.groups.get(&session).map_or(0, |group| group.accepted.len())
     }
 
     /// Those of one session, or else all.

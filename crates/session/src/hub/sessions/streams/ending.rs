@@ -34,8 +34,8 @@ impl<H: Host> Sessions<H> {
                 cause @ (Cause::SessionEnded(_) | Cause::StreamCancelled) => {
                     End::Failed { cause, may_have_run }
                 }
-                _ => match reply.into_buffer() {
-                    Ok(reply) => End::Answered(label, reply),
+                cause => match reply.into_buffer() {
+                    Ok(reply) => End::Answered { status: label.status, cause, reply },
                     Err(_) => End::Failed { cause: Cause::ReplyBudget, may_have_run },
                 },
             }
@@ -151,8 +151,8 @@ impl<H: Host> Sessions<H> {
         let result = match &end {
             None | Some(End::Finished) => Ok(none),
             Some(End::Failed { cause, may_have_run }) => Err(failure(*cause, *may_have_run, none)),
-            Some(End::Answered(label, reply)) => {
-                let parts = match has_trailers(label.status) {
+            &Some(End::Answered { status, cause, ref reply }) => {
+                let parts = match has_trailers(status) {
                     true => Headers::split(reply.as_ref()),
                     false => Some((reply.as_ref(), trailers)),
                 };
@@ -160,14 +160,9 @@ impl<H: Host> Sessions<H> {
                     None => Err(failure(Cause::BrokenStream, true, none)),
                     Some((body, headers)) => {
                         trailers = headers;
-                        let limit = self.table.get(id.session).map(|m| m.calls.max_outgoing());
-                        let cause =
-                            Cause::of_reply(*label, 0, limit.unwrap_or(self.settings.max_message));
-                        match label.status {
+                        match status {
                             Status::OK => Ok(Message::Borrowed(body)),
-                            status => {
-                                Err(failure(cause, !status.is_refusal(), Message::Borrowed(body)))
-                            }
+                            _ => Err(failure(cause, !status.is_refusal(), Message::Borrowed(body))),
                         }
                     }
                 }

@@ -3,6 +3,7 @@
 use packet_codec::wire::{Headers, Segment, SegmentKind, Status};
 use rtt_clock::Instant;
 
+use crate::hub::budget::Pool;
 use crate::hub::error::Cause;
 use crate::hub::host::Host;
 use crate::hub::ids::SessionId;
@@ -27,7 +28,17 @@ impl<H: Host> Sessions<H> {
         let Some((number, headers)) = opening else {
             return self.decline(session, slot, Status::BAD_REQUEST);
         };
-        let side = Side::Acceptor { deferred: Some(self.defer_slot(session, slot)), last: None };
+        // Streams that took every slot which the budget gives their session could never move.
+        let (held, member) = (self.streams.accepted_len(session) + 1, &mut self.table[session]);
+        let may_add = |index| self.budgets.take_slots(&mut member.share, index, 1);
+        if !member.calls.keep_slot_for_segments(held, may_add) {
+            return self.decline(session, slot, Status::OVERLOADED);
+        }
+        // The opening is not kept, and its charge could keep the stream's own segments out for good.
+        let mut deferred = self.defer_slot(session, slot);
+        let charged = core::mem::take(&mut deferred.charged_bytes) as usize;
+        self.budgets.give_back(Pool::RequestsIn, Some(&mut self.table[session].share), charged);
+        let side = Side::Acceptor { deferred: Some(deferred), last: None };
         let stream = self.streams.insert(call, (number, method), side);
         let deadline = (deadline != Instant::MAX).then_some(deadline);
         handler.on_stream_open(self, Opening { stream, method, headers, deadline });

@@ -26,27 +26,31 @@ impl<H: Host> Sessions<H> {
                 Err(CallRefusal::NoSlot) => return self.streams.await_slot(id),
                 Err(_) => return self.streams.back_off(id, self.now),
             }
+            if core::mem::take(&mut stream.wants_low_slot) {
+                // The slot that was freed last is the very one that was refused.
+                member.calls.prefer_low_slots();
+            }
             let (credit, limit) = (stream.credit(), member.calls.max_outgoing());
             let next = if stream.owes_credit {
-                let (code, len) = (credit.code(), Segment::TRAILER_LEN);
+                let (code, len, offset) = (credit.code(), Segment::TRAILER_LEN, credit.offset);
                 let buffer = joined(&[&credit.trailer()]);
                 stream.owes_credit = buffer.is_none();
-                buffer.map(|buffer| (Purpose::Credit, Sealed { code, len, buffer }))
+                buffer.map(|buffer| (Purpose::Credit, Sealed { code, len, offset, buffer }))
             } else {
                 let before = stream.outbox.held();
                 let sealed = stream.outbox.next_segment(credit, limit as usize);
                 let freed = before - stream.outbox.held();
                 self.budgets.give_back(Pool::RequestsOut, Some(&mut member.share), freed);
-                sealed.map(|sealed| (Purpose::Data(sealed.len), sealed))
+                sealed.map(|sealed| {
+                    (Purpose::Data { len: sealed.len, offset: sealed.offset }, sealed)
+                })
             };
-            let Some((purpose, Sealed { code, len, buffer })) = next else {
+            let Some((purpose, Sealed { code, len, buffer, .. })) = next else {
                 return self.streams.back_off(id, self.now);
             };
             if len > limit as usize {
-                // It was written before the handshake told of the peer's limit.
-                let len = (len - Segment::TRAILER_LEN) as u32;
-                let limit = longest_message(limit);
-                return self.fail_stream(id, Cause::RequestTooLarge { len, limit });
+                // The limit has no room even for a trailer.
+                return self.fail_stream(id, Cause::BrokenStream);
             }
             let (slot, serial, record) = member.calls.call_segment(code, len);
             record.begin_call(H::Tag::default(), serial, code);
@@ -70,8 +74,9 @@ impl<H: Host> Sessions<H> {
         // A refusal means that the segment was not stored, so sending it again cannot repeat it.
         let may_repeat = status.is_refusal() && status != Status::BAD_REQUEST && sent.is_some();
         let repeats = may_repeat && stream.end.is_none();
-        if let Purpose::Data(len) = purpose {
-            let refused = sent.filter(|_| repeats).map(|buffer| Sealed { code, len, buffer });
+        if let Purpose::Data { len, offset } = purpose {
+            let refused =
+                sent.filter(|_| repeats).map(|buffer| Sealed { code, len, offset, buffer });
             self.budgets.take(Pool::RequestsOut, &mut member.share, if repeats { len } else { 0 });
             stream.outbox.handle_answer(refused);
         } else {
@@ -80,6 +85,7 @@ impl<H: Host> Sessions<H> {
         if status == Status::OK {
             stream.reset_pause();
         } else if repeats {
+            stream.wants_low_slot |= status == Status::OVERLOADED;
             self.streams.back_off(id, self.now);
         } else if stream.end.is_none() {
             self.fail_stream(id, Cause::BrokenStream);
@@ -98,8 +104,18 @@ impl<H: Host> Sessions<H> {
         }
     }
 
-    /// The handshake has ended, so segments can go.
+    /// The handshake has ended, so segments can go. A stream with a message that proves to be over the
+    /// peer's limit fails here, before its opening leaves: that cause says that nothing ran.
     pub(in crate::hub::sessions) fn start_streams_of(&mut self, session: SessionId) {
-        self.streams.ids(Some(session)).into_iter().for_each(|id| self.visit_soon(id));
+        let limit = longest_message(self.table[session].calls.max_outgoing());
+        for id in self.streams.ids(Some(session)) {
+            let len = self.streams[id].outbox.longest_message() as u32;
+            if len > limit {
+                for slot in self.streams.calls_of(id) {
+                    self.fail(session, slot, Cause::RequestTooLarge { len, limit }, &mut ());
+                }
+            }
+            self.visit_soon(id);
+        }
     }
 }
