@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use packet_codec::wire::{Direction, Frame, Frames};
+use packet_codec::wire::{Direction, Frame, Frames, RequestKind};
 use rondo_session::{CloseReason, hub};
 
 use crate::{
@@ -101,7 +101,7 @@ pub enum Event {
     Moved(SessionId),
 }
 
-/// The methods and bodies of the small requests in a datagram.
+/// The methods and bodies of the small requests in a datagram, but for those that have headers.
 #[derive(Clone, Debug)]
 pub struct Upcoming<'a>(pub(crate) Frames<'a>);
 
@@ -111,7 +111,10 @@ impl<'a> Iterator for Upcoming<'a> {
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         self.0.find_map(|frame| match frame {
-            Ok(Frame::Whole(whole)) if whole.direction == Direction::Request => {
+            Ok(Frame::Whole(whole))
+                if whole.direction == Direction::Request
+                    && RequestKind::of(whole.label) == RequestKind::PLAIN =>
+            {
                 Some((Method(whole.label.code), whole.bytes))
             }
             _ => None,
