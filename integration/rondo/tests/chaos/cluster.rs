@@ -13,26 +13,34 @@ use rondo_netsim::{Host, HostId, Network, Packet};
 
 use crate::dice::Dice;
 use crate::ledger::{Ledger, Number};
+use crate::mix::{FIRST_CREDIT, Mix};
 use crate::plan::{Plan, Sessions};
 use crate::service::{Memory, Service};
+use crate::streams::{Side, Step, Streams};
 use crate::tally::Tally;
 use crate::tls;
 
 /// Far more than any seed needs: an endpoint that gets here is spinning.
 const MOST_POLLS: u64 = 1_000_000;
 const TAPE_LEN: usize = 200;
+/// How many slots a session has beyond its limit, for the segments of its streams.
+const SEGMENT_SLOTS: usize = 256;
 
 /// What an app has put off.
 pub(crate) enum Task {
     Respond(Number),
     Cancel(Number),
+    Stream(Number, Side, Step),
 }
 
 /// What all the apps share.
 pub(crate) struct World {
     pub(crate) plan: Plan,
     pub(crate) dice: Dice,
+    pub(crate) mix: Mix,
+    pub(crate) mix_dice: Dice,
     pub(crate) ledger: Ledger,
+    pub(crate) streams: Streams,
     pub(crate) tally: Tally,
     pub(crate) is_hostile: bool,
     pub(crate) has_black_holes: bool,
@@ -44,6 +52,12 @@ pub(crate) struct World {
 }
 
 impl World {
+    /// Whether the hostile phase may start another call or stream. A stream counts as four calls.
+    pub(crate) fn has_work_left(&self) -> bool {
+        let started = self.ledger.calls.len() + 4 * self.streams.len();
+        self.is_hostile && started < self.plan.calls && self.ledger.bytes < self.plan.bytes
+    }
+
     pub(crate) fn schedule(&mut self, delay: Nanos, host: HostId, task: Task) {
         self.scheduled += 1;
         self.agenda.insert((self.now + delay, self.scheduled), (host, task));
@@ -77,13 +91,19 @@ impl Cluster {
     pub(crate) fn new(seed: u64, sessions: Sessions, tells_story: bool) -> Self {
         let mut dice = Dice::new(seed);
         let plan = Plan::draw(&mut dice, sessions);
+        let mut mix_dice = Dice::new(!seed);
+        let is_pinned = crate::RARE_STATES.iter().any(|&(pinned, ..)| pinned == seed);
+        let mix = if is_pinned { Mix::default() } else { Mix::draw(&mut mix_dice, &plan) };
         let mut net = Network::new(plan.topology, seed);
         let tape = Rc::default();
         net.set_observer(recorder(Rc::clone(&tape), Dice::new(dice.bits()), tells_story));
         let mut world = World {
             plan,
             dice,
+            mix,
+            mix_dice,
             ledger: Ledger::default(),
+            streams: Streams::default(),
             tally: Tally::default(),
             is_hostile: true,
             has_black_holes: false,
@@ -93,7 +113,7 @@ impl Cluster {
             scheduled: 0,
             tells_story,
         };
-        world.tell(HostId::from_index(0), format_args!("{plan:?}"));
+        world.tell(HostId::from_index(0), format_args!("{plan:?} {mix:?}"));
         let start = |index| {
             let config = plan.host(&mut world.dice, index);
             world.tell(HostId::from_index(index), format_args!("{config:?}"));
@@ -124,6 +144,7 @@ impl Cluster {
         let old = self.nodes.remove(host.index());
         self.world.tally.add_stats(&old.endpoint.stats());
         self.world.ledger.orphan_calls_of(host);
+        self.world.streams.orphan_ends_of(host);
         let _dropped_once_it_cannot_send = Some(old).filter(|_| crashed);
         let node = Node::start(self.net.restart(host), &mut self.world);
         self.nodes.insert(host.index(), node);
@@ -167,6 +188,9 @@ impl Cluster {
         match self.world.agenda.pop_first().unwrap().1 {
             (host, Task::Respond(number)) => self.act(host, |app, cx| app.respond(cx, number)),
             (host, Task::Cancel(number)) => self.act(host, |app, cx| app.cancel(cx, number)),
+            (host, Task::Stream(number, side, step)) => {
+                self.act(host, |app, cx| app.take_step(cx, number, side, step));
+            }
         }
     }
 
@@ -177,7 +201,7 @@ impl Cluster {
         self.polls += 1;
         assert!(self.polls < MOST_POLLS, "the cluster never comes to rest: {self}");
         if self.polls.is_multiple_of(4) {
-            self.nodes[host].check_bounds();
+            self.nodes[host].check_bounds(self.world.mix.streamed > 0.0);
         }
     }
 
@@ -199,22 +223,33 @@ impl Node {
             config.tls = Some(tls::draw(&mut world.dice, &world.keys));
             config.max_handshakes = world.dice.pick(&[1, 3, 1024, 1024]);
         }
+        let small = world.mix_dice.maybe(0.7, |dice| dice.scale(FIRST_CREDIT, 2 * FIRST_CREDIT));
+        config.stream_window = small.unwrap_or(config.stream_window);
         world.tell(host.id(), format_args!("at {}: {config:?}", host.local_addr()));
         let endpoint = Endpoint::with_controller(host, config.clone(), controller).unwrap();
-        Self { endpoint, config, memory: Memory::default() }
+        let mut memory = Memory::default();
+        memory.stream_window = config.stream_window;
+        Self { endpoint, config, memory }
     }
 
-    fn check_bounds(&self) {
+    fn check_bounds(&self, has_streams: bool) {
         let (stats, config) = (self.endpoint.stats(), &self.config);
         let budget = |given: Option<usize>| 2 * given.unwrap_or(1 << 30);
         // An answer is never turned away, so those of the requests that were let in come on top.
         let answers = config.max_deferred.saturating_mul(config.max_message);
-        let slots = (stats.sessions * usize::from(config.slots)) as u64;
+        // A stream takes a message while there is any room, and a segment has a trailer besides.
+        let (spare, excess) =
+            if has_streams { (SEGMENT_SLOTS, config.max_message) } else { (0, 0) };
+        let slots = (stats.sessions * (usize::from(config.slots) + spare)) as u64;
+        let excess = excess + 16 * spare * stats.sessions;
+        let most_unread = stats.streams * (config.stream_window + config.max_message + 256);
         let is_bounded = stats.sessions == self.memory.sessions.len()
             && stats.sessions <= config.max_sessions
             && stats.handshakes <= config.max_handshakes + stats.sessions
             && stats.deferred <= config.max_deferred
-            && stats.request_bytes <= budget(config.request_budget)
+            && stats.request_bytes <= budget(config.request_budget) + excess
+            && stats.streams == self.memory.streams.len()
+            && stats.unread_bytes <= most_unread.min(budget(config.request_budget) / 2 + 512)
             && stats.reply_bytes <= budget(config.reply_budget).saturating_add(answers)
             && stats.served_slots <= config.max_served_slots + 4 * config.max_sessions
             && stats.gauges.calls_pending <= slots
@@ -229,6 +264,7 @@ impl fmt::Display for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "at {:?}", self.net.now())?;
         self.world.ledger.pending().take(3).try_for_each(|call| writeln!(f, "{call:?}"))?;
+        self.world.streams.pending().take(3).try_for_each(|stream| writeln!(f, "{stream:?}"))?;
         self.nodes.iter().try_for_each(|node| writeln!(f, "{:?}", node.endpoint.stats()))
     }
 }

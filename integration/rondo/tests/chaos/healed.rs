@@ -5,7 +5,9 @@ use rondo_netsim::HostId;
 
 use crate::cluster::{Cluster, Node};
 use crate::ledger::State;
+use crate::mix::StreamScript;
 use crate::plan::{HOST_MTUS, Script};
+use crate::streams::Side;
 
 /// Enough for the largest workload at the lowest rate, after the longest timeout.
 const PATIENCE: Nanos = Nanos::from_secs(400);
@@ -28,6 +30,7 @@ pub(crate) fn run(cluster: &mut Cluster) {
     cluster.net.heal();
     cluster.world.is_hostile = false;
     demand(cluster, "calls never completed", |cluster| cluster.world.ledger.pending == 0);
+    demand(cluster, "streams never ended", has_no_streams);
 
     // What has ended must stay ended, whatever is heard again.
     cluster.replay_all();
@@ -81,11 +84,16 @@ fn try_new_sessions(cluster: &mut Cluster) {
         let succeeded = (0..3).any(|_| {
             let session = cluster.act(host, |app, cx| app.connect(cx, peer));
             let state = session.and_then(|session| call(cluster, host, session, len));
-            let succeeded = state == Some(&State::Succeeded);
+            let succeeded = state == Some(&State::Succeeded)
+                && session.is_some_and(|session| carries_a_stream(cluster, host, session, len));
             close_all(cluster);
             succeeded
         });
-        assert!(succeeded, "a fresh call failed: {:?}", cluster.world.ledger.calls.last());
+        assert!(
+            succeeded,
+            "a fresh call or stream failed: {:?}",
+            cluster.world.ledger.calls.last()
+        );
     }
 }
 
@@ -93,6 +101,18 @@ fn call(cluster: &mut Cluster, host: HostId, session: SessionId, len: usize) -> 
     let number = cluster.act(host, |app, cx| app.call(cx, session, Script::plain(len)))?;
     demand(cluster, "a fresh call never completed", |cluster| cluster.world.ledger.pending == 0);
     Some(&cluster.world.ledger.call(number).state)
+}
+
+/// Seeds without streams are spared this.
+fn carries_a_stream(cluster: &mut Cluster, host: HostId, session: SessionId, len: usize) -> bool {
+    if cluster.world.mix.streamed == 0.0 {
+        return true;
+    }
+    let script = StreamScript::plain(len / 4);
+    let number = cluster.act(host, |app, cx| app.open_stream(cx, session, script));
+    demand(cluster, "a fresh stream never ended", has_no_streams);
+    let streams = &mut cluster.world.streams;
+    number.is_some_and(|number| streams.get(number).end(Side::Opener).state == State::Succeeded)
 }
 
 fn close_all(cluster: &mut Cluster) {
@@ -110,6 +130,10 @@ fn demand(cluster: &mut Cluster, failure: &str, done: impl Fn(&Cluster) -> bool)
     assert!(cluster.run_until(PATIENCE, done), "{failure}: {cluster}");
 }
 
+fn has_no_streams(cluster: &Cluster) -> bool {
+    cluster.world.streams.open_ends == 0
+}
+
 fn has_no_sessions(cluster: &Cluster) -> bool {
     cluster.nodes.iter().all(|node| node.endpoint.session_count() == 0)
 }
@@ -121,4 +145,5 @@ fn is_at_rest(node: &Node) -> bool {
         && (calls_pending, requests_open, messages_queued) == (0, 0, 0)
         && (stats.deferred, stats.served_slots, stats.handshakes) == (0, 0, 0)
         && (stats.request_bytes, stats.reply_bytes) == (0, 0)
+        && (stats.streams, stats.unread_bytes) == (0, 0)
 }

@@ -58,7 +58,7 @@ fn work(cluster: &mut Cluster, host: HostId, other: HostId) {
         let session = wants_more.then(|| app.connect(cx, peer)).flatten();
         let session = session.or_else(|| app.some_session());
         for _ in 0..app.world.dice.scale(1, app.world.plan.longest_burst) {
-            app.call_at_random(cx, session);
+            app.work_at_random(cx, session);
         }
     });
 }
@@ -88,6 +88,9 @@ fn cause(cluster: &mut Cluster, trouble: Trouble, host: HostId, other: HostId) {
         Trouble::ShutDown => cluster.act(host, |app, cx| {
             app.memory.is_shutting_down = true;
             cx.shut_down();
+            if app.world.mix_dice.chance(0.5) {
+                app.end_streams(cx);
+            }
         }),
         Trouble::Block => match world.dice.below(4) {
             0 => net.partition(host, other),

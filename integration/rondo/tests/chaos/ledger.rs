@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
-use rondo::{CallError, Instant, Message, Refusal, SessionId};
+use rondo::{CallError, Headers, Instant, Message, Refusal, SessionId};
 use rondo_netsim::HostId;
 
 use crate::dice::Dice;
+use crate::mix;
 use crate::plan::{Answer, LONGEST_MESSAGE, Script, When};
 
 /// A call's place in the ledger. It travels as the method, so that even an empty request names it.
@@ -16,6 +17,10 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut dice = Dice::new(0);
     (0..(LONGEST_MESSAGE + (1 << 20)) / 8).flat_map(|_| dice.bits().to_le_bytes()).collect()
 });
+
+pub(crate) fn noise(offset: usize, len: usize) -> &'static [u8] {
+    &NOISE[offset % (1 << 20)..][..len]
+}
 
 #[derive(Debug)]
 pub(crate) struct Call {
@@ -41,11 +46,15 @@ pub(crate) enum State {
 
 impl Call {
     pub(crate) fn request(&self) -> &'static [u8] {
-        &NOISE[usize::from(self.number) * 14..][..self.script.request_len]
+        noise(usize::from(self.number) * 14, self.script.request_len)
     }
 
     pub(crate) fn reply(&self) -> &'static [u8] {
-        &NOISE[usize::from(self.number) * 14 + 7..][..self.script.reply_len]
+        noise(usize::from(self.number) * 14 + 7, self.script.reply_len)
+    }
+
+    pub(crate) fn headers(&self) -> Headers {
+        mix::headers(self.number.into(), self.script.headers_len)
     }
 
     /// A handler that turns a request away has not run it.
@@ -59,7 +68,8 @@ impl Call {
     }
 
     fn explains(&self, error: &CallError, now: Instant) -> bool {
-        let Script { request_len, reply_len, answer, when, timeout, .. } = self.script;
+        let Script { request_len, headers_len, reply_len, answer, when, timeout, .. } = self.script;
+        let whole_len = request_len + if headers_len > 0 { headers_len + 2 } else { 0 };
         let answered = |expected| self.was_handled && answer == expected;
         let has_reply = answered(Answer::Reply) || answered(Answer::Fail);
         match *error {
@@ -68,8 +78,12 @@ impl Call {
                     && (error.code(), error.detail()) == (self.number, self.reply())
             }
             CallError::Refused(Refusal::TooLarge { len, limit, .. }) => {
-                len == request_len && len > limit
+                (len == request_len || len == whole_len) && len > limit
             }
+            CallError::Refused(Refusal::TooLargeWithHeaders { limit, .. }) => {
+                (request_len..whole_len).contains(&limit)
+            }
+            CallError::Refused(Refusal::Unsupported) => false,
             CallError::NoSuchMethod(method) => {
                 answered(Answer::NoSuchMethod) && method.0 == self.number
             }
@@ -114,7 +128,7 @@ impl Ledger {
             was_handled,
         });
         self.pending += 1;
-        self.bytes += script.request_len + script.reply_len;
+        self.bytes += script.bytes();
         number
     }
 
@@ -126,10 +140,11 @@ impl Ledger {
         self.calls.iter().filter(|call| call.state == State::Pending)
     }
 
-    pub(crate) fn handle(&mut self, number: Number, body: &[u8]) {
+    pub(crate) fn handle(&mut self, number: Number, body: &[u8], headers: &Headers) {
         let call = self.call(number);
         assert!(!call.was_handled, "a handler ran twice: {call:?}");
         assert!(body == call.request(), "a request arrived changed: {call:?}");
+        assert!(*headers == call.headers(), "headers arrived changed: {call:?}");
         call.was_handled = true;
         call.check_denial();
     }

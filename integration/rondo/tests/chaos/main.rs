@@ -16,8 +16,10 @@ mod dice;
 mod healed;
 mod hostile;
 mod ledger;
+mod mix;
 mod plan;
 mod service;
+mod streams;
 mod tally;
 mod tls;
 
@@ -31,6 +33,14 @@ use tally::Tally;
 const USUAL_SEEDS: Range<u64> = 0..1000;
 /// Fewer, as handshakes make them slower.
 const USUAL_TLS_SEEDS: Range<u64> = 1000..1400;
+/// These seeds make only plain calls, as headers or streams would lead them elsewhere.
+const RARE_STATES: [(u64, Sessions, &str); 5] = [
+    (32_995, Sessions::Plain, "a callee's clock jumps past a deadline"),
+    (55_264, Sessions::Plain, "a callee refuses a call as expired while its caller still waits"),
+    (38_010, Sessions::Plain, "a black hole meets a short timeout and the lowest rate"),
+    (62_956, Sessions::Plain, "an unused grant takes up the whole receive queue"),
+    (88_642, Sessions::Protected, "a demand comes after its withdrawal"),
+];
 
 /// Gives `None` if a check failed, which the panic's message has then explained.
 fn run(seed: u64, sessions: Sessions, tells_story: bool) -> Option<Tally> {
@@ -94,14 +104,7 @@ fn a_replay_gives_the_same_result() {
 
 #[test]
 fn seeds_that_reach_rare_states_keep_the_contract() {
-    for (seed, state) in [
-        (32_995, "a callee's clock jumps past a deadline"),
-        (55_264, "a callee refuses a call as expired while its caller still waits"),
-        (38_010, "a black hole meets a short timeout and the lowest rate"),
-        (62_956, "an unused grant takes up the whole receive queue"),
-    ] {
-        assert!(run(seed, Sessions::Plain, false).is_some(), "{state}");
+    for (seed, sessions, state) in RARE_STATES {
+        assert!(run(seed, sessions, false).is_some(), "{state}");
     }
-    let state = "a demand comes after its withdrawal";
-    assert!(run(88_642, Sessions::Protected, false).is_some(), "{state}");
 }

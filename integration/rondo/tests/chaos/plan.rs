@@ -73,6 +73,7 @@ pub(crate) enum When {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Script {
     pub(crate) request_len: usize,
+    pub(crate) headers_len: usize,
     pub(crate) reply_len: usize,
     pub(crate) answer: Answer,
     pub(crate) when: When,
@@ -83,7 +84,20 @@ pub(crate) struct Script {
 impl Script {
     pub(crate) fn plain(len: usize) -> Self {
         let (answer, when) = (Answer::Reply, When::AtOnce);
-        Self { request_len: len, reply_len: len, answer, when, timeout: None, cancel_after: None }
+        let (request_len, reply_len) = (len, len);
+        Self {
+            request_len,
+            headers_len: 0,
+            reply_len,
+            answer,
+            when,
+            timeout: None,
+            cancel_after: None,
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.request_len + self.headers_len + self.reply_len
     }
 }
 
@@ -210,7 +224,7 @@ impl Plan {
         let unusual = dice.maybe(0.1, |dice| dice.pick(&[Fail, LetGo, NoSuchMethod, Overloaded]));
         let (request_len, reply_len) = (self.len(dice), self.len(dice));
         let answer = unusual.unwrap_or(Reply);
-        Script { request_len, reply_len, answer, when, timeout, cancel_after }
+        Script { request_len, headers_len: 0, reply_len, answer, when, timeout, cancel_after }
     }
 
     fn len(&self, dice: &mut Dice) -> usize {

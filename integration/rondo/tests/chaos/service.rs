@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use rondo::{
-    App, AppError, Bytes, CallError, CallId, CloseReason, Context, Event, Message, Method, Reply,
-    Request, Responder, SessionId, SessionRefusal,
+    App, AppError, Bytes, CallError, CallId, CallInfo, CallOptions, CloseReason, Context, Event,
+    Headers, Message, Method, Reply, Request, Responder, SessionId, SessionRefusal, StreamEvent,
+    StreamId, Upcoming,
 };
 use rondo_netsim::HostId;
 
 use crate::cluster::{Task, World};
 use crate::ledger::Number;
 use crate::plan::{Answer, Script, Sessions, When};
+use crate::streams::Side;
 
 /// What a host's app remembers until it restarts.
 #[derive(Default)]
@@ -23,6 +25,9 @@ pub(crate) struct Memory {
     /// The call that waits for each nested one.
     parents: BTreeMap<Number, Number>,
     calls: Vec<(Number, CallId)>,
+    /// Streams that have begun and not ended.
+    pub(crate) streams: BTreeMap<StreamId, (Number, Side)>,
+    pub(crate) stream_window: usize,
     pub(crate) is_shutting_down: bool,
 }
 
@@ -54,19 +59,24 @@ impl Service<'_> {
         dice.one_of(self.memory.sessions.keys().copied())
     }
 
+    /// Makes a random call or opens a random stream.
+    pub(crate) fn work_at_random(&mut self, cx: &mut Context, session: Option<SessionId>) {
+        if self.world.mix_dice.chance(self.world.mix.streamed) {
+            self.open_at_random(cx, session);
+        } else {
+            self.call_at_random(cx, session);
+        }
+    }
+
     /// Makes a random call, if the workload has any left.
-    pub(crate) fn call_at_random(
-        &mut self,
-        cx: &mut Context,
-        session: Option<SessionId>,
-    ) -> Option<Number> {
-        let World { plan, ledger, is_hostile, .. } = &*self.world;
-        if !is_hostile || ledger.calls.len() >= plan.calls || ledger.bytes >= plan.bytes {
+    fn call_at_random(&mut self, cx: &mut Context, session: Option<SessionId>) -> Option<Number> {
+        if !self.world.has_work_left() {
             return None;
         }
         let session = session.or_else(|| self.some_session())?;
         let script = self.world.plan.script(&mut self.world.dice);
-        self.call(cx, session, script)
+        let headers_len = self.world.mix.headers_len(&mut self.world.mix_dice);
+        self.call(cx, session, Script { headers_len, ..script })
     }
 
     pub(crate) fn call(
@@ -79,6 +89,12 @@ impl Service<'_> {
         let bytes = self.world.ledger.call(number).request();
         let (method, request, tag) = (Method(number), self.message(bytes), number.into());
         let started = match script.timeout {
+            timeout if script.headers_len > 0 => {
+                let mut options = CallOptions::new();
+                options.headers = self.world.ledger.call(number).headers();
+                options.timeout = timeout.map(Into::into);
+                cx.call_with(session, method, request, tag, &options)
+            }
             Some(timeout) => cx.call_with_timeout(session, method, request, tag, timeout.into()),
             None => cx.call(session, method, request, tag),
         };
@@ -95,7 +111,7 @@ impl Service<'_> {
                 assert!(*refused.message == *bytes, "a refused request came back changed");
                 self.world.tally.add_variant("call: refused at once,", refused.reason, "");
                 self.world.ledger.complete(number, self.host, Err(refused.into()), cx.now());
-                self.world.ledger.bytes -= script.request_len + script.reply_len;
+                self.world.ledger.bytes -= script.bytes();
                 None
             }
         }
@@ -122,6 +138,9 @@ impl Service<'_> {
 
     /// Closes or aborts a session, changes its rate limit, or cancels any call, even a past one.
     pub(crate) fn meddle(&mut self, cx: &mut Context) {
+        if self.meddle_with_streams(cx) {
+            return;
+        }
         let Some(session) = self.some_session() else { return };
         match self.world.dice.below(4) {
             0 => {
@@ -142,16 +161,16 @@ impl Service<'_> {
     }
 
     /// What any callback may do on the side.
-    fn improvise(&mut self, cx: &mut Context, session: Option<SessionId>) {
+    pub(crate) fn improvise(&mut self, cx: &mut Context, session: Option<SessionId>) {
         if self.world.dice.chance(self.world.plan.follows_up) {
-            self.call_at_random(cx, session);
+            self.work_at_random(cx, session);
         }
         if self.world.is_hostile && self.world.dice.chance(self.world.plan.meddles) {
             self.meddle(cx);
         }
     }
 
-    fn message(&mut self, bytes: &'static [u8]) -> Message<'static> {
+    pub(crate) fn message(&mut self, bytes: &'static [u8]) -> Message<'static> {
         match self.world.dice.below(3) {
             0 => bytes.into(),
             1 => bytes.to_vec().into(),
@@ -178,6 +197,7 @@ impl Service<'_> {
         let left = pending.find(|call| (call.caller, call.session) == (self.host, session));
         assert!(left.is_none(), "a session ended before its call: {left:?}");
         drop(pending);
+        self.check_streams_of_ended(session);
         let is_untrue = match reason {
             CloseReason::TimedOut(_) | CloseReason::Unreachable(_) => self.world.plan.mild,
             CloseReason::Tls(_) | CloseReason::Refused(SessionRefusal::Tls(_)) => {
@@ -198,7 +218,14 @@ impl App for Service<'_> {
         assert!(self.memory.sessions.get(&session) == Some(&true), "{session:?} is not open");
         let is_named = cx.identity(session).is_some_and(|peer| peer.has_name(crate::tls::NAME));
         assert_eq!(is_named, self.world.plan.sessions == Sessions::Protected);
-        self.world.ledger.handle(number, &body);
+        let info = cx.call_info(&request);
+        self.world.ledger.handle(number, &body, info.headers());
+        if !info.headers().is_empty() {
+            let is_full = self.world.ledger.call(number).script.headers_len == Headers::MAX_BYTES;
+            self.world.tally.add("headers: at their limit", is_full.into());
+            self.world.tally.add("headers: after over 32 KiB", (body.len() > 32 << 10).into());
+            self.world.tally.add("headers: after an empty body", body.is_empty().into());
+        }
         if self.world.dice.chance(0.2) {
             self.improvise(cx, Some(session));
         }
@@ -254,6 +281,14 @@ impl App for Service<'_> {
         self.improvise(cx, Some(session));
     }
 
+    fn on_stream_open(&mut self, cx: &mut Context, stream: StreamId, call: CallInfo) {
+        self.accept_stream(cx, stream, &call);
+    }
+
+    fn on_stream_event(&mut self, cx: &mut Context, stream: StreamId, event: StreamEvent<'_>) {
+        self.handle_stream_event(cx, stream, event);
+    }
+
     fn on_event(&mut self, cx: &mut Context, event: Event) {
         self.world.tell(self.host, format_args!("{event:?}"));
         match event {
@@ -286,6 +321,13 @@ impl App for Service<'_> {
             other => panic!("the simulation does not know {other:?}"),
         }
         self.improvise(cx, None);
+    }
+
+    fn prefetch(&mut self, upcoming: Upcoming<'_>) {
+        for (Method(number), body) in upcoming {
+            let call = self.world.ledger.call(number);
+            assert!(body == call.request(), "a request was foretold that nobody made: {call:?}");
+        }
     }
 
     fn accepts(&mut self, _: SocketAddr) -> bool {
