@@ -1,5 +1,7 @@
 //! Rondo's frames: the bytes that the specification shows, round trips, and hostile input.
 
+mod kinds;
+
 use packet_codec::wire::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
