@@ -8,6 +8,9 @@ local CLEAR_LEN, TAG_LEN, TRAILER_LEN = 12, 16, 5
 local REPEATED_LEN = 8
 -- Frames of this kind and up have a length prefix, so unknown ones can be skipped.
 local FIRST_PREFIXED = 0x10
+-- The kinds of request whose messages end with more than the handler's bytes.
+local WITH_HEADERS, OPENING, SEGMENT = 1, 3, 4
+local SEGMENT_TRAILER_LEN, BATCH = 16, 1
 
 local rondo = Proto("rondo", "Rondo RPC")
 
@@ -22,10 +25,14 @@ local KINDS = {
 }
 local STATUSES = {
   [0x00] = "OK", [0x01] = "Application error", [0x02] = "Unanswered", [0x03] = "Reply too large",
-  [0x04] = "Bad reply",
+  [0x04] = "Bad reply", [0x05] = "Stream cancelled", [0x06] = "Stream shut down",
   [0x80] = "No such method", [0x81] = "Overloaded", [0x82] = "Request too large", [0x83] = "Closing",
-  [0x84] = "Bad request", [0x85] = "Expired",
+  [0x84] = "Bad request", [0x85] = "Expired", [0x86] = "No such stream",
 }
+local REQUEST_KINDS = { [0] = "Plain", "With headers", "Check", "Stream opening", "Segment" }
+local SEGMENT_KINDS = { [0] = "Credit", "Batch", "Single", "Half-close" }
+-- From the lowest bit up.
+local FEATURES = { "crc", "grants", "ecn", "migration", "deadlines", "tls", "headers", "streams" }
 local CLOSE_CODES = { [0] = "Drained", [1] = "Aborted", [2] = "MTU" }
 local REFUSALS = {
   [1] = "Version", [2] = "Session limit", [3] = "Denied", [4] = "Closing", [5] = "TLS required", [6] = "TLS failed",
@@ -79,6 +86,16 @@ integer("total", 4, "Message length")
 integer("offset", 4, "Offset")
 fields.data = ProtoField.bytes("rondo.data", "Data")
 
+integer("request_kind", 1, "Request kind", base.DEC, REQUEST_KINDS)
+integer("headers.length", 2, "Length of the headers")
+fields["header.key"] = ProtoField.string("rondo.header.key", "Header")
+fields["header.value"] = ProtoField.bytes("rondo.header.value", "Value")
+integer("stream", 8, "Stream")
+integer("segment.kind", 2, "Segment kind", base.DEC, SEGMENT_KINDS, 0x03)
+flag("segment.from_opener", "From the opener", 16, 0x04)
+integer("segment.offset", 8, "Offset in the stream, or the limit of a credit")
+fields["segment.message"] = ProtoField.bytes("rondo.segment.message", "Message")
+
 integer("ack.words", 1, "Bitmap words")
 integer("ack.credit", 2, "Credit (packets)")
 integer("ack.largest", 4, "Largest packet number")
@@ -113,6 +130,9 @@ integer("flight.received", 8, "Chunks received of the awaited flight", base.HEX)
 integer("hello.secret", 8, "Secret", base.HEX)
 integer("hello.issued", 8, "Cookie issued (ns)")
 integer("hello.features", 4, "Features", base.HEX)
+for index, name in ipairs(FEATURES) do
+  flag("hello.features." .. name, "Feature: " .. name, 32, bit.lshift(1, index - 1))
+end
 integer("hello.max_message", 4, "Longest message")
 integer("hello.idle_timeout", 4, "Idle timeout (ms)")
 integer("hello.slots", 2, "Slots")
@@ -139,6 +159,9 @@ local function data_length(value) return value.length end
 
 local function call_summary(value)
   local text = string.format("call=%u", value.call)
+  if (value.request_kind or 0) ~= 0 then text = text .. " " .. (REQUEST_KINDS[value.request_kind] or "Unknown") end
+  if value["segment.kind"] then text = text .. " " .. SEGMENT_KINDS[value["segment.kind"] % 4] end
+  if value.stream then text = text .. " stream=" .. tostring(value.stream) end
   if value.method then text = text .. " method=" .. value.method end
   if value.status and value.status ~= 0 then text = text .. " " .. (STATUSES[value.status] or "Failed") end
   if value.offset then text = text .. " offset=" .. value.offset end
@@ -195,9 +218,9 @@ local LAYOUTS = {
     repeated = { "ack.bitmap" },
     summary = function(value) return string.format("%u", value["ack.largest"]) end,
   },
-  [0x02] = whole(1, "method"),
+  [0x02] = whole("request_kind", "method"),
   [0x03] = whole("status", "error_code"),
-  [0x04] = fragment(1, "method"),
+  [0x04] = fragment("request_kind", "method"),
   [0x05] = fragment("status", "error_code"),
   [0x06] = {
     "kind", "fill_ack.direction", "slot", "call", "offset", "fill_ack.length", "fill_ack.credit",
@@ -225,18 +248,84 @@ local LAYOUTS = {
   [0x25] = prefixed(1, {}),
 }
 
+-- The flags that are shown after the integer which holds them.
+local BITS = { ["segment.kind"] = { "segment.from_opener" }, ["hello.features"] = {} }
+for index, name in ipairs(FEATURES) do BITS["hello.features"][index] = "hello.features." .. name end
+
 -- Reads a layout's integers into `frame`. Returns where they end, or nil if that is past `limit`.
 local function read_integers(tvb, at, limit, layout, frame)
   for _, name in ipairs(layout) do
+    if name == "method" and frame.value.request_kind == SEGMENT then name = "segment.kind" end
     local size = sizes[name] or name
     if at + size > limit then return nil end
     if sizes[name] then
       table.insert(frame.parts, { name, tvb(at, size) })
+      for _, bit_name in ipairs(BITS[name] or {}) do table.insert(frame.parts, { bit_name, tvb(at, size) }) end
       if size <= 4 then frame.value[name] = tvb(at, size):le_uint() end
     end
     at = at + size
   end
   return at
+end
+
+-- Each of these returns the parts of what lies from `at` to `last`, or nil if that is not well formed.
+
+local function header_parts(tvb, at, last)
+  local parts = {}
+  while at < last do
+    if at + 3 > last then return nil end
+    local key_len, value_len = tvb(at, 1):uint(), tvb(at + 1, 2):le_uint()
+    local value_at = at + 3 + key_len
+    if key_len == 0 or value_at + value_len > last then return nil end
+    table.insert(parts, { "header.key", tvb(at + 3, key_len) })
+    table.insert(parts, { "header.value", tvb(value_at, value_len) })
+    at = value_at + value_len
+  end
+  return parts
+end
+
+local function batch_parts(tvb, at, last)
+  local parts = {}
+  while at < last do
+    local len = at + 2 <= last and tvb(at, 2):le_uint()
+    if not len or at + 2 + len > last then return nil end
+    table.insert(parts, { "segment.message", tvb(at + 2, len) })
+    at = at + 2 + len
+  end
+  return parts
+end
+
+-- Reads what a request's kind puts at the end of its message, as far as one frame shows that. Returns
+-- the bounds of what is left as data, which for a fragment is all of it.
+local function read_contents(tvb, at, last, frame)
+  local value = frame.value
+  local function add(parts)
+    for _, part in ipairs(parts) do table.insert(frame.parts, part) end
+  end
+  local function add_stream(from)
+    value.stream = tvb(from, 8):le_uint64()
+    add({ { "stream", tvb(from, 8) } })
+  end
+  local is_whole, kind = not value.total, value.request_kind
+  if kind == SEGMENT and last - at >= SEGMENT_TRAILER_LEN and (is_whole or value.offset + value.length == value.total) then
+    local trailer_at = last - SEGMENT_TRAILER_LEN
+    add_stream(trailer_at)
+    add({ { "segment.offset", tvb(trailer_at + 8, 8) } })
+    if not is_whole then return at, last end
+    local messages = value["segment.kind"] % 4 == BATCH and batch_parts(tvb, at, trailer_at)
+    add(messages or {})
+    return messages and trailer_at or at, trailer_at
+  elseif (kind == WITH_HEADERS or kind == OPENING) and is_whole and last - at >= 2 then
+    local block_at = last - 2 - tvb(last - 2, 2):le_uint()
+    local body_at = kind == OPENING and at + 8 or at
+    local headers = block_at >= body_at and header_parts(tvb, block_at, last - 2)
+    if not headers then return at, last end
+    if kind == OPENING then add_stream(at) end
+    add(headers)
+    add({ { "headers.length", tvb(last - 2, 2) } })
+    return body_at, block_at
+  end
+  return at, last
 end
 
 -- Returns the frame that starts at `start`, or nil if it is malformed.
@@ -257,7 +346,8 @@ local function read_frame(tvb, start, limit)
     at = read_integers(tvb, at, last, layout.repeated, frame)
   end
   if not at then return nil end
-  if at < last then table.insert(frame.parts, { "data", tvb(at, last - at) }) end
+  local data_at, data_end = read_contents(tvb, at, last, frame)
+  if data_at < data_end then table.insert(frame.parts, { "data", tvb(data_at, data_end - data_at) }) end
   local summary = layout.summary and layout.summary(frame.value)
   frame.name = summary and frame.name .. " " .. summary or frame.name
   frame.range = tvb(start, last - start)

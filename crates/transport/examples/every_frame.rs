@@ -5,7 +5,8 @@
 
 use packet_codec::wire::{
     Ack, CallRef, CloseCode, Demand, Direction, Features, FillAck, Flags, Fragment, Frame, Header,
-    Hello, Label, Parameters, Refusal, Run, Status, Token, VERSION, Whole, Writer,
+    Headers, Hello, Label, Parameters, Refusal, RequestKind, Run, Segment, SegmentKind, Status,
+    Token, VERSION, Whole, Writer,
 };
 use rondo_transport::memory::MemoryTransport;
 use rondo_transport::{Capture, DscpMap, Pcap, Transmit, Transport, steering};
@@ -61,6 +62,23 @@ fn datagrams() -> Vec<Vec<u8>> {
     demand.runs[1] = Run { rank: 30, messages: 1, packets: 70_000 };
     let request = whole(Direction::Request, method, b"hello");
 
+    let block = Vec::from_iter(
+        [("trace", &b"7f"[..]), ("bare", b"")]
+            .into_iter()
+            .flat_map(|(key, value)| Headers::entry(key, value).expect("it is short")),
+    );
+    let headed = |body: &[u8]| [body, &block, &(block.len() as u16).to_le_bytes()].concat();
+    let (with_headers, opening) = (headed(b"hello"), headed(&9_u64.to_le_bytes()));
+    let batch = Segment { kind: SegmentKind::Batch, is_from_opener: true, stream: 9, offset: 300 };
+    let single = Segment { kind: SegmentKind::Single, is_from_opener: false, ..batch };
+    let (messages, end) = ([b"\x02\0hi\x03\0you", &batch.trailer()[..]].concat(), single.trailer());
+    let of_kind =
+        |kind: RequestKind, code, bytes| whole(Direction::Request, kind.label(code), bytes);
+    let (direction, label) = (Direction::Request, RequestKind::SEGMENT.label(single.code()));
+    let last_part = Fragment { direction, call, label, total: 4112, offset: 4096, bytes: &end };
+    let features = Features::HEADERS.with(Features::STREAMS);
+    let newer = Hello { parameters: Parameters { features, ..parameters }, ..hello(0) };
+
     let one = |flags, frame| datagram(flags, &[frame], false);
     let control = |frame| one(Flags::CONTROL | Flags::CRC, frame);
     let spoilt = |mut bytes: Vec<u8>, at: usize, byte| {
@@ -90,6 +108,17 @@ fn datagrams() -> Vec<Vec<u8>> {
         one(Flags::NONE, Frame::PathChallenge(0xfeed_0000_0000_0001)),
         one(Flags::NONE, Frame::PathResponse(0xfeed_0000_0000_0002)),
         datagram(Flags::TRACKED, &[Frame::Deadline(250_000), request], false),
+        control(Frame::Connect(newer)),
+        one(Flags::TRACKED, of_kind(RequestKind::HEADERS, 513, &with_headers)),
+        one(Flags::TRACKED, of_kind(RequestKind::HEADERS, 513, b"hello")),
+        one(Flags::TRACKED, of_kind(RequestKind::CHECK, 0, b"\0\0")),
+        one(Flags::TRACKED, of_kind(RequestKind::STREAM, 513, &opening)),
+        one(Flags::TRACKED, of_kind(RequestKind::SEGMENT, batch.code(), &messages)),
+        one(Flags::TRACKED, Frame::Fragment(last_part)),
+        one(
+            Flags::TRACKED,
+            whole(Direction::Reply, Label { status: Status::NO_SUCH_STREAM, code: 0 }, b""),
+        ),
         datagram(Flags::CRC, &[Frame::Ack(ack), Frame::Unknown(0x77), request, request], true),
         spoilt(control(Frame::Reset), 4, 0),
         spoilt(one(Flags::NONE, request), 0, VERSION + 1),
