@@ -2,7 +2,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use packet_codec::wire::{self, Flags, Frame, Writer};
+use packet_codec::wire::{self, Flags, Frame, Headers, Segment, Whole, Writer};
 
 fuzz_target!(|datagram: &[u8]| {
     let Ok((header, frames)) = wire::parse(datagram) else { return };
@@ -13,6 +13,7 @@ fuzz_target!(|datagram: &[u8]| {
     for frame in &frames {
         match frame {
             Frame::Fragment(part) => assert!(part.is_valid()),
+            Frame::Whole(whole) => check_contents(whole),
             Frame::Ack(ack) => assert!(!ack.covers(u64::MAX) && !ack.covers(1 << 16)),
             _ => {}
         }
@@ -34,3 +35,16 @@ fuzz_target!(|datagram: &[u8]| {
         }
     }
 });
+
+/// Reads a message as one with headers and as a segment, whatever its kind.
+fn check_contents(whole: &Whole<'_>) {
+    if let Some((body, headers)) = Headers::split(whole.bytes) {
+        let entries =
+            headers.flat_map(|(key, value)| Headers::entry(key, value).expect("it was read"));
+        assert_eq!([body, &Vec::from_iter(entries), &headers.length_field()].concat(), whole.bytes);
+    }
+    if let Some((segment, payload)) = Segment::split(whole.label.code, whole.bytes) {
+        assert_eq!(segment.code(), whole.label.code);
+        assert_eq!([payload, &segment.trailer()].concat(), whole.bytes);
+    }
+}

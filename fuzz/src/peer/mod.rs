@@ -3,6 +3,9 @@
 //! It listens to its victim, so that a few bytes of input make a frame that names a real call or a
 //! real packet. It also checks all that the victim sends.
 
+mod converse;
+mod streams;
+
 use std::collections::HashSet;
 
 use packet_codec::wire::{
@@ -10,6 +13,7 @@ use packet_codec::wire::{
     Frame, Header, Hello, Label, Parameters, Refusal, Run, Status, Token, Whole, Writer,
 };
 
+use self::streams::Streams;
 use crate::{Input, text};
 
 const FIRST_CALL: u64 = (1 << 32) - 16;
@@ -40,6 +44,9 @@ pub struct Peer {
     has_jumped: bool,
     /// The session's token and the method of each request that ran or was refused.
     runs: HashSet<(u64, u16)>,
+    streams: Streams,
+    /// How many requests it has made in [conversation](Self::converse).
+    conversed: u64,
 }
 
 impl Peer {
@@ -70,6 +77,8 @@ impl Peer {
             stretches: Vec::new(),
             has_jumped: false,
             runs: HashSet::new(),
+            streams: Streams::default(),
+            conversed: 0,
         }
     }
 
@@ -118,7 +127,11 @@ impl Peer {
                     }
                     _ => continue,
                 };
-            assert!(text()[offset as usize..].starts_with(bytes), "the victim sent wrong bytes");
+            let is_checked = !self.parameters.features.contains(Features::STREAMS);
+            assert!(
+                !is_checked || text()[offset as usize..].starts_with(bytes),
+                "the victim sent wrong bytes"
+            );
             let len = bytes.len() as u32;
             self.stretches.push(Stretch { direction, call, label, total, offset, len });
         }
