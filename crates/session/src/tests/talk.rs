@@ -118,7 +118,7 @@ impl Talk {
         while self.sent < script.count {
             let bytes = message(self.sent, script.lens[self.sent as usize % script.lens.len()]);
             let mut message = Message::Borrowed(&bytes[..]);
-            if self.sent % 3 == 0 {
+            if self.sent.is_multiple_of(3) {
                 message = Message::Owned(message.into_buffer().ok().unwrap());
             }
             match sessions.send(stream, message).map_err(|refused| refused.reason) {
