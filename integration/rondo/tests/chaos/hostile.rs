@@ -3,7 +3,7 @@
 use rondo::Nanos;
 use rondo_netsim::{HostId, LinkId};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Node};
 use crate::plan::LEAST_MTU;
 
 #[derive(Clone, Copy, Debug)]
@@ -117,6 +117,12 @@ fn cause(cluster: &mut Cluster, trouble: Trouble, host: HostId, other: HostId) {
                     true => [0xfd00, 0, 0, 0, 0, 0, 0, last.into()].into(),
                     false => [10, 0, 0, last].into(),
                 });
+            }
+            // By taking the address that it is calling, a host would become its own peer too.
+            let Node { endpoint, config, .. } = &cluster.nodes[host];
+            let is_called = endpoint.sessions().any(|id| endpoint.peer(id) == Some(address));
+            if is_called && world.plan.corrupts && !config.crc {
+                return;
             }
             let moved = net.set_address(host, address);
             world.tell(host, format_args!("moves to {address}: {moved:?}"));
