@@ -79,7 +79,6 @@ const HARD_PATHS: &[&str] = &[
     "session: narrowed",
     "stream: half-closed",
     "stream: met end_streams",
-    "stream: outlasted its session",
     "stream: paused",
     "stream: refused at once, Closed",
     "stream: refused at once, WouldBlock",
@@ -124,7 +123,8 @@ impl Tally {
         let own = if sessions == Sessions::Protected {
             &["dropped: forged", "keys: updates"][..]
         } else {
-            &[]
+            // This is too rare for the fewer seeds that run under TLS.
+            &["stream: outlasted its session"]
         };
         for &path in HARD_PATHS.iter().chain(own) {
             assert!(self.0.get(path).is_some_and(|&count| count > 0), "no seed reached {path:?}");
