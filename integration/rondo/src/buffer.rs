@@ -19,6 +19,8 @@ const CACHE_BYTES: usize = 256 << 20;
 const SMALLEST: usize = 128;
 /// The class of the bodies that have no storage of their own.
 const SHELLS: usize = 0;
+/// A thread that does not poll keeps so many buffers of the smallest size, for the replies of its tasks.
+const FEW: usize = 8;
 
 thread_local! {
     static CACHE: RefCell<Cache> = const { RefCell::new(Cache::EMPTY) };
@@ -27,12 +29,14 @@ thread_local! {
 struct Cache {
     /// Empty until the thread polls: a thread that mostly drops buffers would only hoard them.
     classes: Vec<Class>,
+    #[expect(clippy::vec_box, reason = "the boxes are recycled too")]
+    few: Vec<Box<Body>>,
     bytes: usize,
     trimmed_at: Option<Instant>,
 }
 
 impl Cache {
-    const EMPTY: Self = Self { classes: Vec::new(), bytes: 0, trimmed_at: None };
+    const EMPTY: Self = Self { classes: Vec::new(), few: Vec::new(), bytes: 0, trimmed_at: None };
 
     fn is_in_use(&self) -> bool {
         self.bytes > 0 || self.classes.iter().any(|class| class.wanted > 0)
@@ -281,7 +285,9 @@ fn free_spares() {
 fn spare(index: usize) -> Option<Box<Body>> {
     let spare = CACHE.try_with(|cache| {
         let cache = &mut *cache.borrow_mut();
-        let class = cache.classes.get_mut(index)?;
+        let Some(class) = cache.classes.get_mut(index) else {
+            return (index == class_of(SMALLEST).0).then(|| cache.few.pop())?;
+        };
         (class.wanted, class.recent) = (class.wanted + 1, class.recent + 1);
         let body = class.spare.pop()?;
         class.unused = class.unused.min(class.spare.len());
@@ -309,6 +315,10 @@ fn recycle(mut body: Box<Body>) {
             body.storage = Vec::new();
             SHELLS
         } else {
+            if is_of_class && size == SMALLEST && cache.classes.is_empty() && cache.few.len() < FEW
+            {
+                cache.few.push(body);
+            }
             return;
         };
         cache.bytes += body.footprint();

@@ -16,17 +16,17 @@ use crate::{Context, Reply, RequestId};
 pub(crate) enum Mail {
     /// A deferred request, and its reply.
     Answer((Deferred, Stamp), Reply<'static>),
-    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only async streams have any"))]
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only the async layer has any"))]
     Work(Arc<dyn Work>),
 }
 
 /// Something to be done on the polling thread.
 pub(crate) trait Work: std::fmt::Debug + Send + Sync {
-    fn run(&self, cx: &mut Context);
+    fn run(self: Arc<Self>, cx: &mut Context);
 }
 
 /// It holds at most one answer and one note of abandonment for each responder that is out, and one
-/// piece of work for each stream.
+/// piece of work for each async stream and method.
 #[derive(Debug)]
 pub(crate) struct Mailbox {
     mail: Mutex<Vec<Mail>>,

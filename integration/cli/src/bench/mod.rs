@@ -60,7 +60,9 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { progress, format, mut settings }: Args) -> anyhow::Result<()> {
     settings.settle()?;
     let has_own_core = settings.local.is_some() && os::allowed_cores().len() > 1;
-    settings.link.wait.get_or_insert(if has_own_core { Waiting::Spin } else { Waiting::Adaptive });
+    // Under tokio the endpoint shares its core, and waits as it does by default.
+    let spins = has_own_core && settings.api() == Api::Raw;
+    settings.link.wait.get_or_insert(if spins { Waiting::Spin } else { Waiting::Adaptive });
     let throwaway = settings.tls.then(Throwaway::new).transpose()?;
     let config = settings.config(match &settings.server {
         Some(server) => settings.link.tls.for_client(server)?,

@@ -2,14 +2,17 @@
 //!
 //! Each task reads the clock once for a call: a call is timed from the end of the one before.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use rondo::tokio::Node;
 use rondo::{CallError, Method, Nanos};
+use rtt_clock::Clock;
 use tokio::task::JoinSet;
 
 use super::generator::Tally;
@@ -27,13 +30,24 @@ const BATCH: usize = 32;
 /// No server has this method, so calling it opens a session and runs nothing.
 const NOTHING: Method = Method(u16::MAX);
 
+/// The cycle counter is quicker to read than the system's clock, which the threads' clocks all follow.
+#[inline]
+fn now() -> rondo::Instant {
+    static FIRST: LazyLock<Clock> = LazyLock::new(Clock::new);
+    thread_local! {
+        static CLOCK: RefCell<Clock> = RefCell::new(FIRST.clone());
+    }
+    CLOCK.with_borrow_mut(Clock::now)
+}
+
 /// What the tasks of a phase share.
 struct Shared {
     workload: Arc<Workload>,
-    clock: rtt_clock::Clock,
     /// The sequence number of the next call, and of the first not to make.
     next: AtomicU64,
     end: AtomicU64,
+    /// How many numbers a task takes at a time. Only where they are counted or paced is it one.
+    stride: u64,
     /// In an open loop: the first call's number and time, and the time between two.
     pace: Option<(u64, Instant, f64)>,
     results: Mutex<(Tally, Latencies)>,
@@ -44,9 +58,14 @@ impl Shared {
         self.results.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Takes the next of a task's `own` numbers, and gets it more if it has none.
     #[inline]
-    fn take_sequence(&self) -> Option<u64> {
-        Some(self.next.fetch_add(1, Relaxed)).filter(|&sequence| sequence < self.end.load(Relaxed))
+    fn take_sequence(&self, own: &mut Range<u64>) -> Option<u64> {
+        if own.is_empty() {
+            let first = self.next.fetch_add(self.stride, Relaxed);
+            *own = first..first + self.stride;
+        }
+        own.next().filter(|&sequence| sequence < self.end.load(Relaxed))
     }
 
     fn hand_over(&self, latencies: &mut Vec<Nanos>) {
@@ -56,9 +75,9 @@ impl Shared {
     }
 
     async fn make_calls(self: Arc<Self>, callee: Callee) {
-        let (mut clock, mut latencies) = (self.clock.clone(), Vec::with_capacity(BATCH));
-        let mut started = clock.now();
-        while let Some(sequence) = self.take_sequence() {
+        let (mut started, mut latencies) = (now(), Vec::with_capacity(BATCH));
+        let mut own = 0..0;
+        while let Some(sequence) = self.take_sequence(&mut own) {
             if let Some((first, from, seconds_apart)) = self.pace {
                 let due = from + Duration::from_secs_f64((sequence - first) as f64 * seconds_apart);
                 let late = due.elapsed();
@@ -66,15 +85,20 @@ impl Shared {
                 if late.is_zero() {
                     Box::pin(tokio::time::sleep_until(due.into())).await;
                 }
-                started = clock.now() - Nanos::from(late);
+                started = now() - Nanos::from(late);
             }
             let outcome = match self.workload.request(sequence) {
                 Ok((method, request, expected)) => {
-                    self.workload.check(expected, callee.call(method, request).await)
+                    // `Callee::call` would be one more future to copy the result out of.
+                    let result = match &callee {
+                        Callee::One(client) => client.call(method, request).await,
+                        Callee::Many(channel) => channel.call(method, request).await,
+                    };
+                    self.workload.check(expected, result)
                 }
                 Err(failure) => Err(failure),
             };
-            let now = clock.now();
+            let now = now();
             match outcome {
                 Ok(()) => latencies.push(now - started),
                 Err(failure) => {
@@ -93,10 +117,10 @@ impl Shared {
 
     async fn upload(self: Arc<Self>, callee: Callee) {
         let Workload::Stream(upload) = &*self.workload else { return };
-        let mut sent = 0;
+        let (mut sent, mut own) = (0, 0..0);
         let outcome = async {
             let (mut sender, mut receiver) = callee.open_stream(methods::SIZED).await?;
-            while self.take_sequence().is_some() {
+            while self.take_sequence(&mut own).is_some() {
                 sender.send(upload.message(sent)).await?;
                 sent += 1;
             }
@@ -223,9 +247,9 @@ impl<'a> Run<'a> {
         let tally = Tally { calls: 0, ..std::mem::take(&mut self.tally) };
         let shared = Arc::new(Shared {
             workload: Arc::clone(workload),
-            clock: rtt_clock::Clock::new(),
             next: first.into(),
             end: end.into(),
+            stride: if end == u64::MAX { BATCH as u64 } else { 1 },
             pace,
             results: Mutex::new((tally, Latencies::new())),
         });

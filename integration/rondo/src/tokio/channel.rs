@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::calling::Calling;
 use super::desk::Order;
 use super::directory::{Directory, Resolving};
 use super::handle::Handle;
@@ -110,12 +111,13 @@ impl Channel {
     ///
     /// # Errors
     /// If the call fails, no server is available, or the node is shutting down.
+    #[inline]
     pub async fn call<'a>(
         &self,
         method: Method,
         request: impl Into<Message<'a>>,
     ) -> Result<Message<'static>, CallError> {
-        self.handle.call(method, request.into()).await
+        Calling::new(&self.handle, method, request.into()).await
     }
 
     /// [`call`](Self::call) for a typed method.

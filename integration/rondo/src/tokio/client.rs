@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use super::calling::Calling;
 use super::desk::Order;
 use super::handle::Handle;
 use super::{Node, Receiver, Sender};
@@ -73,12 +74,13 @@ impl Client {
     ///
     /// # Errors
     /// If the call fails, or the node is shutting down.
+    #[inline]
     pub async fn call<'a>(
         &self,
         method: Method,
         request: impl Into<Message<'a>>,
     ) -> Result<Message<'static>, CallError> {
-        self.handle.call(method, request.into()).await
+        Calling::new(&self.handle, method, request.into()).await
     }
 
     /// [`call`](Self::call) for a typed method.

@@ -3,23 +3,26 @@
 //! One lock guards both. The node's loop takes it twice for a whole batch, and a call twice.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use slab::Slab;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::directory::ServerStatus;
 use super::line::{Line, LineId};
-use super::parcel::Parcel;
+use super::parcel::{Parcel, SHORT};
+use super::results::{Entries, Outcome, Results};
 use super::stream::Pipe;
 use crate::mailbox::{Mailbox, lock};
-use crate::{App, CallError, CloseReason, ConnectError, Headers, Method, SessionStats, Stats};
+use crate::{
+    App, CallError, CloseReason, ConnectError, Headers, Message, Method, SessionStats, Stats,
+};
 
 pub(super) const STOPPED: CallError = CallError::Connect(ConnectError::ShuttingDown);
 
-pub(super) type Outcome = Result<Parcel, CallError>;
+/// So few tasks are woken one by one in any case.
+const FEW: usize = 2;
 
 /// Names a call, from its order until its result has been fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,13 +34,46 @@ pub(super) struct Call {
     pub(super) line: LineId,
     pub(super) method: Method,
     pub(super) request: Parcel,
+    pub(super) waits_for_ready: bool,
+    /// How often a channel has repeated it.
+    pub(super) repeats: u8,
+    pub(super) extras: Option<Box<Extras>>,
+}
+
+/// What most calls lack, and so would only make each order longer to move.
+#[derive(Default)]
+pub(super) struct Extras {
     /// In place of the request. The call's result then says only that the stream has been opened.
     pub(super) stream: Option<Arc<Pipe>>,
     pub(super) deadline: Option<Instant>,
     pub(super) headers: Option<Arc<Headers>>,
-    pub(super) waits_for_ready: bool,
-    /// How often a channel has repeated it.
-    pub(super) repeats: u8,
+}
+
+impl Call {
+    #[inline]
+    pub(super) fn is_stream(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.stream.is_some())
+    }
+
+    pub(super) fn time_left(&self) -> Option<Duration> {
+        Some(self.extras.as_ref()?.deadline?.saturating_duration_since(Instant::now()))
+    }
+}
+
+impl Extras {
+    /// Those that there are, if any.
+    pub(super) fn take(&mut self) -> Option<Box<Self>> {
+        let has_any = self.stream.is_some() || self.deadline.is_some() || self.headers.is_some();
+        has_any.then(|| Box::new(std::mem::take(self)))
+    }
+}
+
+/// The orders that the loop takes at one time.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) orders: Vec<Order>,
+    /// Their short requests.
+    pub(super) bytes: Vec<u8>,
 }
 
 /// Where a reading goes. The permit is held until then even if nobody waits any more.
@@ -73,24 +109,14 @@ pub(super) enum Order {
     Abort,
 }
 
-enum Entry {
-    /// Its order is, or was, at this place in the batch with this number.
-    Waiting {
-        batch: u32,
-        place: u32,
-        waker: Waker,
-    },
-    Done(Outcome),
-    /// Nobody will fetch the result.
-    Abandoned,
-}
-
 #[derive(Default)]
 struct State {
-    orders: Vec<Order>,
+    next: Batch,
     /// How many batches of orders the loop has taken.
     batch: u32,
-    entries: Slab<Entry>,
+    entries: Entries,
+    /// Those who have their results, and wait to be woken by the first who fetches one.
+    unwoken: Vec<Waker>,
     is_closed: bool,
 }
 
@@ -113,58 +139,66 @@ impl Desk {
         if state.is_closed {
             return false;
         }
-        state.orders.push(order);
+        state.next.orders.push(order);
         self.announce(state);
         true
     }
 
     /// The first order of a batch speaks for the rest, and wakes the loop only if it may be asleep.
     #[inline]
-    fn announce(&self, state: std::sync::MutexGuard<'_, State>) {
-        if state.orders.len() == 1 {
+    fn announce(&self, state: MutexGuard<'_, State>) {
+        if state.next.orders.len() == 1 {
             self.has_orders.store(true, Ordering::SeqCst);
             drop(state);
             self.mailbox.ring();
         }
     }
 
-    /// Orders a call, unless the node has stopped.
-    #[inline]
-    pub(super) fn submit(&self, mut call: Call, waker: &Waker) -> Option<Ticket> {
+    /// Orders a call, unless the node has stopped. Unless its request is short, that must be owned.
+    #[inline(always)]
+    pub(super) fn submit(
+        &self,
+        (line, method, waits_for_ready): (LineId, Method, bool),
+        request: &mut Message<'_>,
+        extras: Option<Box<Extras>>,
+        waker: &Waker,
+    ) -> Option<Ticket> {
         let (waker, mut state) = (waker.clone(), lock(&self.state));
         if state.is_closed {
             return None;
         }
-        let (batch, place) = (state.batch, state.orders.len() as u32);
-        let ticket = Ticket(state.entries.insert(Entry::Waiting { batch, place, waker }) as u32);
-        call.ticket = ticket;
-        state.orders.push(Order::Call(call));
+        let (batch, place) = (state.batch, state.next.orders.len() as u32);
+        let ticket = state.entries.open((batch, place), waker);
+        let request = if request.len() <= SHORT {
+            let start = state.next.bytes.len() as u32;
+            state.next.bytes.extend_from_slice(request);
+            Parcel::InBatch(start..start + request.len() as u32)
+        } else {
+            Parcel::Held(std::mem::take(request).into_owned())
+        };
+        let call = Call { ticket, line, method, request, waits_for_ready, repeats: 0, extras };
+        state.next.orders.push(Order::Call(call));
         self.announce(state);
         Some(ticket)
     }
 
     /// Once this is ready, the ticket names nothing.
-    #[inline]
-    pub(super) fn poll_result(&self, Ticket(key): Ticket, waker: &Waker) -> Poll<Outcome> {
+    #[inline(always)]
+    pub(super) fn poll_result(&self, ticket: Ticket, waker: &Waker) -> Poll<Outcome> {
         let mut state = lock(&self.state);
-        if let Entry::Waiting { waker: known, .. } = &mut state.entries[key as usize] {
-            known.clone_from(waker);
-            return Poll::Pending;
+        let Some(outcome) = state.entries.fetch(ticket, waker) else { return Poll::Pending };
+        if !state.unwoken.is_empty() {
+            wake_unwoken(state);
         }
-        match state.entries.remove(key as usize) {
-            Entry::Done(outcome) => Poll::Ready(outcome),
-            _ => unreachable!("a ticket is not polled once it has been abandoned"),
-        }
+        Poll::Ready(outcome)
     }
 
     /// Cancels a call. Says whether the loop had yet to see it, so that it surely will not run.
     pub(super) fn cancel(&self, ticket: Ticket) -> bool {
         let mut state = lock(&self.state);
-        let Entry::Waiting { batch, place, .. } = state.entries[ticket.0 as usize] else {
-            return false;
-        };
+        let Some((batch, place)) = state.entries.order_of(ticket) else { return false };
         if batch == state.batch
-            && let Some(order) = state.orders.get_mut(place as usize)
+            && let Some(order) = state.next.orders.get_mut(place as usize)
             && let Order::Call(Call { line, ticket: own, .. }) = *order
             && own == ticket
         {
@@ -173,19 +207,14 @@ impl Desk {
             drop(state);
             return true;
         }
-        state.orders.push(Order::Cancel(ticket));
+        state.next.orders.push(Order::Cancel(ticket));
         self.announce(state);
         false
     }
 
     /// Nobody will fetch a call's result. The ticket then names nothing.
-    pub(super) fn abandon(&self, Ticket(key): Ticket) {
-        let mut state = lock(&self.state);
-        let entry = std::mem::replace(&mut state.entries[key as usize], Entry::Abandoned);
-        if matches!(entry, Entry::Done(_)) {
-            state.entries.remove(key as usize);
-        }
-        drop(state);
+    pub(super) fn abandon(&self, ticket: Ticket) {
+        lock(&self.state).entries.abandon(ticket);
     }
 }
 
@@ -198,24 +227,39 @@ impl Desk {
     }
 
     /// Swaps the orders into `empty`.
-    pub(super) fn collect(&self, empty: &mut Vec<Order>) {
+    pub(super) fn collect(&self, empty: &mut Batch) {
         let mut state = lock(&self.state);
         self.has_orders.store(false, Ordering::SeqCst);
         state.batch = state.batch.wrapping_add(1);
-        std::mem::swap(&mut state.orders, empty);
+        std::mem::swap(&mut state.next, empty);
     }
 
     /// Hands results over, and wakes those who wait for them. `wakers` is scratch space.
-    pub(super) fn publish(&self, results: &mut Vec<(Ticket, Outcome)>, wakers: &mut Vec<Waker>) {
+    ///
+    /// To wake a task from outside its runtime can take a system call and a switch of threads, where
+    /// from inside it takes a few stores. So if it `delegates`, it wakes only one, and the first task
+    /// to fetch a result wakes the rest. It says whether it has left them any, and the loop must then
+    /// soon [wake those that remain](Self::wake_unwoken).
+    pub(super) fn publish(
+        &self,
+        results: &mut Results,
+        wakers: &mut Vec<Waker>,
+        delegates: bool,
+    ) -> bool {
         let mut state = lock(&self.state);
-        for (Ticket(key), outcome) in results.drain(..) {
-            match std::mem::replace(&mut state.entries[key as usize], Entry::Done(outcome)) {
-                Entry::Waiting { waker, .. } => wakers.push(waker),
-                _ => _ = state.entries.remove(key as usize),
-            }
+        state.entries.finish(results, wakers);
+        let has_delegated = delegates && wakers.len() > FEW;
+        if has_delegated {
+            state.unwoken.extend(wakers.drain(1..));
         }
         drop(state);
         wakers.drain(..).for_each(Waker::wake);
+        has_delegated
+    }
+
+    /// The one that was woken may belong to a task that is busy, or that polls it no more.
+    pub(super) fn wake_unwoken(&self) {
+        wake_unwoken(lock(&self.state));
     }
 
     /// Takes no more orders, and fails every call that has no result. However the loop has ended,
@@ -223,11 +267,10 @@ impl Desk {
     pub(super) fn close(&self) {
         let mut state = lock(&self.state);
         state.is_closed = true;
-        let orders = std::mem::take(&mut state.orders);
-        let waiting = state.entries.iter().filter(|(_, entry)| !matches!(entry, Entry::Done(_)));
+        let orders = std::mem::take(&mut state.next.orders);
         let unknown = CallError::SessionEnded { reason: CloseReason::Aborted, may_have_run: true };
         let mut errors: hashbrown::HashMap<_, _> =
-            waiting.map(|(key, _)| (key as u32, unknown.clone())).collect();
+            state.entries.unfinished().map(|ticket| (ticket.0, unknown.clone())).collect();
         drop(state);
         for order in orders {
             match order {
@@ -238,7 +281,16 @@ impl Desk {
                 _ => {}
             }
         }
-        let results = errors.into_iter().map(|(key, error)| (Ticket(key), Err(error)));
-        self.publish(&mut results.collect(), &mut Vec::new());
+        let mut results = Results::default();
+        errors.into_iter().for_each(|(ticket, error)| results.push_error(Ticket(ticket), error));
+        self.publish(&mut results, &mut Vec::new(), false);
+        self.wake_unwoken();
     }
+}
+
+#[inline(never)]
+fn wake_unwoken(mut state: MutexGuard<'_, State>) {
+    let wakers = std::mem::take(&mut state.unwoken);
+    drop(state);
+    wakers.into_iter().for_each(Waker::wake);
 }

@@ -10,7 +10,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 
-use super::desk::{Desk, Order};
+use super::desk::{Batch, Desk, Order};
 use super::relay::Relay;
 use crate::buffer::TaskCache;
 use crate::{Endpoint, Instant, Nanos, Stats, Transport};
@@ -28,7 +28,7 @@ pub(super) struct Driver<T: Transport, C: Controller> {
     endpoint: Endpoint<T, C>,
     relay: Relay,
     desk: Arc<Desk>,
-    orders: Vec<Order>,
+    batch: Batch,
     last_word: LastWord,
 }
 
@@ -48,10 +48,11 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         stop: watch::Sender<Option<Stats>>,
     ) -> Self {
         let (relay, last_word) = (Relay::new(Arc::clone(&desk)), LastWord(stop, None));
-        Self { endpoint, relay, desk, orders: Vec::new(), last_word }
+        Self { endpoint, relay, desk, batch: Batch::default(), last_word }
     }
 
     pub(super) fn run_on_thread(mut self) {
+        self.relay.delegate_waking();
         loop {
             match self.turn() {
                 Next::Turn => {}
@@ -133,12 +134,12 @@ impl<T: Transport, C: Controller> Driver<T, C> {
     /// Says whether to go on.
     fn follow_orders(&mut self) -> bool {
         let (endpoint, relay, mut goes_on) = (&mut self.endpoint, &mut self.relay, true);
-        self.desk.collect(&mut self.orders);
+        self.desk.collect(&mut self.batch);
         // A channel goes by how long its servers have been silent, and the loop may have slept.
         endpoint.refresh_clock();
-        for order in self.orders.drain(..) {
+        for order in self.batch.orders.drain(..) {
             match order {
-                Order::Call(call) if goes_on => relay.call(endpoint, call),
+                Order::Call(call) if goes_on => relay.call(endpoint, call, &self.batch.bytes),
                 Order::Call(call) => relay.refuse(&call),
                 Order::Withdrawn(line, ticket) => relay.withdraw(line, ticket),
                 Order::Cancel(ticket) => relay.cancel(endpoint, ticket),
@@ -158,6 +159,7 @@ impl<T: Transport, C: Controller> Driver<T, C> {
                 Order::Abort => goes_on = false,
             }
         }
+        self.batch.bytes.clear();
         goes_on
     }
 }

@@ -1,6 +1,7 @@
 //! What the clones of a client or a channel share with their node's loop.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use tokio::sync::{Semaphore, watch};
 
@@ -15,7 +16,7 @@ pub(super) struct LineId(pub(super) u64);
 pub(super) enum Target {
     Address(SocketAddr),
     Session(SessionId),
-    Servers(std::sync::Arc<Directory>),
+    Servers(Arc<Directory>),
 }
 
 pub(super) struct Line {
@@ -27,4 +28,31 @@ pub(super) struct Line {
     pub(super) room: Semaphore,
     /// Why the last session with an [address](Target::Address) failed, until another has opened.
     pub(super) outage: watch::Sender<Option<CloseReason>>,
+}
+
+/// One of a line's permits, which is given back unless it is handed over to the node with a call.
+pub(super) struct Room(Option<Arc<Line>>);
+
+impl Room {
+    /// Those who wait come first, so it takes none ahead of them.
+    pub(super) fn try_take(line: &Arc<Line>) -> Option<Self> {
+        line.room.try_acquire().ok()?.forget();
+        Some(Self(Some(Arc::clone(line))))
+    }
+
+    /// There is none once the node has stopped.
+    pub(super) async fn take(line: Arc<Line>) -> Option<Self> {
+        line.room.acquire().await.ok()?.forget();
+        Some(Self(Some(line)))
+    }
+
+    pub(super) fn hand_over(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|line| line.room.add_permits(1));
+    }
 }

@@ -25,6 +25,7 @@
 //! # }
 //! ```
 
+mod calling;
 mod channel;
 mod client;
 mod desk;
@@ -35,6 +36,7 @@ mod line;
 mod node;
 mod parcel;
 mod relay;
+mod results;
 #[cfg(feature = "tower")]
 mod served;
 #[cfg(feature = "tower")]

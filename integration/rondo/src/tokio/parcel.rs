@@ -1,43 +1,29 @@
-//! A message on its way between a task and its node.
+//! A request on its way from a task to its node's endpoint.
 
-use crate::{Bytes, Message};
+use std::ops::Range;
 
-/// As much as a slot holds in place.
-const INLINE: usize = 90;
-/// A request that may be repeated is copied for each try up to this length, and shared above it.
+use crate::{Bytes, Message, Refusal, Refused};
+
+/// A request up to this long travels among the bytes of its batch of orders, and needs no buffer.
+pub(super) const SHORT: usize = 256;
+/// One that may be repeated is copied for each try up to this length, and shared above it.
 const COPIED: usize = 8 << 10;
 
-/// A short message lies in the parcel itself, so that a small call allocates nothing on its way.
 pub(super) enum Parcel {
-    Inline(u8, [u8; INLINE]),
+    /// It lasts only while its batch is being followed.
+    InBatch(Range<u32>),
     Held(Message<'static>),
-    Shared(Bytes),
-}
-
-impl Default for Parcel {
-    fn default() -> Self {
-        Self::Held(Message::default())
-    }
+    Shared(Box<Bytes>),
 }
 
 impl Parcel {
-    /// `None` if there is no memory for the copy.
+    /// Frees it from its batch, whose bytes these are.
     #[inline]
-    pub(super) fn of(message: Message<'_>) -> Option<Self> {
-        let mut inline = [0; INLINE];
-        match inline.get_mut(..message.len()) {
-            Some(place) => place.copy_from_slice(&message),
-            None => return message.try_into_owned().map(Self::Held),
-        }
-        Some(Self::Inline(message.len() as u8, inline))
-    }
-
-    #[inline]
-    pub(super) fn into_message(self) -> Message<'static> {
-        match self {
-            Self::Inline(len, bytes) => Message::from(&bytes[..len.into()]).into_owned(),
-            Self::Held(message) => message,
-            Self::Shared(bytes) => bytes.into(),
+    pub(super) fn keep(&mut self, batch: &[u8]) {
+        if let Self::InBatch(range) = self {
+            *self = Self::Held(
+                Message::from(&batch[range.start as usize..range.end as usize]).into_owned(),
+            );
         }
     }
 
@@ -46,16 +32,16 @@ impl Parcel {
     #[inline]
     pub(super) fn lend<T>(
         &mut self,
-        keeps: bool,
-        send: impl for<'a> FnOnce(Message<'a>) -> Result<T, crate::Refused<'a>>,
-    ) -> Result<T, crate::Refusal> {
+        (batch, keeps): (&[u8], bool),
+        send: impl for<'a> FnOnce(Message<'a>) -> Result<T, Refused<'a>>,
+    ) -> Result<T, Refusal> {
         let lent = match self {
-            Self::Inline(len, bytes) => Message::from(&bytes[..usize::from(*len)]),
-            Self::Shared(bytes) => bytes.clone().into(),
+            Self::InBatch(range) => Message::from(&batch[range.start as usize..range.end as usize]),
+            Self::Shared(bytes) => Bytes::clone(bytes).into(),
             Self::Held(message) if keeps && message.len() <= COPIED => Message::from(&message[..]),
             Self::Held(message) if keeps => {
                 let bytes = std::mem::take(message).into_shared();
-                *self = Self::Shared(bytes.clone());
+                *self = Self::Shared(Box::new(bytes.clone()));
                 bytes.into()
             }
             Self::Held(message) => {

@@ -5,15 +5,16 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use super::calling::Calling;
 use super::desk::{Order, STOPPED};
 use super::handle::Handle;
-use super::line::Line;
+use super::line::Room;
 use super::{Channel, Client};
 use crate::codec::{Decode, Encode};
 use crate::{CallError, Message, Method, Typed};
 
-type Calling<T> = Pin<Box<dyn Future<Output = Result<T, CallError>> + Send>>;
-type Reserving = Pin<Box<dyn Future<Output = Result<Room, CallError>> + Send + Sync>>;
+type Answering<T> = Pin<Box<dyn Future<Output = Result<T, CallError>> + Send>>;
+type Reserving = Pin<Box<dyn Future<Output = Result<Option<Room>, CallError>> + Send + Sync>>;
 
 /// A [`Client`]'s or a [`Channel`]'s calls of one method, as a [tower](https://docs.rs/tower) service. For a [`Method`]
 /// its request is anything that makes a [`Message`]; for a typed method, that method's value.
@@ -52,26 +53,6 @@ pub struct Service<M = Method> {
     has_been_ready: bool,
 }
 
-/// One of a line's permits, which is given back unless it is handed over to the node with a call.
-struct Room(Option<Arc<Line>>);
-
-impl Room {
-    fn of(line: &Arc<Line>, permit: tokio::sync::SemaphorePermit<'_>) -> Self {
-        permit.forget();
-        Self(Some(Arc::clone(line)))
-    }
-
-    fn hand_over(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Room {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|line| line.room.add_permits(1));
-    }
-}
-
 impl Client {
     /// A tower service that calls `method` with a clone of this client.
     pub fn service<M>(&self, method: M) -> Service<M> {
@@ -96,14 +77,14 @@ impl<M> Service<M> {
         if line.outage.borrow().is_some() {
             self.room = None;
         } else if self.room.is_none() && self.reserving.is_none() {
-            self.room = line.room.try_acquire().ok().map(|permit| Room::of(line, permit));
+            self.room = Room::try_take(line);
         }
         if self.room.is_none() {
             let reserve =
                 || Box::pin(reserve(self.handle.clone(), self.has_been_ready)) as Reserving;
             let reserved = ready!(self.reserving.get_or_insert_with(reserve).as_mut().poll(cx));
             self.reserving = None;
-            self.room = Some(reserved?);
+            self.room = reserved?;
         }
         self.has_been_ready = true;
         Poll::Ready(Ok(()))
@@ -120,16 +101,13 @@ impl<M> Service<M> {
         async move {
             let _channel = channel;
             // Tower allows a panic for a call without `poll_ready`, but waiting is as easy.
-            let Some(room) = room else { return handle.call(method, request).await };
-            let call = handle.order(method, request, deadline)?;
-            room.hand_over();
-            handle.submit(call).await.map(super::parcel::Parcel::into_message)
+            Calling::until(&handle, method, request, deadline).with_room(room).await
         }
     }
 }
 
 /// Waits until the line's peer is not known to be down, and then for room.
-async fn reserve(handle: Handle, is_patient: bool) -> Result<Room, CallError> {
+async fn reserve(handle: Handle, is_patient: bool) -> Result<Option<Room>, CallError> {
     let line = handle.line();
     loop {
         let mut outage = line.outage.subscribe();
@@ -140,13 +118,11 @@ async fn reserve(handle: Handle, is_patient: bool) -> Result<Room, CallError> {
                 return Err(CallError::SessionEnded { reason, may_have_run: false });
             }
         }
-        let Ok(permit) = line.room.acquire().await else {
-            // The node has stopped, which the call will say.
-            return Ok(Room(None));
-        };
+        // If the node has stopped, the call will say so.
+        let room = Room::take(Arc::clone(line)).await;
         // The room may have come from the calls of a session that has just failed.
         if outage.borrow().is_none() {
-            return Ok(Room::of(line, permit));
+            return Ok(room);
         }
     }
 }
@@ -154,7 +130,7 @@ async fn reserve(handle: Handle, is_patient: bool) -> Result<Room, CallError> {
 impl<Q: Into<Message<'static>>> tower_service::Service<Q> for Service {
     type Response = Message<'static>;
     type Error = CallError;
-    type Future = Calling<Message<'static>>;
+    type Future = Answering<Message<'static>>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CallError>> {
         self.poll_room(cx)
@@ -170,7 +146,7 @@ impl<Q: 'static, R: 'static, C: Encode<Q> + Decode<R>> tower_service::Service<Q>
 {
     type Response = R;
     type Error = CallError;
-    type Future = Calling<R>;
+    type Future = Answering<R>;
 
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CallError>> {
         self.poll_room(cx)

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use super::dialer::{Dialer, FIRST_CHECK_TAG, FIRST_TAG};
 use super::{Place, Relay};
 use crate::tokio::desk::Ticket;
-use crate::tokio::parcel::Parcel;
 use crate::{
     App, CallError, CallInfo, CloseReason, Context, Event, Identity, Message, Request, SessionId,
     StreamEvent, StreamId, Upcoming,
@@ -39,8 +38,10 @@ impl Relay {
                 return self.put_in_backlog(cx, call);
             }
         }
-        let outcome = result.and_then(|reply| Parcel::of(reply).ok_or(CallError::ReplyBudget));
-        self.finished.push(line, ticket, outcome);
+        match result {
+            Ok(reply) => self.finished.push_reply(line, ticket, reply),
+            Err(error) => self.finished.push_error(line, ticket, error),
+        }
     }
 
     fn end(&mut self, cx: &mut Context, session: SessionId, reason: CloseReason) {

@@ -18,14 +18,20 @@ use self::balancer::Balancer;
 use self::dialer::{Dialer, Sessions};
 use self::route::{Demand, Pick, Route};
 use self::starting::Start;
-use super::desk::{Call, Desk, Outcome, STOPPED, Ticket};
+use super::desk::{Call, Desk, STOPPED, Ticket};
 use super::directory::ServerStatus;
 use super::line::{Line, LineId};
+use super::results::Results;
 use super::stream::Attached;
-use crate::{App, CallError, CallId, CloseReason, Context, Instant, SessionId, StreamId};
+use crate::{
+    App, CallError, CallId, CloseReason, Context, Instant, Message, Nanos, SessionId, StreamId,
+};
 
 const UNSENT: CallError = CallError::Cancelled { may_have_run: false };
 const EXPIRED: CallError = CallError::DeadlineExceeded { may_have_run: false };
+
+/// How long tasks have to wake one another, before the loop wakes those that are left.
+const WAKE_ALL_AFTER: Nanos = Nanos::from_micros(200);
 
 /// A client or a channel.
 struct Entry {
@@ -59,6 +65,7 @@ enum Place {
 enum Timer {
     Deadline(Ticket),
     Line(LineId),
+    Unwoken,
 }
 
 /// Makes the lines' calls, and passes everything else on to the user's app.
@@ -88,16 +95,29 @@ pub(super) struct Relay {
 /// Waking a task can cost a system call, so results wait until the poll has sent what it has.
 #[derive(Default)]
 struct Finished {
-    results: Vec<(Ticket, Outcome)>,
+    results: Results,
     /// So many of them in a row are of each line.
     lines: Vec<(LineId, usize)>,
     wakers: Vec<Waker>,
+    /// Whether the tasks wake one another, and whether a timer is set for those that they miss.
+    delegates: bool,
+    has_timer: bool,
 }
 
 impl Finished {
-    #[inline]
-    fn push(&mut self, line: LineId, ticket: Ticket, outcome: Outcome) {
-        self.results.push((ticket, outcome));
+    #[inline(always)]
+    fn push_reply(&mut self, line: LineId, ticket: Ticket, reply: Message<'_>) {
+        self.results.push_reply(ticket, reply);
+        self.count(line);
+    }
+
+    fn push_error(&mut self, line: LineId, ticket: Ticket, error: CallError) {
+        self.results.push_error(ticket, error);
+        self.count(line);
+    }
+
+    #[inline(always)]
+    fn count(&mut self, line: LineId) {
         match self.lines.last_mut() {
             Some((last, count)) if *last == line => *count += 1,
             _ => self.lines.push((line, 1)),
@@ -126,6 +146,11 @@ impl Relay {
             may_have_room: false,
             draining: None,
         }
+    }
+
+    /// For a loop that runs outside the callers' runtime.
+    pub(super) fn delegate_waking(&mut self) {
+        self.finished.delegates = true;
     }
 
     pub(super) fn serve(&mut self, app: Box<dyn App + Send>) {
@@ -163,7 +188,7 @@ impl Relay {
     }
 
     #[inline]
-    pub(super) fn call(&mut self, cx: &mut Context, mut call: Call) {
+    pub(super) fn call(&mut self, cx: &mut Context, mut call: Call, batch: &[u8]) {
         if self.is_drained() {
             return self.refuse(&call);
         }
@@ -172,26 +197,30 @@ impl Relay {
         }
         let Some(entry) = self.lines.get_mut(&call.line) else { return self.refuse(&call) };
         let dialer = &mut Dialer::new(cx, &mut self.sessions, call.line);
-        let demand = Demand { count: 1, last_key: self.next_key, is_stream: call.stream.is_some() };
+        let demand = Demand { count: 1, last_key: self.next_key, is_stream: call.is_stream() };
         if entry.backlog.is_empty()
             && let Pick::Use(session) = entry.route.pick(dialer, demand)
         {
             let keeps = entry.route.balancer().is_some();
-            match self.start(cx, session, &mut call, keeps) {
+            match self.start(cx, session, &mut call, (batch, keeps)) {
                 Start::Waits => {}
-                Start::Running if keeps => return self.keep(call),
+                Start::Running if keeps => {
+                    call.request.keep(batch);
+                    return self.keep(call);
+                }
                 _ => return,
             }
         }
+        call.request.keep(batch);
         self.put_in_backlog(cx, call);
     }
 
     pub(super) fn refuse(&mut self, call: &Call) {
-        self.finished.push(call.line, call.ticket, Err(STOPPED));
+        self.finished.push_error(call.line, call.ticket, STOPPED);
     }
 
     pub(super) fn withdraw(&mut self, line: LineId, ticket: Ticket) {
-        self.finished.push(line, ticket, Err(UNSENT));
+        self.finished.push_error(line, ticket, UNSENT);
     }
 
     pub(super) fn cancel(&mut self, cx: &mut Context, ticket: Ticket) {
@@ -241,6 +270,11 @@ impl Relay {
             match timer {
                 Timer::Deadline(ticket) => self.fail_waiting(ticket, EXPIRED),
                 Timer::Line(line) => self.with_route(cx, line, Route::handle_timeout),
+                Timer::Unwoken => {
+                    self.timers.pop_first();
+                    self.finished.has_timer = false;
+                    self.desk.wake_unwoken();
+                }
             }
         }
         // The segments of streams give their part of the budget back with no callback.
@@ -250,19 +284,20 @@ impl Relay {
                 has_queued |= self.serve_backlog(cx, line);
             }
         }
-        self.publish();
+        if self.publish() && !std::mem::replace(&mut self.finished.has_timer, true) {
+            self.timers.insert((cx.now() + WAKE_ALL_AFTER, Timer::Unwoken));
+        }
         has_queued
     }
 
-    fn publish(&mut self) {
-        let Finished { results, lines, wakers } = &mut self.finished;
+    /// Says whether some tasks have been left to wake.
+    fn publish(&mut self) -> bool {
+        let Finished { results, lines, wakers, delegates, .. } = &mut self.finished;
         // The permits first, so that whoever sees a result finds room for another call.
         for (line, count) in lines.drain(..) {
             self.lines.get(&line).inspect(|entry| entry.line.room.add_permits(count));
         }
-        if !results.is_empty() {
-            self.desk.publish(results, wakers);
-        }
+        !results.is_empty() && self.desk.publish(results, wakers, *delegates)
     }
 }
 

@@ -7,61 +7,44 @@ use super::route::{Demand, Pick};
 use super::{EXPIRED, Place, Relay, Timer};
 use crate::tokio::desk::{Call, Ticket};
 use crate::tokio::line::LineId;
-use crate::tokio::parcel::Parcel;
-use crate::{CallError, CallOptions, Context, Headers, Instant, Refusal, SessionId};
+use crate::{
+    CallError, CallId, CallOptions, Context, Headers, Instant, Message, Refusal, SessionId,
+};
 
 /// What became of an attempt to start a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
     Running,
-    /// It has its result.
-    Done,
+    /// It was for a stream, and has its result.
+    Opened,
+    /// It has its error.
+    Failed,
     Waits,
 }
 
 impl Relay {
-    /// If it `keeps` the request, that can be sent again.
+    /// `batch` has the bytes of the call's batch. If it `keeps` the request, that can be sent again.
     #[inline]
     pub(super) fn start(
         &mut self,
         cx: &mut Context,
         session: SessionId,
         call: &mut Call,
-        keeps: bool,
+        (batch, keeps): (&[u8], bool),
     ) -> Start {
-        static NONE: Headers = Headers::new();
         let Call { line, ticket, method, .. } = *call;
-        let timeout =
-            call.deadline.map(|at| at.saturating_duration_since(std::time::Instant::now()));
-        let (headers, tag) = (call.headers.as_deref(), FIRST_TAG + u64::from(ticket.0));
-        let started = if timeout == Some(Duration::ZERO) {
-            self.finished.push(line, ticket, Err(EXPIRED));
-            return Start::Done;
-        } else if let Some(pipe) = &call.stream {
-            let options = CallOptions { headers: headers.cloned().unwrap_or_default(), timeout };
-            cx.open_stream(session, method, &options).map(|stream| {
-                self.streams.insert(stream, (line, pipe.attach(cx, stream)));
-                self.finished.push(line, ticket, Ok(Parcel::default()));
-                Start::Done
-            })
+        let started = if call.extras.is_some() {
+            self.start_with_extras(cx, session, call, (batch, keeps))
         } else {
-            let started = call.request.lend(keeps, |request| match (headers, timeout) {
-                (None, None) => cx.call(session, method, request, tag),
-                _ => cx.start_call(
-                    (session, method),
-                    request,
-                    tag,
-                    (headers.unwrap_or(&NONE), timeout),
-                ),
-            });
-            started.map(|call| {
-                self.places[ticket.0 as usize] = Place::Started { line, session, call };
-                Start::Running
-            })
+            let tag = FIRST_TAG + u64::from(ticket.0);
+            let started =
+                call.request.lend((batch, keeps), |request| cx.call(session, method, request, tag));
+            started.map(|id| self.note_running(call, session, id))
         };
         match started {
             Ok(start) => {
                 if keeps
+                    && start != Start::Failed
                     && let Some(balancer) =
                         self.lines.get_mut(&line).and_then(|entry| entry.route.balancer())
                 {
@@ -72,10 +55,48 @@ impl Relay {
             // A session that is closing soon ends, and then its route knows what to do.
             Err(Refusal::WouldBlock | Refusal::Closed) => Start::Waits,
             Err(refusal) => {
-                self.finished.push(line, ticket, Err(CallError::Refused(refusal)));
-                Start::Done
+                self.finished.push_error(line, ticket, CallError::Refused(refusal));
+                Start::Failed
             }
         }
+    }
+
+    #[inline(never)]
+    fn start_with_extras(
+        &mut self,
+        cx: &mut Context,
+        session: SessionId,
+        call: &mut Call,
+        lending: (&[u8], bool),
+    ) -> Result<Start, Refusal> {
+        static NONE: Headers = Headers::new();
+        let Call { line, ticket, method, .. } = *call;
+        let (timeout, extras) = (call.time_left(), call.extras.as_deref());
+        let headers = extras.and_then(|extras| extras.headers.as_deref()).unwrap_or(&NONE);
+        if timeout == Some(Duration::ZERO) {
+            self.finished.push_error(line, ticket, EXPIRED);
+            return Ok(Start::Failed);
+        } else if let Some(pipe) = extras.and_then(|extras| extras.stream.as_ref()) {
+            let stream = cx.open_stream(
+                session,
+                method,
+                &CallOptions { headers: headers.clone(), timeout },
+            )?;
+            self.streams.insert(stream, (line, pipe.attach(cx, stream)));
+            self.finished.push_reply(line, ticket, Message::default());
+            return Ok(Start::Opened);
+        }
+        let tag = FIRST_TAG + u64::from(ticket.0);
+        let id = call.request.lend(lending, |request| {
+            cx.start_call((session, method), request, tag, (headers, timeout))
+        })?;
+        Ok(self.note_running(call, session, id))
+    }
+
+    #[inline]
+    fn note_running(&mut self, call: &Call, session: SessionId, id: CallId) -> Start {
+        self.places[call.ticket.0 as usize] = Place::Started { line: call.line, session, call: id };
+        Start::Running
     }
 
     pub(super) fn keep(&mut self, call: Call) {
@@ -95,9 +116,7 @@ impl Relay {
     pub(super) fn put_in_backlog(&mut self, cx: &Context, call: Call) {
         let (Call { line, ticket, .. }, key) = (&call, self.next_key);
         let Some(entry) = self.lines.get_mut(line) else { return self.refuse(&call) };
-        let time_left =
-            call.deadline.map(|at| at.saturating_duration_since(std::time::Instant::now()));
-        let expires_at = time_left.map_or(Instant::MAX, |left| cx.now() + left.into());
+        let expires_at = call.time_left().map_or(Instant::MAX, |left| cx.now() + left.into());
         if expires_at != Instant::MAX {
             self.timers.insert((expires_at, Timer::Deadline(*ticket)));
         }
@@ -124,7 +143,7 @@ impl Relay {
         let place = std::mem::take(place);
         self.end_wait(ticket, place);
         self.lines.get_mut(&line).map(|entry| entry.backlog.remove(&key));
-        self.finished.push(line, ticket, Err(error));
+        self.finished.push_error(line, ticket, error);
         // A smaller call behind it may fit.
         self.may_have_room = true;
     }
@@ -148,7 +167,7 @@ impl Relay {
         while let Some(entry) = self.lines.get_mut(&line)
             && let Some((_, first)) = entry.backlog.first_key_value()
         {
-            let (count, is_stream) = (entry.backlog.len(), first.stream.is_some());
+            let (count, is_stream) = (entry.backlog.len(), first.is_stream());
             let demand = Demand { count, last_key: self.next_key - 1, is_stream };
             let session =
                 match entry.route.pick(&mut Dialer::new(cx, &mut self.sessions, line), demand) {
@@ -164,7 +183,7 @@ impl Relay {
             let Some((key, mut call)) = entry.backlog.pop_first() else { break };
             let (keeps, index) = (entry.route.balancer().is_some(), call.ticket.0 as usize);
             let place = std::mem::take(&mut self.places[index]);
-            let start = self.start(cx, session, &mut call, keeps);
+            let start = self.start(cx, session, &mut call, (&[], keeps));
             if start == Start::Waits {
                 self.places[index] = place;
                 self.lines.get_mut(&line).map(|entry| entry.backlog.insert(key, call));

@@ -244,7 +244,7 @@ fn end(mut state: MutexGuard<'_, State>, result: Result<Message<'static>, CallEr
 }
 
 impl Work for Pipe {
-    fn run(&self, cx: &mut Context) {
+    fn run(self: Arc<Self>, cx: &mut Context) {
         let mut state = lock(&self.state);
         state.is_posted = false;
         serve(state, cx);

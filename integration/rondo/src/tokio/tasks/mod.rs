@@ -1,7 +1,8 @@
 //! Async handlers.
 
 mod calls;
-mod pace;
+mod job;
+mod runners;
 mod running;
 mod streams;
 
@@ -23,11 +24,12 @@ pub(super) fn reply_of(error: BoxError) -> Reply<'static> {
         .into()
 }
 
-/// Where and how a router's async handlers run: each request in a task of its own.
+/// Where and how a router's async handlers run.
 ///
-/// On a [node that is a task](super::Node::spawn_task) of the same runtime, a handler starts in that
-/// task, and gets its own only when it has to wait. With several workers, that holds for a method
-/// only while its handlers wait or end within 10 µs, so slower ones still run in parallel.
+/// To spawn a task costs more than a small call does, so a handler gets one of its own only when it
+/// has to wait. Until then it runs in a task that starts one handler after another, and which any idle
+/// worker joins. On a single-threaded runtime, a [node that is a task](super::Node::spawn_task) of it
+/// starts them itself.
 ///
 /// [`Config::max_deferred`](crate::Config::max_deferred) bounds an endpoint's tasks. A task that
 /// panics, or whose runtime shuts down, fails its call alone with

@@ -1,9 +1,8 @@
 //! Stopping the handlers whose callers have gone.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::Poll;
+use std::task::Context;
 
 use hashbrown::HashMap;
 use tokio::sync::oneshot;
@@ -35,14 +34,9 @@ impl Place {
         Self { running: Arc::downgrade(running), request, abandoned }
     }
 
-    /// The future's output, unless the request is abandoned first.
-    pub(super) async fn run<F: Future>(mut self, future: F) -> Option<F::Output> {
-        let mut future = pin!(future);
-        poll_fn(|cx| match Pin::new(&mut self.abandoned).poll(cx) {
-            Poll::Ready(_) => Poll::Ready(None),
-            Poll::Pending => future.as_mut().poll(cx).map(Some),
-        })
-        .await
+    /// If not yet, the task is woken once it is.
+    pub(super) fn is_abandoned(&mut self, cx: &mut Context<'_>) -> bool {
+        Pin::new(&mut self.abandoned).poll(cx).is_ready()
     }
 }
 
