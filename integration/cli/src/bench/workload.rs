@@ -157,7 +157,7 @@ impl Workload {
     }
 
     /// The call that has this sequence number, for an async client.
-    #[inline]
+    #[inline(always)]
     pub(super) fn request(
         &self,
         sequence: u64,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use rondo_session::hub::Message as Repr;
 use tokio::time::{Sleep, sleep};
 
 use super::desk::{Extras, STOPPED, Ticket};
@@ -156,6 +157,7 @@ impl Future for Calling<'_> {
         let ticket = if let Some(ticket) = this.ticket {
             if let Poll::Ready(outcome) = desk.poll_result(ticket, cx.waker()) {
                 this.ticket = None;
+                let outcome = outcome.map(|reply| Message(Repr::Owned(reply)));
                 return Poll::Ready(outcome.map_err(|error| match *error {
                     // Only its own timer can have cancelled a call that is still awaited.
                     CallError::Cancelled { may_have_run } => {

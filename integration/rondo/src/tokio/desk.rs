@@ -169,15 +169,18 @@ impl Desk {
         }
         let (batch, place) = (state.batch, state.next.orders.len() as u32);
         let ticket = state.entries.open((batch, place), waker);
-        let request = if request.len() <= SHORT {
-            let start = state.next.bytes.len() as u32;
-            state.next.bytes.extend_from_slice(request);
-            Parcel::InBatch(start..start + request.len() as u32)
-        } else {
-            Parcel::Held(std::mem::take(request).into_owned())
+        let Batch { orders, bytes } = &mut state.next;
+        let order = |request| {
+            Order::Call(Call { ticket, line, method, request, waits_for_ready, repeats: 0, extras })
         };
-        let call = Call { ticket, line, method, request, waits_for_ready, repeats: 0, extras };
-        state.next.orders.push(Order::Call(call));
+        if request.len() <= SHORT {
+            let range = bytes.len() as u32..(bytes.len() + request.len()) as u32;
+            bytes.extend_from_slice(request);
+            // `push` would build it on the stack and copy it, which stalls on the stores just made.
+            orders.extend(std::iter::once_with(|| order(Parcel::InBatch(range))));
+        } else {
+            orders.push(order(Parcel::Held(std::mem::take(request).into_owned())));
+        }
         self.announce(state);
         Some(ticket)
     }

@@ -70,7 +70,7 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         self.endpoint.0.host_mut().runtime = Some(runtime.id());
         let moves = runtime.runtime_flavor() != RuntimeFlavor::CurrentThread;
         let mut cache = moves.then(TaskCache::new);
-        poll_fn(|cx| Poll::Ready(self.desk.mailbox.set_waker(cx.waker()))).await;
+        self.desk.mailbox.set_waker(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         loop {
             let next = match &mut cache {
                 Some(cache) => cache.lend(|| self.turn()),
@@ -79,6 +79,7 @@ impl<T: Transport, C: Controller> Driver<T, C> {
             match next {
                 Next::Stop => return,
                 Next::Wait if !self.endpoint.spin() && self.sleep(&descriptor).await => {}
+                _ if !moves && self.relay.take_has_woken() => requeue().await,
                 // Unlike waking itself, this wakes no other worker to steal the task.
                 _ => tokio::task::yield_now().await,
             }
@@ -162,6 +163,20 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         self.batch.bytes.clear();
         goes_on
     }
+}
+
+/// Lets the tasks that are ready run first. `yield_now` would also have the runtime poll for I/O, which
+/// is a system call between one call's reply and the next call.
+async fn requeue() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 impl<T: Transport, C: Controller> Drop for Driver<T, C> {

@@ -17,13 +17,18 @@ pub(super) enum Parcel {
 }
 
 impl Parcel {
+    /// The request, if it is among these bytes of its batch.
+    #[inline(always)]
+    pub(super) fn in_batch<'a>(&self, batch: &'a [u8]) -> Option<&'a [u8]> {
+        let Self::InBatch(range) = self else { return None };
+        Some(&batch[range.start as usize..range.end as usize])
+    }
+
     /// Frees it from its batch, whose bytes these are.
     #[inline]
     pub(super) fn keep(&mut self, batch: &[u8]) {
-        if let Self::InBatch(range) = self {
-            *self = Self::Held(
-                Message::from(&batch[range.start as usize..range.end as usize]).into_owned(),
-            );
+        if let Some(request) = self.in_batch(batch) {
+            *self = Self::Held(Message::from(request).into_owned());
         }
     }
 
@@ -36,7 +41,7 @@ impl Parcel {
         send: impl for<'a> FnOnce(Message<'a>) -> Result<T, Refused<'a>>,
     ) -> Result<T, Refusal> {
         let lent = match self {
-            Self::InBatch(range) => Message::from(&batch[range.start as usize..range.end as usize]),
+            Self::InBatch(_) => Message::from(self.in_batch(batch).unwrap_or_default()),
             Self::Shared(bytes) => Bytes::clone(bytes).into(),
             Self::Held(message) if keeps && message.len() <= COPIED => Message::from(&message[..]),
             Self::Held(message) if keeps => {

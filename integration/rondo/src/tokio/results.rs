@@ -3,13 +3,15 @@
 use std::task::Waker;
 
 use super::desk::Ticket;
+use crate::buffer::Buffer;
 use crate::{CallError, Message};
 
 /// A reply up to this long lies in its entry. Its buffer is then taken by the thread that will drop
 /// it, and is most likely the one that this has just dropped.
 const SHORT: usize = 96;
 
-pub(super) type Outcome = Result<Message<'static>, Box<CallError>>;
+/// Two words, so that it travels in registers.
+pub(super) type Outcome = Result<Buffer, Box<CallError>>;
 
 enum Kept {
     /// So many of the bytes beside it.
@@ -34,9 +36,10 @@ impl Results {
     pub(super) fn push_reply(&mut self, ticket: Ticket, reply: Message<'_>) {
         if reply.len() <= SHORT {
             self.bytes.extend_from_slice(&reply);
-            self.all.push((ticket, Kept::Short(reply.len() as u8)));
+            // Unlike `push`, this builds it in place.
+            self.all.extend(std::iter::once_with(|| (ticket, Kept::Short(reply.len() as u8))));
         } else {
-            let outcome = reply.try_into_owned().ok_or_else(|| Box::new(CallError::ReplyBudget));
+            let outcome = reply.0.into_buffer().map_err(|_| Box::new(CallError::ReplyBudget));
             self.all.push((ticket, Kept::Other(outcome)));
         }
     }
@@ -108,10 +111,9 @@ impl Entries {
                 known.clone_from(waker);
                 return None;
             }
-            State::Done(Kept::Short(len)) => {
-                Ok(Message::from(&bytes[..usize::from(*len)]).into_owned())
-            }
-            State::Done(Kept::Other(outcome)) => std::mem::replace(outcome, Ok(Message::default())),
+            State::Done(Kept::Short(0)) => Ok(Buffer::default()),
+            State::Done(Kept::Short(len)) => Ok(Buffer::copy_of(&bytes[..usize::from(*len)])),
+            State::Done(Kept::Other(outcome)) => std::mem::replace(outcome, Ok(Buffer::default())),
             State::Free | State::Abandoned => {
                 unreachable!("a ticket is not polled once it has been given up")
             }

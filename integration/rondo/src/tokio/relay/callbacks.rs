@@ -5,43 +5,51 @@ use std::net::SocketAddr;
 use super::dialer::{Dialer, FIRST_CHECK_TAG, FIRST_TAG};
 use super::{Place, Relay};
 use crate::tokio::desk::Ticket;
+use crate::tokio::line::LineId;
 use crate::{
     App, CallError, CallInfo, CloseReason, Context, Event, Identity, Message, Request, SessionId,
     StreamEvent, StreamId, Upcoming,
 };
 
 impl Relay {
-    #[inline]
-    fn complete(
-        &mut self,
-        cx: &mut Context,
-        ticket: Ticket,
-        result: Result<Message<'_>, CallError>,
-    ) {
-        let Some(Place::Started { line, session, .. }) =
-            self.places.get_mut(ticket.0 as usize).map(std::mem::take)
-        else {
-            return;
-        };
+    /// Forgets where a call has run, and gives its line and its session.
+    #[inline(always)]
+    fn take_started(&mut self, ticket: Ticket) -> Option<(LineId, SessionId)> {
+        let place = self.places.get_mut(ticket.0 as usize)?;
+        let Place::Started { line, session, .. } = *place else { return None };
+        *place = Place::Nowhere;
+        Some((line, session))
+    }
+
+    #[inline(always)]
+    fn succeed(&mut self, cx: &mut Context, ticket: Ticket, reply: Message<'_>) {
+        let Some((line, session)) = self.take_started(ticket) else { return };
+        if let Some(balancer) = self.lines.get_mut(&line).and_then(|entry| entry.route.balancer()) {
+            balancer.note_end(&mut Dialer::new(cx, &mut self.sessions, line), session, None);
+            self.take_kept(ticket);
+        }
+        self.finished.push_reply(line, ticket, reply);
+    }
+
+    /// A channel may repeat the call instead.
+    #[inline(never)]
+    fn fail(&mut self, cx: &mut Context, ticket: Ticket, error: CallError) {
+        let Some((line, session)) = self.take_started(ticket) else { return };
         let kept = self.take_kept(ticket);
         if let Some(balancer) = self.lines.get_mut(&line).and_then(|entry| entry.route.balancer()) {
-            let (dialer, error) =
-                (&mut Dialer::new(cx, &mut self.sessions, line), result.as_ref().err());
-            balancer.note_end(dialer, session, error);
-            let again = kept
-                .filter(|call| error.is_some_and(|error| balancer.repeats(error, call.repeats)));
-            if error.is_some() {
-                self.reschedule(line);
-            }
+            balancer.note_end(
+                &mut Dialer::new(cx, &mut self.sessions, line),
+                session,
+                Some(&error),
+            );
+            let again = kept.filter(|call| balancer.repeats(&error, call.repeats));
+            self.reschedule(line);
             if let Some(mut call) = again {
                 call.repeats += 1;
                 return self.put_in_backlog(cx, call);
             }
         }
-        match result {
-            Ok(reply) => self.finished.push_reply(line, ticket, reply),
-            Err(error) => self.finished.push_error(line, ticket, error),
-        }
+        self.finished.push_error(line, ticket, error);
     }
 
     fn end(&mut self, cx: &mut Context, session: SessionId, reason: CloseReason) {
@@ -84,7 +92,11 @@ impl App for Relay {
         match tag {
             ..FIRST_TAG => self.app().on_completion(cx, tag, result),
             FIRST_TAG..FIRST_CHECK_TAG => {
-                self.complete(cx, Ticket((tag - FIRST_TAG) as u32), result)
+                let ticket = Ticket((tag - FIRST_TAG) as u32);
+                match result {
+                    Ok(reply) => self.succeed(cx, ticket, reply),
+                    Err(error) => self.fail(cx, ticket, error),
+                }
             }
             _ => {
                 let Some((line, session)) = self.sessions.end_check(tag) else { return };

@@ -102,6 +102,8 @@ struct Finished {
     /// Whether the tasks wake one another, and whether a timer is set for those that they miss.
     delegates: bool,
     has_timer: bool,
+    /// Whether results have been handed out since the loop last asked.
+    has_woken: bool,
 }
 
 impl Finished {
@@ -257,6 +259,10 @@ impl Relay {
         !self.streams.is_empty()
     }
 
+    pub(super) fn take_has_woken(&mut self) -> bool {
+        std::mem::take(&mut self.finished.has_woken)
+    }
+
     pub(super) fn next_timer(&self) -> Instant {
         self.timers.first().map_or(Instant::MAX, |&(at, _)| at)
     }
@@ -292,7 +298,8 @@ impl Relay {
 
     /// Says whether some tasks have been left to wake.
     fn publish(&mut self) -> bool {
-        let Finished { results, lines, wakers, delegates, .. } = &mut self.finished;
+        let Finished { results, lines, wakers, delegates, has_woken, .. } = &mut self.finished;
+        *has_woken |= !results.is_empty();
         // The permits first, so that whoever sees a result finds room for another call.
         for (line, count) in lines.drain(..) {
             self.lines.get(&line).inspect(|entry| entry.line.room.add_permits(count));

@@ -33,13 +33,13 @@ impl Relay {
         (batch, keeps): (&[u8], bool),
     ) -> Start {
         let Call { line, ticket, method, .. } = *call;
-        let started = if call.extras.is_some() {
-            self.start_with_extras(cx, session, call, (batch, keeps))
+        let started = if let (None, Some(request)) = (&call.extras, call.request.in_batch(batch)) {
+            match cx.call(session, method, request, FIRST_TAG + u64::from(ticket.0)) {
+                Ok(id) => Ok(self.note_running(call, session, id)),
+                Err(refused) => Err(refused.reason),
+            }
         } else {
-            let tag = FIRST_TAG + u64::from(ticket.0);
-            let started =
-                call.request.lend((batch, keeps), |request| cx.call(session, method, request, tag));
-            started.map(|id| self.note_running(call, session, id))
+            self.start_any(cx, session, call, (batch, keeps))
         };
         match started {
             Ok(start) => {
@@ -62,7 +62,7 @@ impl Relay {
     }
 
     #[inline(never)]
-    fn start_with_extras(
+    fn start_any(
         &mut self,
         cx: &mut Context,
         session: SessionId,
@@ -93,7 +93,7 @@ impl Relay {
         Ok(self.note_running(call, session, id))
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_running(&mut self, call: &Call, session: SessionId, id: CallId) -> Start {
         self.places[call.ticket.0 as usize] = Place::Started { line: call.line, session, call: id };
         Start::Running
