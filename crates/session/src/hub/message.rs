@@ -24,7 +24,7 @@ pub trait Buffer: Default + AsRef<[u8]> {
         joined(&[self.as_ref(), tail]).map(|longer| *self = longer).is_some()
     }
 
-    /// Cuts a message that has arrived to `len` bytes, and says whether there was the memory.
+    /// Cuts a buffer that [`with_len`](Self::with_len) made to `len` bytes, and says whether there was the memory.
     fn truncate(&mut self, len: usize) -> bool {
         joined(&[&self.as_ref()[..len]]).map(|shorter| *self = shorter).is_some()
     }

@@ -5,6 +5,7 @@
 //! peer's hub answers by itself. So they are repaired, paced and scheduled like any request, and
 //! arrive at most once. This module puts them back in order, and keeps each stream's credit.
 
+mod batch;
 mod inbox;
 mod outbox;
 mod stream;

@@ -5,17 +5,14 @@ use alloc::vec::Vec;
 
 use packet_codec::wire::{Segment, SegmentKind};
 
+use super::batch::{Batch, SINGLE_FROM};
 use crate::hub::message::{Buffer, Message, joined};
 
-/// A message from this length up goes in a segment of its own, and is not copied if it is owned.
-const SINGLE_FROM: usize = 8 << 10;
-/// A batch takes no more once it is this long. The receiver delivers none of it until all has come.
-const BATCH_LEN: usize = 48 << 10;
 /// How many of a stream's segments may await their answers, so that others get the session's slots.
 const MOST_IN_FLIGHT: u8 = 32;
 
 enum Chunk<B> {
-    Batch(Vec<u8>),
+    Batch(Batch<B>),
     /// A message of so many bytes. If its buffer is longer, the rest is room for the trailer.
     Single(B, usize),
     HalfClose,
@@ -87,12 +84,7 @@ impl<B: Buffer> Outbox<B> {
     /// The length of the longest message that waits. A refused segment counts as one message.
     pub(in crate::hub) fn longest_message(&self) -> usize {
         let written = self.chunks.iter().map(|chunk| match chunk {
-            Chunk::Batch(batch) => {
-                let first = Segment::split_batch(batch);
-                let messages =
-                    core::iter::successors(first, |(_, rest)| Segment::split_batch(rest));
-                messages.map(|(message, _)| message.len()).max().unwrap_or(0)
-            }
+            Chunk::Batch(batch) => batch.longest_message(),
             Chunk::Single(_, len) => *len,
             Chunk::HalfClose => 0,
         });
@@ -118,15 +110,16 @@ impl<B: Buffer> Outbox<B> {
             self.push(Chunk::Single(buffer, len), len);
             return Ok(());
         }
-        if !matches!(self.chunks.back(), Some(Chunk::Batch(batch)) if batch.len() < BATCH_LEN) {
-            self.push(Chunk::Batch(Vec::with_capacity(256)), 0);
+        let mut last = match self.chunks.back_mut() {
+            Some(Chunk::Batch(batch)) => Some(batch),
+            _ => None,
+        };
+        if !last.as_mut().is_some_and(|batch| batch.add(&message)) {
+            let batch = Batch::of(&message, last.as_deref()).ok_or(message)?;
+            self.push(Chunk::Batch(batch), 0);
         }
-        if let Some(Chunk::Batch(batch)) = self.chunks.back_mut() {
-            batch.extend_from_slice(&(len as u16).to_le_bytes());
-            batch.extend_from_slice(&message);
-            self.queued += (Segment::LENGTH_LEN + len) as u64;
-            self.held += Segment::LENGTH_LEN + len;
-        }
+        self.queued += (Segment::LENGTH_LEN + len) as u64;
+        self.held += Segment::LENGTH_LEN + len;
         Ok(())
     }
 
@@ -168,14 +161,14 @@ impl<B: Buffer> Outbox<B> {
     fn seal_chunk(&mut self, pattern: Segment, room: usize) -> Option<Sealed<B>> {
         let chunk = self.chunks.front_mut()?;
         let (kind, len) = match chunk {
-            Chunk::Batch(batch) => (SegmentKind::Batch, fitting_len(batch, room)),
+            Chunk::Batch(batch) => (SegmentKind::Batch, batch.fitting_len(room)),
             Chunk::Single(_, len) => (SegmentKind::Single, *len),
             Chunk::HalfClose => (SegmentKind::HalfClose, 0),
         };
         let segment = Segment { kind, offset: self.offset, ..pattern };
         let trailer = segment.trailer();
         let buffer = match chunk {
-            Chunk::Batch(batch) => joined(&[&batch[..len], &trailer])?,
+            Chunk::Batch(batch) => batch.take(len, &trailer)?,
             Chunk::HalfClose => joined(&[&trailer])?,
             Chunk::Single(buffer, _) if buffer.as_ref().len() > len => {
                 buffer.write(len, &trailer);
@@ -184,10 +177,7 @@ impl<B: Buffer> Outbox<B> {
             Chunk::Single(buffer, _) => buffer.append(&trailer).then(|| core::mem::take(buffer))?,
         };
         match chunk {
-            Chunk::Batch(batch) if len < batch.len() => {
-                batch.drain(..len);
-                self.queued += Segment::span(0);
-            }
+            Chunk::Batch(batch) if !batch.is_empty() => self.queued += Segment::span(0),
             _ => _ = self.chunks.pop_front(),
         }
         self.offset += Segment::span(len);
@@ -214,18 +204,4 @@ impl<B: Buffer> Outbox<B> {
         (self.chunks, self.refused, self.queued) = Default::default();
         core::mem::take(&mut self.held)
     }
-}
-
-/// The length of as many of a batch's messages as fit in `room`, and of one at least.
-fn fitting_len(batch: &[u8], room: usize) -> usize {
-    if batch.len() <= room {
-        return batch.len();
-    }
-    let mut unread = batch;
-    while let Some((_, rest)) = Segment::split_batch(unread)
-        && (batch.len() - rest.len() <= room || unread.len() == batch.len())
-    {
-        unread = rest;
-    }
-    batch.len() - unread.len()
 }

@@ -7,7 +7,7 @@ use crate::{Message, Refusal, Refused};
 /// A message below this length is copied to the spool's own bytes, and needs no buffer.
 pub(super) const SHORT: usize = 2048;
 /// A spool is full once it holds this much, each message counting its entry too.
-const FULL: usize = 128 << 10;
+const FULL: usize = 256 << 10;
 
 enum Entry {
     /// So many of the spool's bytes.
