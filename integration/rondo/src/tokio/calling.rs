@@ -47,16 +47,17 @@ struct Rare {
 impl<'a> Calling<'a> {
     #[inline(always)]
     pub(super) fn new(handle: &'a Handle, method: Method, request: Message<'a>) -> Self {
-        Self::until(handle, method, request, handle.deadline())
+        Self::inheriting(handle, method, request, handle.inherited_deadline())
     }
 
     #[inline(always)]
-    pub(super) fn until(
+    pub(super) fn inheriting(
         handle: &'a Handle,
         method: Method,
         request: Message<'a>,
-        deadline: Option<Instant>,
+        inherited: Option<Instant>,
     ) -> Self {
+        let deadline = handle.deadline(inherited);
         let rare =
             (deadline.is_some() || handle.headers.is_some()).then(|| Rare::of(handle, deadline));
         Self { handle, request, rare, ticket: None, method }
@@ -88,6 +89,9 @@ impl<'a> Calling<'a> {
             Some(room) => room,
             None => {
                 let rare = self.rare.get_or_insert_default();
+                if rare.extras.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                    return Poll::Ready(Err(EXPIRED));
+                }
                 let waiting =
                     rare.waiting.get_or_insert_with(|| Box::pin(Room::take(Arc::clone(line))));
                 match waiting.as_mut().poll(cx) {
@@ -130,8 +134,8 @@ impl<'a> Calling<'a> {
 }
 
 impl Rare {
-    /// The node keeps every deadline itself, so one that is only inherited needs no timer of a runtime
-    /// that may have none.
+    /// A deadline that is only inherited gets no timer, as the runtime may have none. The node keeps it
+    /// once the call has room.
     fn of(handle: &Handle, deadline: Option<Instant>) -> Box<Self> {
         let patience =
             handle.timeout.and(deadline).map(|at| at.saturating_duration_since(Instant::now()));

@@ -1,6 +1,7 @@
 //! A channel's settings, and the addresses that its names stand for.
 
 use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
@@ -101,7 +102,7 @@ pub(super) struct Listing {
 pub(super) struct Directory {
     pub(super) config: ChannelConfig,
     book: Mutex<Book>,
-    /// Has the names resolved now, and again if they are being.
+    /// Has the names resolved now.
     renamed: Notify,
     /// The same, once the least interval has passed.
     pub(super) doubted: Notify,
@@ -119,6 +120,7 @@ struct Name {
     addresses: Vec<SocketAddr>,
     is_literal: bool,
     is_tried: bool,
+    is_being_resolved: bool,
     error: Option<String>,
 }
 
@@ -161,17 +163,16 @@ impl Editor {
     async fn keep_resolving(self) {
         let Directory { config, book, renamed, doubted } = &*self.directory;
         loop {
-            let names: Vec<_> = (lock(book).names.iter())
-                .filter(|(_, name)| !name.is_literal)
-                .map(|(text, _)| text.clone())
-                .collect();
-            // At once, so that one name's slow server holds no other up.
-            let lookups = names.into_iter().map(|text| {
+            let mut names = Vec::new();
+            for (text, name) in &mut lock(book).names {
+                if !name.is_literal && !std::mem::replace(&mut name.is_being_resolved, true) {
+                    names.push(text.clone());
+                }
+            }
+            // None is awaited, so that one name's slow server holds no other up.
+            for text in names {
                 let editor = self.clone();
-                tokio::task::spawn_blocking(move || editor.resolve(&text))
-            });
-            for lookup in lookups.collect::<Vec<_>>() {
-                let _ = lookup.await;
+                tokio::task::spawn_blocking(move || editor.resolve(&text));
             }
             let least = config.resolve_every.min(LEAST_INTERVAL);
             let mut due = std::pin::pin!(async {
@@ -188,10 +189,11 @@ impl Editor {
     }
 
     fn resolve(&self, text: &str) {
-        let found = (self.directory.config.resolver)(text);
+        let found = catch_unwind(AssertUnwindSafe(|| (self.directory.config.resolver)(text)))
+            .unwrap_or_else(|_| Err(io::Error::other("the resolver has panicked")));
         self.edit(|names| {
             let Some(name) = names.get_mut(text) else { return };
-            (name.is_tried, name.error) = (true, None);
+            (name.is_tried, name.is_being_resolved, name.error) = (true, false, None);
             match found {
                 Ok(addresses) => name.addresses = addresses,
                 Err(error) => name.error = Some(format!("`{text}` does not resolve: {error}")),
@@ -219,7 +221,7 @@ impl Resolving {
                     addresses: vec![address],
                     is_literal: true,
                     is_tried: true,
-                    error: None,
+                    ..Name::default()
                 });
                 let name = old.remove(&text).or(literal).unwrap_or_default();
                 names.entry(text).or_insert(name);

@@ -71,12 +71,17 @@ impl Handle {
         Self { headers: (!headers.is_empty()).then(|| Arc::new(headers)), ..self.clone() }
     }
 
+    /// That of the handler which is running, if this handle's calls take it on.
+    #[inline]
+    pub(super) fn inherited_deadline(&self) -> Option<Instant> {
+        with_current(|handler| handler.info.deadline()).flatten().filter(|_| self.inherits_deadline)
+    }
+
     /// That of a call which starts now.
     #[inline]
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(super) fn deadline(&self, inherited: Option<Instant>) -> Option<Instant> {
         let own = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let inherited = with_current(|handler| handler.info.deadline()).flatten();
-        own.into_iter().chain(inherited.filter(|_| self.inherits_deadline)).min()
+        own.into_iter().chain(inherited).min()
     }
 
     pub(super) async fn open_stream(

@@ -166,7 +166,8 @@ impl Node {
     }
 
     /// A client that calls back whoever has made a call to this node, on the same session. That needs
-    /// no address at which the caller can be reached. Once the session has ended, its calls fail.
+    /// no address at which the caller can be reached. Once the session starts to close, as it does when
+    /// either side shuts down, new calls fail.
     pub fn caller(&self, call: &CallInfo) -> Client {
         let handle = Handle::new(self.clone(), Target::Session(call.session()), self.0.slots);
         Client { handle, peer: call.peer() }
@@ -217,7 +218,7 @@ impl Node {
     /// Starts to shut down, and gives a future that is [`stopped`](Self::stopped).
     ///
     /// Peers' new requests and streams are refused at once. Those that are running finish, and until
-    /// they have, clients can still call. Then clients' new calls are refused, the open ones finish,
+    /// they have, clients can still call, except back on those peers' sessions. Then clients' new calls are refused, the open ones finish,
     /// and the node ends. If some streams never finish, [end them](Self::end_streams). To bound the
     /// time, follow a timeout with [`abort`](Self::abort).
     pub fn shut_down(&self) -> impl Future<Output = Result<Stats, Panicked>> + use<> {

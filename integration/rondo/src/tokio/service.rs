@@ -97,11 +97,11 @@ impl<M> Service<M> {
     ) -> impl Future<Output = Result<Message<'static>, CallError>> + use<M> {
         let (handle, channel, room) = (self.handle.clone(), self.channel.clone(), self.room.take());
         // Taken now, since a layer may poll the future outside the handler that has made the call.
-        let deadline = handle.deadline();
+        let inherited = handle.inherited_deadline();
         async move {
             let _channel = channel;
             // Tower allows a panic for a call without `poll_ready`, but waiting is as easy.
-            Calling::until(&handle, method, request, deadline).with_room(room).await
+            Calling::inheriting(&handle, method, request, inherited).with_room(room).await
         }
     }
 }

@@ -276,6 +276,40 @@ async fn names_are_resolved_again_and_keep_their_addresses_when_that_fails() {
 }
 
 #[tokio::test]
+async fn a_lookup_that_hangs_or_panics_holds_no_other_name_up() {
+    let server = graceful(own_address(), &Runs::default());
+    let (address, (_release, held)) = (server.local_addr(), std::sync::mpsc::channel::<()>());
+    let (held, (started, mut has_started)) =
+        (Mutex::new(held), tokio::sync::mpsc::unbounded_channel());
+    let config = ChannelConfig::default().with_resolver(move |name| match name {
+        "slow:1" => {
+            started.send(()).unwrap();
+            held.lock().unwrap().recv().map_or(Ok(Vec::new()), |()| blow_up())
+        }
+        "broken:1" => blow_up(),
+        _ => Ok(vec![address]),
+    });
+    let channel = client().channel_with(["slow:1"], config);
+    soon(has_started.recv()).await;
+    channel.set_servers(["broken:1"]);
+    let error = port_of(&channel).await.unwrap_err().to_string();
+    assert!(error.contains("`broken:1` does not resolve: the resolver has panicked"), "{error}");
+    channel.set_servers(["quick:1"]);
+    assert_eq!(port_of(&channel).await, Ok(address.port()));
+}
+
+#[tokio::test]
+async fn a_channel_that_always_checks_first_still_calls() {
+    let server = graceful(own_address(), &Runs::default());
+    let mut config = ChannelConfig::default();
+    config.check_after = Duration::ZERO;
+    let channel = client().channel_with([server.local_addr()], config);
+    for _ in 0..3 {
+        assert_eq!(port_of(&channel).await, Ok(server.local_addr().port()));
+    }
+}
+
+#[tokio::test]
 async fn overloads_are_repeated_within_the_budget_and_what_has_run_never_is() {
     let tries = Arc::new(AtomicUsize::new(0));
     let servers = [(); 2].map(|()| {

@@ -117,6 +117,37 @@ async fn slow_handlers_run_in_parallel_and_beside_the_endpoint() {
 }
 
 #[test]
+fn the_handlers_of_one_burst_run_in_parallel_though_they_never_yield() {
+    let workers =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap();
+    let caller = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let meeting = || {
+        let arrived = Arc::new(AtomicUsize::new(0));
+        echo().on_tokio(WORK, &workers.block_on(async { Tasks::current() }), move |_| {
+            let (arrived, start) = (Arc::clone(&arrived), std::time::Instant::now());
+            async move {
+                arrived.fetch_add(1, SeqCst);
+                while arrived.load(SeqCst) < 2 && start.elapsed() < PATIENCE / 2 {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                vec![arrived.load(SeqCst) as u8]
+            }
+        })
+    };
+    let task = workers.block_on(async { native(|_| {}) });
+    task.serve(meeting());
+    for server in [node(meeting()), task] {
+        caller.block_on(async {
+            let client = native(|_| {}).client(server.local_addr());
+            soon(client.call(ECHO, "")).await.unwrap();
+            let met =
+                soon(async { tokio::join!(client.call(WORK, ""), client.call(WORK, "")) }).await;
+            assert_eq!(met, (Ok(vec![2].into()), Ok(vec![2].into())));
+        });
+    }
+}
+
+#[test]
 fn a_runtime_that_shuts_down_fails_the_calls_on_both_sides() {
     let runtime = || {
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap()

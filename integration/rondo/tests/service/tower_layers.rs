@@ -6,7 +6,7 @@ use tower::load_shed::error::Overloaded;
 use tower::timeout::error::Elapsed;
 use tower::{Service, ServiceBuilder, ServiceExt};
 
-use crate::common::{ECHO, WORK};
+use crate::common::{ECHO, WORK, echo};
 use crate::nodes::{holding, holds_nothing, node, node_with, soon, until};
 
 #[tokio::test]
@@ -82,4 +82,14 @@ async fn a_typed_method_is_a_request_too() {
     let server = node(Router::new().typed(ADD, |(a, b)| Ok(a + b)));
     let service = node(()).client(server.local_addr()).service(ADD);
     assert_eq!(soon(service.map_response(|sum: i32| -sum).oneshot((2, 3))).await, Ok(-5));
+}
+
+#[tokio::test]
+async fn a_services_timeout_counts_from_the_first_poll() {
+    let server = node(echo());
+    let timeout = Duration::from_secs(2);
+    let client = rondo::tokio::Client::new(server.local_addr()).unwrap().with_timeout(timeout);
+    let answer = client.service(ECHO).call("late");
+    tokio::time::sleep(timeout).await;
+    assert_eq!(soon(answer).await, Ok("late".into()));
 }

@@ -97,7 +97,7 @@ impl Balancer {
         let (mut best_fresh, mut best_stale) = (None, None);
         for key in self.candidates(now).take(CANDIDATES) {
             let server = &self.servers[key];
-            let best = if server.is_fresh(self.check_after, now) {
+            let best = if server.is_fresh(self.check_after, demand.since) {
                 &mut best_fresh
             } else {
                 &mut best_stale
@@ -110,11 +110,11 @@ impl Balancer {
             (Some((_, key)), None) => self.session_of(key),
             (None, None) => self.pick_among_none(dialer, demand),
             (fresh, Some((rank, stale))) => {
-                self.check(dialer, stale, demand.count);
+                self.check(dialer, stale, demand);
                 match fresh {
                     Some((fresh_rank, key)) if fresh_rank <= rank => self.session_of(key),
                     // The check may have shown that the server needs none, or a new session.
-                    _ if self.servers[stale].is_fresh(self.check_after, now) => {
+                    _ if self.servers[stale].is_fresh(self.check_after, demand.since) => {
                         self.session_of(stale)
                     }
                     _ => {
@@ -143,11 +143,12 @@ impl Balancer {
 
     /// Checks the `first` server, and with it as many other stale ones as there are further calls.
     #[inline(never)]
-    fn check(&mut self, dialer: &mut Dialer<'_>, first: usize, calls: usize) {
+    fn check(&mut self, dialer: &mut Dialer<'_>, first: usize, demand: Demand) {
         let now = dialer.cx.now();
-        let is_stale =
-            |&key: &usize| key != first && !self.servers[key].is_fresh(self.check_after, now);
-        let others: Vec<_> = self.candidates(now).filter(is_stale).take(calls - 1).collect();
+        let is_stale = |&key: &usize| {
+            key != first && !self.servers[key].is_fresh(self.check_after, demand.since)
+        };
+        let others: Vec<_> = self.candidates(now).filter(is_stale).take(demand.count - 1).collect();
         for key in others.into_iter().chain([first]) {
             if !self.servers[key].check(dialer) {
                 self.leave(dialer, key, None);

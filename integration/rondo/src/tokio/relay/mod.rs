@@ -52,6 +52,7 @@ enum Place {
     Waiting {
         line: LineId,
         key: u64,
+        since: Instant,
         expires_at: Instant,
     },
     Started {
@@ -198,8 +199,13 @@ impl Relay {
             self.places.resize_with(call.ticket.0 as usize + 1, Place::default);
         }
         let Some(entry) = self.lines.get_mut(&call.line) else { return self.refuse(&call) };
+        let demand = Demand {
+            count: 1,
+            last_key: self.next_key,
+            is_stream: call.is_stream(),
+            since: cx.now(),
+        };
         let dialer = &mut Dialer::new(cx, &mut self.sessions, call.line);
-        let demand = Demand { count: 1, last_key: self.next_key, is_stream: call.is_stream() };
         if entry.backlog.is_empty()
             && let Pick::Use(session) = entry.route.pick(dialer, demand)
         {

@@ -17,6 +17,8 @@ pub(super) struct Demand {
     pub(super) last_key: u64,
     /// Whether the first opens a stream.
     pub(super) is_stream: bool,
+    /// When the first came. A server that has answered since then needs no check for it.
+    pub(super) since: Instant,
 }
 
 pub(super) enum Pick {

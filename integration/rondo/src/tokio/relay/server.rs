@@ -69,11 +69,11 @@ impl Server {
         self.failures == 0 && self.session().is_some()
     }
 
-    /// Whether it can be called with no check first. A server that is draining still opens sessions,
-    /// so after a failure a handshake is not enough.
+    /// Whether a call that `came_at` that time needs no check first. A server that is draining still
+    /// opens sessions, so after a failure a handshake is not enough.
     #[inline]
-    pub(super) fn is_fresh(&self, check_after: Nanos, now: Instant) -> bool {
-        let silence = now - self.heard_at;
+    pub(super) fn is_fresh(&self, check_after: Nanos, came_at: Instant) -> bool {
+        let silence = came_at - self.heard_at;
         match self.takes_checks {
             true => silence <= check_after && self.failures == 0,
             false => silence <= check_after.max(OLD_SERVERS_SILENCE),

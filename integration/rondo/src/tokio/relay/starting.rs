@@ -120,7 +120,8 @@ impl Relay {
         if expires_at != Instant::MAX {
             self.timers.insert((expires_at, Timer::Deadline(*ticket)));
         }
-        self.places[ticket.0 as usize] = Place::Waiting { line: *line, key, expires_at };
+        self.places[ticket.0 as usize] =
+            Place::Waiting { line: *line, key, since: cx.now(), expires_at };
         self.blocked.insert(*line);
         (self.next_key, self.may_have_room) = (key + 1, true);
         entry.backlog.insert(key, call);
@@ -168,7 +169,11 @@ impl Relay {
             && let Some((_, first)) = entry.backlog.first_key_value()
         {
             let (count, is_stream) = (entry.backlog.len(), first.is_stream());
-            let demand = Demand { count, last_key: self.next_key - 1, is_stream };
+            let since = match self.places[first.ticket.0 as usize] {
+                Place::Waiting { since, .. } => since,
+                _ => cx.now(),
+            };
+            let demand = Demand { count, last_key: self.next_key - 1, is_stream, since };
             let session =
                 match entry.route.pick(&mut Dialer::new(cx, &mut self.sessions, line), demand) {
                     Pick::Use(session) => session,

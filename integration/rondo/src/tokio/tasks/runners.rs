@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use packet_codec::wire::Status;
 use tokio::runtime::Handle;
@@ -16,8 +16,9 @@ use super::job::{Job, Starter};
 use crate::mailbox::{Mail, Work, lock};
 use crate::{Context, Message, Reply};
 
-/// A runner ends after so many handlers, and leaves the rest to its relief.
-const TURN: usize = 128;
+/// A runner ends after so many handlers, or about so long, and leaves the rest to its relief. Its
+/// worker can then see to timers and I/O.
+const TURN: (usize, Duration) = (128, Duration::from_micros(200));
 
 /// A method's handler, and the requests that wait for it. `max_deferred` bounds those.
 pub(super) struct Runners<H> {
@@ -61,14 +62,22 @@ where
     }
 
     fn take_turn(self: &Arc<Self>) {
-        let (mut starter, mut has_relief) = (Starter::new(), false);
-        for _ in 0..TURN {
+        let (mut starter, mut relieved_at) = (Starter::new(), None::<Instant>);
+        for count in 0..TURN.0 {
+            // Reading the clock for each handler would cost as much as a quick one does.
+            if count.is_power_of_two() && relieved_at.is_some_and(|at| at.elapsed() > TURN.1) {
+                return;
+            }
             let mut queue = lock(&self.queue);
             let Some((job, body)) = queue.jobs.pop_front() else { return };
             let has_more = !queue.jobs.is_empty();
             drop(queue);
-            if has_more && !std::mem::replace(&mut has_relief, true) {
+            if has_more && relieved_at.is_none() {
                 Arc::clone(self).spawn_runner();
+                // Tokio keeps a worker's newest task for that worker alone. This one takes that place,
+                // so that an idle worker is woken and can steal the relief.
+                self.runtime.spawn(async {});
+                relieved_at = Some(Instant::now());
             }
             if !job.responder.is_awaited() {
                 continue;
