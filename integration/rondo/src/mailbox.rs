@@ -20,6 +20,10 @@ pub(crate) enum Mail {
     Work(Arc<dyn Work>),
 }
 
+// An endpoint holds mail, and programs rely on its being unwind-safe. Work has its state behind locks.
+impl std::panic::UnwindSafe for Mail {}
+impl std::panic::RefUnwindSafe for Mail {}
+
 /// Something to be done on the polling thread.
 pub(crate) trait Work: std::fmt::Debug + Send + Sync {
     fn run(self: Arc<Self>, cx: &mut Context);

@@ -1,7 +1,7 @@
 //! A channel's settings, and the addresses that its names stand for.
 
 use std::net::SocketAddr;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
@@ -107,6 +107,9 @@ pub(super) struct Directory {
     /// The same, once the least interval has passed.
     pub(super) doubted: Notify,
 }
+
+// The resolver is only ever called, and its panics are caught.
+impl RefUnwindSafe for Directory {}
 
 #[derive(Default)]
 struct Book {
