@@ -35,23 +35,19 @@ pub enum CallRefusal {
 /// `pending` counts the open slots, and the free list links exactly the other slots below `end`.
 pub(super) struct Caller<S: Store, D: Default> {
     pending: u16,
-    /// The host may call while fewer than so many are pending: `limit` and `segments`, within `end`.
+    /// The host may call while fewer than so many are pending.
     allowed: u16,
     /// The most recently freed slot, which is the likeliest to be in the cache.
     free: u16,
     /// Slots from here up are not to be used.
     end: u16,
-    /// How many calls the host may have open.
-    limit: u16,
-    /// How many of the pending calls are segments.
-    segments: u16,
     slots: SlotTable<S, D>,
 }
 
 impl<S: Store, D: Default> Caller<S, D> {
     pub(super) fn new(limit: u16) -> Self {
         let slots = SlotTable::default();
-        Self { pending: 0, allowed: limit, free: NO_SLOT, end: limit, limit, segments: 0, slots }
+        Self { pending: 0, allowed: limit, free: NO_SLOT, end: limit, slots }
     }
 
     /// Frees the table. No call may be pending.
@@ -62,10 +58,6 @@ impl<S: Store, D: Default> Caller<S, D> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn pending(&self) -> u32 {
         self.pending.into()
-    }
-
-    pub(super) fn limit(&self) -> u16 {
-        self.limit
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -84,20 +76,15 @@ impl<S: Store, D: Default> Caller<S, D> {
         self.pending < self.allowed
     }
 
-    /// Whether a segment could take a slot: `NoSlot` if not until another has ended, and `NoRoom`
-    /// if the host's calls have taken all that a slot's number can name.
+    /// Whether any slot is free, even if the host may not have it.
     #[cfg(feature = "alloc")]
-    pub(super) fn check_segment(&self) -> Result<(), CallRefusal> {
-        if self.segments == SEGMENT_SLOTS {
-            return Err(CallRefusal::NoSlot);
-        }
-        if self.pending < self.end { Ok(()) } else { Err(CallRefusal::NoRoom) }
+    pub(super) fn has_slot(&self) -> bool {
+        self.pending < self.end
     }
 
-    /// Counts so many more segments, or fewer.
-    pub(super) fn count_segments(&mut self, change: i16) {
-        self.segments = self.segments.strict_add_signed(change);
-        self.allowed = self.limit.saturating_add(self.segments).min(self.end);
+    /// Lets the host call while fewer than so many calls are pending.
+    pub(super) fn allow(&mut self, count: u16) {
+        self.allowed = count.min(self.end);
     }
 
     /// Takes a free slot, which must then be given a message. There must be [room](Self::has_room).
@@ -148,10 +135,9 @@ impl<S: Store, D: Default> Caller<S, D> {
         }
     }
 
-    /// Sets the slot limit and the slots beyond it, and links the free ones anew.
-    pub(super) fn set_limit(&mut self, limit: u16, spare: u16) {
-        (self.limit, self.end, self.free) = (limit, limit.saturating_add(spare), NO_SLOT);
-        self.count_segments(0);
+    /// Sets how many slots may be used, and links the free ones anew.
+    pub(super) fn set_end(&mut self, end: u16) {
+        (self.end, self.free) = (end, NO_SLOT);
         for (slot, index) in self.slots.iter_mut().take(self.end.into()) {
             if !slot.is_open() {
                 *slot.next_free() = core::mem::replace(&mut self.free, index);

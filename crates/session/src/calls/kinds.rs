@@ -45,6 +45,12 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.kinds == Kinds::Streams
     }
 
+    /// Counts so many more segments, or fewer. They do not count against the host's limit.
+    pub(super) fn count_segments(&mut self, change: i16) {
+        self.segments = self.segments.strict_add_signed(change);
+        self.sides.caller.allow(self.slot_limit.saturating_add(self.segments));
+    }
+
     /// Whether closing keeps such a request out. Segments go on, as open streams may finish.
     pub(crate) fn is_closed_to(&self, kind: RequestKind) -> bool {
         self.draining && !(kind == RequestKind::SEGMENT && self.has_streams())
@@ -53,13 +59,18 @@ impl<S: Store, D: Default> Calls<S, D> {
 
 #[cfg(feature = "alloc")]
 impl<S: Store, D: Default> Calls<S, D> {
+    /// Whether a segment could take a slot: `NoSlot` if not until another has ended, and `NoRoom`
+    /// if the host's calls have taken all that a slot's number can name.
     pub(crate) fn check_segment(&self) -> Result<(), CallRefusal> {
-        self.sides.caller.check_segment()
+        if self.segments == super::SEGMENT_SLOTS {
+            return Err(CallRefusal::NoSlot);
+        }
+        if self.sides.caller.has_slot() { Ok(()) } else { Err(CallRefusal::NoRoom) }
     }
 
     /// Starts a segment's call, which has been [checked](Self::check_segment).
     pub(crate) fn call_segment(&mut self, code: u16, len: usize) -> (u16, u64, &mut D) {
-        self.sides.caller.count_segments(1);
+        self.count_segments(1);
         self.start(RequestKind::SEGMENT.label(code), len)
     }
 
@@ -80,6 +91,6 @@ impl<S: Store, D: Default> Calls<S, D> {
 
     /// A segment's slot has been freed.
     pub(crate) fn end_segment(&mut self) {
-        self.sides.caller.count_segments(-1);
+        self.count_segments(-1);
     }
 }

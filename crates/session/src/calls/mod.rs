@@ -57,6 +57,10 @@ pub(crate) struct Calls<S: Store, D: Default> {
     /// Whether the peer is told the deadlines of this side's calls, or may yet ask to be.
     sends_deadlines: bool,
     kinds: Kinds,
+    /// How many calls the host may have open, and how many segments are open besides. Here they fill
+    /// padding, where in the caller they would make each session larger.
+    slot_limit: u16,
+    segments: u16,
     /// The longest message that this side takes.
     max_incoming: u32,
     /// The longest that both sides allow.
@@ -112,6 +116,8 @@ impl<S: Store, D: Default> Calls<S, D> {
             draining: false,
             sends_deadlines: true,
             kinds: Kinds::Unknown,
+            slot_limit: settings.slots,
+            segments: 0,
             max_incoming: settings.max_message,
             max_outgoing: settings.max_message,
             numbers: CallNumbers::default(),
@@ -131,7 +137,9 @@ impl<S: Store, D: Default> Calls<S, D> {
         self.outbox.set_max_datagram(max_datagram);
         self.kinds = Kinds::shared(settings, peer.features);
         let spare = if self.kinds == Kinds::Streams { SEGMENT_SLOTS } else { 0 };
-        self.sides.caller.set_limit(settings.slots.min(peer.slots), spare);
+        self.slot_limit = settings.slots.min(peer.slots);
+        self.sides.caller.set_end(self.slot_limit.saturating_add(spare));
+        self.count_segments(0);
         self.sides.callee.set_limit(settings.slots.saturating_add(spare));
         self.sends_deadlines = settings.shares(Features::DEADLINES, peer.features);
         for (slot, index) in self.sides.caller.slots_mut().iter_mut() {
@@ -307,7 +315,7 @@ impl<S: Store, D: Default> Calls<S, D> {
 
     /// The caller's slots from here up are beyond the peer's limit.
     pub(crate) fn slot_limit(&self) -> u16 {
-        self.sides.caller.limit()
+        self.slot_limit
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
