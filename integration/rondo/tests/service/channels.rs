@@ -73,6 +73,13 @@ fn client() -> Node {
     Node::spawn_task(Endpoint::bind_with("127.0.0.1:0", config).unwrap()).unwrap()
 }
 
+/// It chooses by load alone. A check that a busy machine answers late would send a call elsewhere.
+fn unchecked() -> ChannelConfig {
+    let mut config = ChannelConfig::default();
+    config.check_after = Duration::from_secs(3600);
+    config
+}
+
 async fn port_of(channel: &Channel) -> Result<u16, CallError> {
     soon(channel.call(WORK, ""))
         .await
@@ -150,7 +157,7 @@ async fn some_more(runs: &Runs) {
 async fn a_server_with_calls_open_gets_no_more_while_another_has_fewer() {
     let ((router, mut held), quick) = (holding(), graceful(own_address(), &Runs::default()));
     let slow = node(router);
-    let channel = client().channel([slow.local_addr(), quick.local_addr()]);
+    let channel = client().channel_with([slow.local_addr(), quick.local_addr()], unchecked());
     until_up(&channel, 2).await;
     let (mut calls, mut holding) = (JoinSet::new(), Vec::new());
     for _ in 0..100 {
@@ -161,8 +168,7 @@ async fn a_server_with_calls_open_gets_no_more_while_another_has_fewer() {
             outcome = calls.join_next() => assert_eq!(outcome.unwrap().unwrap(), Ok(quick.local_addr().port())),
         }
     }
-    // A check that a loaded machine answers late sends a call to the other server.
-    assert!((1..25).contains(&holding.len()), "{}", holding.len());
+    assert_eq!(holding.len(), 1);
 }
 
 #[tokio::test]
@@ -344,7 +350,7 @@ async fn streams_count_as_load_and_a_draining_server_is_left_while_they_finish()
             |_, mut receiver| async move { Ok(receiver.reply().await.map(drop)?) },
         ));
     }
-    let channel = client().channel(servers.iter().map(Node::local_addr));
+    let channel = client().channel_with(servers.iter().map(Node::local_addr), unchecked());
     until_up(&channel, 2).await;
     let streams = [
         soon(channel.open_stream(ECHO)).await.unwrap(),
