@@ -194,7 +194,25 @@ impl App for Service<'_> {
     fn on_request(&mut self, cx: &mut Context, request: Request<'_>, body: Message<'_>) {
         check(cx.call_info(&request).headers());
         self.maybe_act(cx);
-        cx.reply(request, body);
+        if self.input.any() {
+            return cx.reply(request, body);
+        }
+        let responder = cx.defer(request);
+        match cx.respond_with_stream(responder) {
+            Ok(stream) => self.begin(stream),
+            Err(responder) => cx.respond(responder, body),
+        }
+    }
+
+    fn on_reply_stream(&mut self, cx: &mut Context, tag: u64, stream: StreamId) -> bool {
+        assert!(self.pending.contains(&tag), "a call was answered twice");
+        let is_taken = !self.input.rarely();
+        if is_taken {
+            self.pending.remove(&tag);
+            self.begin(stream);
+        }
+        self.maybe_act(cx);
+        is_taken
     }
 
     fn on_completion(&mut self, cx: &mut Context, tag: u64, _: Result<Message<'_>, CallError>) {

@@ -1,7 +1,8 @@
 //! What a hostile peer says with headers and on streams: mostly what could be right, and rarely not.
 
-use packet_codec::wire::{Headers, Label, RequestKind, Segment, SegmentKind, Status};
+use packet_codec::wire::{CallRef, Headers, Label, RequestKind, Segment, SegmentKind, Status};
 
+use super::FIRST_CALL;
 use crate::{Input, text};
 
 /// How many streams of each side the peer keeps track of.
@@ -59,8 +60,11 @@ impl Streams {
             7 => Segment::FIRST_CREDIT - 1,
             _ => std::mem::replace(next, start + span),
         };
-        let segment =
-            Segment { kind, is_from_opener, stream: number.into(), offset: input.or_any(honest) };
+        // Or else the stream that would answer one of the first calls, whichever side made it.
+        let call =
+            CallRef { slot: input.below(2).into(), number: FIRST_CALL as u32 + u32::from(number) };
+        let stream = input.pick(&[number.into(), number.into(), Segment::stream_of_call(call)]);
+        let segment = Segment { kind, is_from_opener, stream, offset: input.or_any(honest) };
         message.extend(segment.trailer());
         (RequestKind::SEGMENT.label(input.or_any(segment.code())), message)
     }

@@ -26,7 +26,8 @@ pub trait App {
         cx.reply(request, Reply::no_such_method());
     }
 
-    /// The call that was made with `tag` has ended. This happens once for each call.
+    /// The call that was made with `tag` has ended. This happens once for each call, unless the app
+    /// has [taken a stream](Self::on_reply_stream) as its answer.
     fn on_completion(
         &mut self,
         cx: &mut Context,
@@ -36,9 +37,16 @@ pub trait App {
     }
 
     /// A peer has opened a stream. It stays until it is [finished](Context::finish_stream) or fails.
-    /// An app that wraps another must pass this on, and the next too.
+    /// An app that wraps another must pass this on, and the next two too.
     fn on_stream_open(&mut self, cx: &mut Context, stream: StreamId, call: CallInfo) {
         cx.finish_stream(stream, Reply::no_such_method(), &Headers::new());
+    }
+
+    /// The peer answers the call that was made with `tag` [with a stream](Context::respond_with_stream).
+    /// Says whether to take it: its end then stands for the call's completion. If not, the call fails
+    /// with [`CallError::BadReply`].
+    fn on_reply_stream(&mut self, cx: &mut Context, tag: u64, stream: StreamId) -> bool {
+        false
     }
 
     /// Something has happened to a stream, whichever side opened it.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use packet_codec::wire;
 
+use crate::headers::NO_HEADERS;
 use crate::{Context, Headers, Identity, Method, SessionId};
 
 /// The headers and the timeout of a call or a stream. The default has neither.
@@ -96,8 +97,7 @@ impl CallInfo {
 
     /// Its headers.
     pub fn headers(&self) -> &Headers {
-        static NONE: Headers = Headers::new();
-        self.headers.as_deref().unwrap_or(&NONE)
+        self.headers.as_deref().unwrap_or(&NO_HEADERS)
     }
 
     /// When the caller gives up. There is none if it set no timeout or one of over 71 minutes, or is

@@ -8,6 +8,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use slab::Slab;
 
+use crate::headers::NO_HEADERS;
 use crate::{
     CallError, CallId, CallOptions, ConnectError, Context, Headers, Instant, Message, Method,
     SessionId, StreamEvent, StreamId,
@@ -98,8 +99,7 @@ impl<'a> Caller<'a> {
         calls: &'a mut Calls,
         deadline: Option<Instant>,
     ) -> Self {
-        static NONE: Headers = Headers::new();
-        Self { cx, calls, timeout: None, headers: &NONE, deadline }
+        Self { cx, calls, timeout: None, headers: &NO_HEADERS, deadline }
     }
 
     /// A caller that gives each of its calls this long. Their continuations do not inherit it.

@@ -234,7 +234,7 @@ impl CallError {
             }
             Cause::Unsupported => Self::Refused(Refusal::Unsupported),
             Cause::StreamCancelled => Self::StreamCancelled,
-            Cause::BrokenStream => Self::BadReply(cause.to_string().into()),
+            Cause::BrokenStream | Cause::UnwantedStream => Self::BadReply(cause.to_string().into()),
             Cause::NoSlot => Self::Refused(Refusal::WouldBlock),
             Cause::ReplyTooLarge(limit) => Self::ReplyTooLarge(limit as usize),
             Cause::ReplyBudget => Self::ReplyBudget,

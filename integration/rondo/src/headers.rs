@@ -21,6 +21,8 @@ pub struct Headers {
     block: Vec<u8>,
 }
 
+pub(crate) static NO_HEADERS: Headers = Headers::new();
+
 /// Why a header was not added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

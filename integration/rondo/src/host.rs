@@ -27,6 +27,20 @@ pub(crate) struct Host {
     pub(crate) runtime: Option<tokio::runtime::Id>,
     #[cfg(feature = "tokio")]
     pub(crate) max_deferred: usize,
+    /// Who gets the events of the streams that async handlers have answered with. Those begin between
+    /// callbacks, where the app cannot be told of them.
+    #[cfg(feature = "tokio")]
+    pub(crate) listeners:
+        std::panic::AssertUnwindSafe<hashbrown::HashMap<StreamId, Arc<dyn Listener>>>,
+    /// The task of each such stream holds a clone. It may run on when its stream no longer counts.
+    #[cfg(feature = "tokio")]
+    pub(crate) producers: Arc<()>,
+}
+
+/// Takes a stream's events in place of the app.
+#[cfg(feature = "tokio")]
+pub(crate) trait Listener: Send + Sync {
+    fn hear(&self, cx: &mut Context, event: StreamEvent<'_>);
 }
 
 /// What the hub keeps with each call.
@@ -46,6 +60,10 @@ impl Host {
             runtime: None,
             #[cfg(feature = "tokio")]
             max_deferred: config.max_deferred,
+            #[cfg(feature = "tokio")]
+            listeners: Default::default(),
+            #[cfg(feature = "tokio")]
+            producers: Arc::default(),
         }
     }
 
@@ -217,7 +235,28 @@ impl<A: App> hub::Handler<Host> for Handler<A> {
         if let StreamEvent::Ended(end) = &event {
             cx.meter().end_stream(stream, end.result.as_ref().err());
         }
+        #[cfg(feature = "tokio")]
+        if let Some(listener) = cx.0.host().listeners.get(&stream).cloned() {
+            if matches!(event, StreamEvent::Ended(_)) {
+                cx.0.host_mut().listeners.remove(&stream);
+            }
+            return listener.hear(cx, event);
+        }
         self.0.on_stream_event(cx, stream, event);
+    }
+
+    fn on_reply_stream(
+        &mut self,
+        sessions: &mut Sessions<Host>,
+        tag: Tag,
+        stream: hub::StreamId,
+    ) -> bool {
+        let (cx, stream) = (Context::of_mut(sessions), StreamId(stream));
+        let is_taken = self.0.on_reply_stream(cx, tag.user, stream);
+        if is_taken {
+            cx.meter().begin_stream(stream, Side::Client, tag.stamp);
+        }
+        is_taken
     }
 
     fn on_event(&mut self, sessions: &mut Sessions<Host>, event: hub::Event) {

@@ -57,6 +57,13 @@ pub fn current_call() -> Option<CallInfo> {
     with_current(|interest| interest.info.clone())
 }
 
+/// Whether the running handler's caller has gone, or its deadline has passed.
+#[cfg(feature = "tokio")]
+pub(crate) fn is_too_late() -> bool {
+    let time_left = with_current(|handler| handler.info.time_left()).flatten();
+    time_left.is_some_and(|left| left.is_zero()) || !is_awaited()
+}
+
 #[inline]
 pub(crate) fn with_current<T>(read: impl FnOnce(&Interest) -> T) -> Option<T> {
     // It fails only while the thread is exiting.

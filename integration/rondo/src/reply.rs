@@ -28,6 +28,12 @@ impl Reply<'_> {
         Self { message: why.into().into(), ..Self::bare(Status::BAD_REQUEST) }
     }
 
+    /// Says why the handler's answer cannot be sent.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn bad_reply(why: &'static str) -> Self {
+        Self { message: why.into(), ..Self::bare(Status::BAD_REPLY) }
+    }
+
     pub(crate) fn bare(status: Status) -> Self {
         Self { label: Label { status, code: 0 }, message: Message::default() }
     }

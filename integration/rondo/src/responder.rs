@@ -77,6 +77,12 @@ impl Responder {
         self.post(reply.into().into_owned());
     }
 
+    /// That of its endpoint, until it is answered.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn mailbox(&self) -> Option<&Arc<Mailbox>> {
+        self.pending.as_ref().map(|(_, mailbox)| mailbox)
+    }
+
     /// Takes the duty over, if it is that of the endpoint with this mailbox.
     pub(crate) fn take_if_for(&mut self, mailbox: &Arc<Mailbox>) -> Option<(Deferred, Stamp)> {
         self.pending.take_if(|(_, own)| Arc::ptr_eq(own, mailbox)).map(|(request, _)| request)

@@ -1,12 +1,15 @@
 //! Streams, with callbacks.
 
+use std::sync::Arc;
+
 use rondo_session::CallRefusal;
 use rondo_session::hub;
 
 use crate::buffer::Buffer;
 use crate::metrics::{Side, Stamp};
 use crate::{
-    CallError, CallOptions, Context, Headers, Message, Method, Refusal, Refused, Reply, SessionId,
+    CallError, CallOptions, Context, Headers, Message, Method, Refusal, Refused, Reply, Responder,
+    SessionId,
 };
 
 /// Names a stream on its endpoint. Once the stream has [ended](StreamEvent::Ended), it names nothing.
@@ -80,6 +83,28 @@ impl Context {
         let stream = StreamId(opened.map_err(|why| Refusal::of(why, headers.as_bytes().len()))?);
         self.meter().begin_stream(stream, Side::Client, Stamp::now(method));
         Ok(stream)
+    }
+
+    /// Answers a deferred request with a stream, on which only this side sends. It goes on as one that
+    /// the caller had opened, and must be [finished](Self::finish_stream). The caller is asked through
+    /// [`App::on_reply_stream`](crate::App::on_reply_stream), and cancels a stream that it does not take.
+    ///
+    /// # Errors
+    /// Hands the responder back if its caller has gone or is of the first release, if this endpoint is
+    /// at `max_served_slots`, or if it is another endpoint's.
+    #[expect(clippy::result_large_err, reason = "it is the argument, handed back")]
+    pub fn respond_with_stream(&mut self, mut responder: Responder) -> Result<StreamId, Responder> {
+        let mailbox = Arc::clone(self.0.host().mailbox());
+        let Some((deferred, stamp)) = responder.take_if_for(&mailbox) else {
+            return Err(responder);
+        };
+        let call = responder.call_info();
+        let stream = self.0.respond_with_stream(deferred, call.method().0);
+        let stream =
+            stream.map_err(|deferred| Responder::new((deferred, stamp), mailbox, call.clone()));
+        stream
+            .map(StreamId)
+            .inspect(|&stream| self.meter().begin_stream(stream, Side::Server, stamp))
     }
 
     /// Queues a message. It can have up to `max_message` less 18 bytes.

@@ -1,5 +1,7 @@
 //! The requests that carry a stream's messages, its half-close and its credit.
 
+use super::CallRef;
+
 /// What a [`Segment`] carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -22,7 +24,7 @@ pub struct Segment {
     pub kind: SegmentKind,
     /// Whether its sender opened the stream.
     pub is_from_opener: bool,
-    /// The number that the opener gave the stream.
+    /// The number that the opener gave the stream, or [that of its call](Self::stream_of_call).
     pub stream: u64,
     /// The sum of the [spans](Self::span) of its sender's earlier segments, credit aside.
     pub offset: u64,
@@ -36,6 +38,18 @@ impl Segment {
     /// The size of the length before each message of a batch.
     pub const LENGTH_LEN: usize = 2;
     const FROM_OPENER: u16 = 4;
+    const ANSWERS_A_CALL: u64 = 1 << 63;
+
+    /// The number of the stream that answers a call. The caller counts as its opener.
+    pub const fn stream_of_call(call: CallRef) -> u64 {
+        Self::ANSWERS_A_CALL | (call.slot as u64) << 32 | call.number as u64
+    }
+
+    /// The receiver's call that this segment's stream answers, if it is such a stream.
+    pub fn answered_call(&self) -> Option<CallRef> {
+        let call = CallRef { slot: (self.stream >> 32) as u16, number: self.stream as u32 };
+        (!self.is_from_opener && self.stream == Self::stream_of_call(call)).then_some(call)
+    }
 
     /// How much credit a payload takes. The excess stands for the receiver's bookkeeping, so that
     /// credit bounds its memory however short the segments are.

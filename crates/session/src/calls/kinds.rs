@@ -89,6 +89,14 @@ impl<S: Store, D: Default> Calls<S, D> {
         usize::from(self.sides.callee.slots().len()) > held || self.sides.callee.add_slot(may_add)
     }
 
+    /// The call in a slot as the wire names it, if it is at its callee and a stream could answer it.
+    pub(crate) fn streamable(&self, id: super::SlotId) -> Option<packet_codec::wire::CallRef> {
+        let slot = self.slot(id).filter(|slot| slot.is_open() && self.has_streams())?;
+        let number = slot.number() as u32;
+        let is_at_callee = id.role == super::Role::Callee || slot.awaits_reply(number);
+        is_at_callee.then_some(packet_codec::wire::CallRef { slot: id.index, number })
+    }
+
     /// A segment's slot has been freed.
     pub(crate) fn end_segment(&mut self) {
         self.count_segments(-1);

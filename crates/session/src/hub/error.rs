@@ -98,6 +98,9 @@ pub enum Cause {
     /// The peer sent something on a stream that the protocol forbids, or says that this side did.
     #[error("the stream's protocol was broken")]
     BrokenStream,
+    /// The peer answered with a stream, and the handler did not take it.
+    #[error("the peer answered with a stream, which this call does not take")]
+    UnwantedStream,
     /// The session ended, or the peer is ending it.
     #[error(transparent)]
     SessionEnded(CloseReason),

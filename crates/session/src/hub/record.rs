@@ -27,7 +27,7 @@ pub(super) struct Record<H: Host> {
     serial: u64,
     watcher: Watcher,
     method: u16,
-    /// Caller only: the hub has made the call, for a stream. Such a record has a
+    /// Caller only: the call is a stream's, and its end is the hub's business. Such a record has a
     /// watcher, and so is never taken for clear.
     is_for_stream: bool,
     payload: Payload<H::Buffer>,
@@ -252,9 +252,12 @@ impl<H: Host> Record<H> {
 
 #[cfg(feature = "alloc")]
 impl<H: Host> Record<H> {
-    /// Marks a call that has just begun as the hub's own.
+    /// Marks a call as the hub's own. It keeps any timer that it has.
     pub(super) fn set_for_stream(&mut self) {
-        (self.is_for_stream, self.watcher) = (true, Watcher::Stream);
+        self.is_for_stream = true;
+        if self.watcher == Watcher::None {
+            self.watcher = Watcher::Stream;
+        }
     }
 
     pub(super) fn is_for_stream(&self) -> bool {

@@ -143,6 +143,13 @@ impl<H: Host<Tag = Tag>> Handler<H> for App {
         self.talks.accept(sessions, opening);
     }
 
+    fn on_reply_stream(&mut self, sessions: &mut Sessions<H>, tag: Tag, stream: StreamId) -> bool {
+        assert!(!self.outcomes.contains_key(&tag), "call {tag} had completed");
+        let is_taken = self.talks.take_reply(sessions, tag, stream);
+        self.react(sessions);
+        is_taken
+    }
+
     fn on_stream_event(
         &mut self,
         sessions: &mut Sessions<H>,

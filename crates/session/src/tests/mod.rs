@@ -24,6 +24,7 @@ mod mtu;
 mod overload;
 mod properties;
 mod protected;
+mod reply_streams;
 mod reports;
 mod scheduling;
 mod sessions;

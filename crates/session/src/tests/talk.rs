@@ -6,7 +6,7 @@ use std::vec::Vec;
 use packet_codec::wire::{Headers, Label};
 use rtt_clock::{Instant, Nanos};
 
-use super::app::request;
+use super::app::{Tag, request};
 use super::net::{CLIENT, Net, SERVER};
 use crate::CallRefusal;
 use crate::hub::{Cause, Host, Message, Opening, SessionId, Sessions, StreamEvent, StreamId};
@@ -59,6 +59,8 @@ pub(super) struct Talks {
     pub(super) scripts: Vec<Script>,
     /// Those streams, by their methods.
     pub(super) accepted: BTreeMap<u16, StreamId>,
+    /// The calls that take a stream as their answer, by their tags, and those streams.
+    pub(super) replies: BTreeMap<Tag, Option<StreamId>>,
 }
 
 impl Talks {
@@ -68,6 +70,18 @@ impl Talks {
         let (script, headers) =
             (self.scripts[usize::from(method)].clone(), headers.as_bytes().to_vec());
         self.begin(sessions, stream, Talk { script, headers, deadline, ..Talk::default() });
+    }
+
+    pub(super) fn take_reply<H: Host>(
+        &mut self,
+        sessions: &mut Sessions<H>,
+        tag: Tag,
+        stream: StreamId,
+    ) -> bool {
+        let Some(known) = self.replies.get_mut(&tag) else { return false };
+        assert_eq!(known.replace(stream), None, "call {tag} was answered twice");
+        self.begin(sessions, stream, Talk { is_opener: true, ..Talk::default() });
+        true
     }
 
     pub(super) fn begin<H: Host>(

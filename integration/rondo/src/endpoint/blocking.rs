@@ -181,6 +181,10 @@ impl<A: App> App for Blocking<'_, A> {
         self.app.on_stream_open(cx, stream, call);
     }
 
+    fn on_reply_stream(&mut self, cx: &mut Context, tag: u64, stream: StreamId) -> bool {
+        tag != BLOCKING_TAG && self.app.on_reply_stream(cx, tag, stream)
+    }
+
     fn on_stream_event(&mut self, cx: &mut Context, stream: StreamId, event: StreamEvent<'_>) {
         self.app.on_stream_event(cx, stream, event);
     }

@@ -3,19 +3,21 @@
 //! It is written by hand, and keeps all that is rare behind one pointer. Nested `async` functions
 //! would copy the request and the result at each level, which cost as much as the call itself.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use rondo_session::hub::Message as Repr;
+use rondo_session::hub::{Cause, Message as Repr};
 use tokio::time::{Sleep, sleep};
 
 use super::desk::{Extras, STOPPED, Ticket};
 use super::handle::Handle;
 use super::line::Room;
 use super::parcel::SHORT;
-use super::stream::Pipe;
+use super::results::NoReply;
+use super::stream::{Pipe, Received, Receiver};
 use crate::{CallError, Message, Method, Refusal};
 
 /// How long after a deadline the node may take to say whether the request has left. If its thread
@@ -151,42 +153,64 @@ impl Rare {
     }
 }
 
+impl Calling<'_> {
+    /// `of_reply` and `of_stream` make the result of each kind of answer.
+    #[inline(always)]
+    fn poll_answer<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        of_reply: impl FnOnce(Message<'static>) -> T,
+        of_stream: impl FnOnce(Receiver) -> Result<T, CallError>,
+    ) -> Poll<Result<T, CallError>> {
+        let (handle, desk) = (self.handle, self.handle.desk());
+        let ticket = if let Some(ticket) = self.ticket {
+            if let Poll::Ready(outcome) = desk.poll_result(ticket, cx.waker()) {
+                self.ticket = None;
+                let outcome = outcome.map(|reply| of_reply(Message(Repr::Owned(reply))));
+                return Poll::Ready(outcome.or_else(|other| match *other {
+                    // Only its own timer can have cancelled a call that is still awaited.
+                    NoReply::Error(CallError::Cancelled { may_have_run }) => {
+                        Err(CallError::DeadlineExceeded { may_have_run })
+                    }
+                    NoReply::Error(error) => Err(error),
+                    NoReply::Stream(stream) => of_stream(stream),
+                }));
+            }
+            ticket
+        } else {
+            let is_plain = self.rare.is_none() && self.request.len() <= SHORT;
+            if !(is_plain && handle.line().room.try_acquire().map(|permit| permit.forget()).is_ok())
+            {
+                ready!(self.poll_prepared(cx))?;
+            }
+            let extras = self.rare.as_mut().and_then(|rare| rare.extras.take());
+            self.ticket = desk.submit(
+                (handle.line().id, self.method, handle.waits_for_ready),
+                &mut self.request,
+                extras,
+                cx.waker(),
+            );
+            self.ticket.ok_or(STOPPED)?
+        };
+        if self.rare.is_some() { self.poll_deadline(ticket, cx).map(Err) } else { Poll::Pending }
+    }
+
+    /// The same call, for a caller that also takes a stream.
+    #[inline(always)]
+    pub(super) fn or_subscription(mut self) -> impl Future<Output = Result<Received, CallError>> {
+        poll_fn(move |cx| {
+            self.poll_answer(cx, Received::Reply, |stream| Ok(Received::Stream(stream)))
+        })
+    }
+}
+
 impl Future for Calling<'_> {
     type Output = Result<Message<'static>, CallError>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
-        let (handle, desk) = (this.handle, this.handle.desk());
-        let ticket = if let Some(ticket) = this.ticket {
-            if let Poll::Ready(outcome) = desk.poll_result(ticket, cx.waker()) {
-                this.ticket = None;
-                let outcome = outcome.map(|reply| Message(Repr::Owned(reply)));
-                return Poll::Ready(outcome.map_err(|error| match *error {
-                    // Only its own timer can have cancelled a call that is still awaited.
-                    CallError::Cancelled { may_have_run } => {
-                        CallError::DeadlineExceeded { may_have_run }
-                    }
-                    error => error,
-                }));
-            }
-            ticket
-        } else {
-            let is_plain = this.rare.is_none() && this.request.len() <= SHORT;
-            if !(is_plain && handle.line().room.try_acquire().map(|permit| permit.forget()).is_ok())
-            {
-                ready!(this.poll_prepared(cx))?;
-            }
-            let extras = this.rare.as_mut().and_then(|rare| rare.extras.take());
-            this.ticket = desk.submit(
-                (handle.line().id, this.method, handle.waits_for_ready),
-                &mut this.request,
-                extras,
-                cx.waker(),
-            );
-            this.ticket.ok_or(STOPPED)?
-        };
-        if this.rare.is_some() { this.poll_deadline(ticket, cx).map(Err) } else { Poll::Pending }
+        let unwanted = |_| Err(CallError::BadReply(Cause::UnwantedStream.to_string().into()));
+        self.get_mut().poll_answer(cx, |reply| reply, unwanted)
     }
 }
 

@@ -9,7 +9,7 @@ use super::desk::Order;
 use super::directory::{Directory, Resolving};
 use super::handle::Handle;
 use super::line::Target;
-use super::{ChannelConfig, Node, Receiver, Sender, ServerStatus};
+use super::{ChannelConfig, Node, Received, Receiver, Sender, ServerStatus};
 use crate::codec::{Decode, Encode};
 use crate::{CallError, Headers, Message, Method, OpenError, Typed};
 
@@ -118,6 +118,19 @@ impl Channel {
         request: impl Into<Message<'a>>,
     ) -> Result<Message<'static>, CallError> {
         Calling::new(&self.handle, method, request.into()).await
+    }
+
+    /// As [`Client::call_or_subscribe`](super::Client::call_or_subscribe). It is repeated as a call is.
+    ///
+    /// # Errors
+    /// As for [`call`](Self::call).
+    #[inline]
+    pub async fn call_or_subscribe<'a>(
+        &self,
+        method: Method,
+        request: impl Into<Message<'a>>,
+    ) -> Result<Received, CallError> {
+        Calling::new(&self.handle, method, request.into()).or_subscription().await
     }
 
     /// [`call`](Self::call) for a typed method.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::calling::Calling;
 use super::desk::Order;
 use super::handle::Handle;
-use super::{Node, Receiver, Sender};
+use super::{Node, Received, Receiver, Sender};
 use crate::codec::{Decode, Encode};
 use crate::{CallError, Endpoint, Headers, Message, Method, OpenError, SessionStats, Typed};
 
@@ -81,6 +81,20 @@ impl Client {
         request: impl Into<Message<'a>>,
     ) -> Result<Message<'static>, CallError> {
         Calling::new(&self.handle, method, request.into()).await
+    }
+
+    /// Makes a call that its handler may [answer with a stream](super::Answer::stream). If that gives
+    /// a reply, this costs no more than [`call`](Self::call).
+    ///
+    /// # Errors
+    /// As for `call`.
+    #[inline]
+    pub async fn call_or_subscribe<'a>(
+        &self,
+        method: Method,
+        request: impl Into<Message<'a>>,
+    ) -> Result<Received, CallError> {
+        Calling::new(&self.handle, method, request.into()).or_subscription().await
     }
 
     /// [`call`](Self::call) for a typed method.

@@ -52,5 +52,5 @@ pub use node::{Node, Panicked};
 pub use served::Incoming;
 #[cfg(feature = "tower")]
 pub use service::Service;
-pub use stream::{Receiver, Sender};
-pub use tasks::{BoxError, Tasks};
+pub use stream::{Received, Receiver, Sender};
+pub use tasks::{Answer, BoxError, Tasks};

@@ -2,6 +2,7 @@
 
 use std::task::Waker;
 
+use super::Receiver;
 use super::desk::Ticket;
 use crate::buffer::Buffer;
 use crate::{CallError, Message};
@@ -11,7 +12,13 @@ use crate::{CallError, Message};
 const SHORT: usize = 96;
 
 /// Two words, so that it travels in registers.
-pub(super) type Outcome = Result<Buffer, Box<CallError>>;
+pub(super) type Outcome = Result<Buffer, Box<NoReply>>;
+
+/// What a call has got in place of a reply.
+pub(super) enum NoReply {
+    Error(CallError),
+    Stream(Receiver),
+}
 
 enum Kept {
     /// So many of the bytes beside it.
@@ -39,13 +46,18 @@ impl Results {
             // Unlike `push`, this builds it in place.
             self.all.extend(std::iter::once_with(|| (ticket, Kept::Short(reply.len() as u8))));
         } else {
-            let outcome = reply.0.into_buffer().map_err(|_| Box::new(CallError::ReplyBudget));
+            let outcome =
+                reply.0.into_buffer().map_err(|_| Box::new(NoReply::Error(CallError::ReplyBudget)));
             self.all.push((ticket, Kept::Other(outcome)));
         }
     }
 
     pub(super) fn push_error(&mut self, ticket: Ticket, error: CallError) {
-        self.all.push((ticket, Kept::Other(Err(Box::new(error)))));
+        self.all.push((ticket, Kept::Other(Err(Box::new(NoReply::Error(error))))));
+    }
+
+    pub(super) fn push_stream(&mut self, ticket: Ticket, stream: Receiver) {
+        self.all.push((ticket, Kept::Other(Err(Box::new(NoReply::Stream(stream))))));
     }
 }
 

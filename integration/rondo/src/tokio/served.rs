@@ -123,8 +123,7 @@ where
         tracing::warn!(%error, "refusing a call: its service has failed to become ready");
         return Err(Reply::overloaded());
     }
-    let time_left = crate::interest::with_current(|handler| handler.info.time_left()).flatten();
-    if time_left.is_some_and(|left| left.is_zero()) || !crate::is_awaited() {
+    if crate::interest::is_too_late() {
         return Err(Reply::bare(packet_codec::wire::Status::EXPIRED));
     }
     let response = service.call(request);

@@ -20,7 +20,8 @@ use crate::streams::{Side, Step, Streams};
 use crate::tally::Tally;
 use crate::tls;
 
-/// Far more than any seed needs: an endpoint that gets here is spinning.
+/// Far more than any seed needs between two steps of its streams' scripts: an endpoint that gets here
+/// is spinning. A slow script can keep a stream open for a minute, with liveness probes all the while.
 const MOST_POLLS: u64 = 1_000_000;
 const TAPE_LEN: usize = 200;
 /// How many slots a session has beyond its limit, for the segments of its streams.
@@ -85,6 +86,7 @@ pub(crate) struct Cluster {
     pub(crate) world: World,
     tape: Rc<RefCell<Tape>>,
     polls: u64,
+    polls_at_last_step: u64,
 }
 
 impl Cluster {
@@ -120,7 +122,7 @@ impl Cluster {
             Node::start(net.add_host_with(config).unwrap(), &mut world)
         };
         let nodes = (0..plan.hosts).map(start).collect();
-        Self { net, nodes, world, tape, polls: 0 }
+        Self { net, nodes, world, tape, polls: 0, polls_at_last_step: 0 }
     }
 
     pub(crate) fn hosts(&self) -> impl Iterator<Item = HostId> + use<> {
@@ -189,6 +191,7 @@ impl Cluster {
             (host, Task::Respond(number)) => self.act(host, |app, cx| app.respond(cx, number)),
             (host, Task::Cancel(number)) => self.act(host, |app, cx| app.cancel(cx, number)),
             (host, Task::Stream(number, side, step)) => {
+                self.polls_at_last_step = self.polls;
                 self.act(host, |app, cx| app.take_step(cx, number, side, step));
             }
         }
@@ -199,7 +202,10 @@ impl Cluster {
         node.endpoint.poll(&mut Service { host, memory: &mut node.memory, world: &mut self.world });
         node.endpoint.wait(Duration::MAX);
         self.polls += 1;
-        assert!(self.polls < MOST_POLLS, "the cluster never comes to rest: {self}");
+        assert!(
+            self.polls - self.polls_at_last_step < MOST_POLLS,
+            "the cluster never comes to rest: {self}"
+        );
         if self.polls.is_multiple_of(4) {
             self.nodes[host].check_bounds(self.world.mix.streamed > 0.0);
         }

@@ -47,6 +47,8 @@ pub(crate) struct StreamScript {
     /// Whether the acceptor finishes without waiting for the half-close.
     pub(crate) finishes_early: bool,
     pub(crate) timeout: Option<Nanos>,
+    /// If the stream answers a call: the length of that call's request.
+    pub(crate) request_len: Option<usize>,
 }
 
 impl StreamScript {
@@ -60,12 +62,17 @@ impl StreamScript {
             answer: Answer::Reply,
             finishes_early: false,
             timeout: None,
+            request_len: None,
         }
     }
 
     pub(crate) fn bytes(&self) -> usize {
         let messages: usize = self.parts.iter().flat_map(|part| &part.lens).sum();
-        messages + self.headers_len + self.trailers_len + self.reply_len
+        messages
+            + self.request_len.unwrap_or(0)
+            + self.headers_len
+            + self.trailers_len
+            + self.reply_len
     }
 }
 
@@ -95,7 +102,9 @@ impl Mix {
 
     pub(crate) fn script(&self, dice: &mut Dice, plan: &Plan) -> StreamScript {
         use Answer::{Fail, LetGo, NoSuchMethod, Overloaded, Reply};
-        let parts = [(); 2].map(|()| self.part(dice, plan));
+        let mut parts = [(); 2].map(|()| self.part(dice, plan));
+        let request_len =
+            dice.maybe(0.25, |_| std::mem::take(&mut parts[0].lens).pop().unwrap_or(0));
         let timeout = dice.maybe(plan.timed, |dice| dice.micros(0, plan.longest_gap * 30));
         let is_ended = timeout.is_some() || parts.iter().any(|part| part.cancel_after.is_some());
         let unusual = dice.maybe(0.3, |dice| dice.pick(&[Fail, LetGo, NoSuchMethod, Overloaded]));
@@ -105,8 +114,9 @@ impl Mix {
             trailers_len: self.headers_len(dice),
             reply_len: dice.scale(0, plan.longest_message.min(self.longest_part)),
             answer: unusual.filter(|&answer| answer != LetGo || is_ended).unwrap_or(Reply),
-            finishes_early: dice.chance(0.2),
+            finishes_early: dice.chance(0.2) || request_len.is_some(),
             timeout,
+            request_len,
         }
     }
 

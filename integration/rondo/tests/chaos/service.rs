@@ -13,7 +13,7 @@ use rondo_netsim::HostId;
 use crate::cluster::{Task, World};
 use crate::ledger::Number;
 use crate::plan::{Answer, Script, Sessions, When};
-use crate::streams::Side;
+use crate::streams::{ANSWERED_BY_STREAM, Side};
 
 /// What a host's app remembers until it restarts.
 #[derive(Default)]
@@ -218,6 +218,9 @@ impl App for Service<'_> {
         assert!(self.memory.sessions.get(&session) == Some(&true), "{session:?} is not open");
         let is_named = cx.identity(session).is_some_and(|peer| peer.has_name(crate::tls::NAME));
         assert_eq!(is_named, self.world.plan.sessions == Sessions::Protected);
+        if number & ANSWERED_BY_STREAM != 0 {
+            return self.answer_with_stream(cx, request, &body);
+        }
         let info = cx.call_info(&request);
         self.world.ledger.handle(number, &body, info.headers());
         if !info.headers().is_empty() {
@@ -254,6 +257,9 @@ impl App for Service<'_> {
         result: Result<Message<'_>, CallError>,
     ) {
         let (number, world) = (Number::try_from(tag).unwrap(), &mut *self.world);
+        if number & ANSWERED_BY_STREAM != 0 {
+            return self.miss_reply_stream(cx, number & !ANSWERED_BY_STREAM, result.unwrap_err());
+        }
         let outcome = result.as_ref().map(|reply| reply.len()).map_err(|error| match error {
             CallError::Application(_) => "application error".to_owned(),
             other => other.to_string(),
@@ -283,6 +289,11 @@ impl App for Service<'_> {
 
     fn on_stream_open(&mut self, cx: &mut Context, stream: StreamId, call: CallInfo) {
         self.accept_stream(cx, stream, &call);
+    }
+
+    fn on_reply_stream(&mut self, cx: &mut Context, tag: u64, stream: StreamId) -> bool {
+        self.take_reply_stream(cx, Number::try_from(tag).unwrap() ^ ANSWERED_BY_STREAM, stream);
+        true
     }
 
     fn on_stream_event(&mut self, cx: &mut Context, stream: StreamId, event: StreamEvent<'_>) {
@@ -324,7 +335,9 @@ impl App for Service<'_> {
     }
 
     fn prefetch(&mut self, upcoming: Upcoming<'_>) {
-        for (Method(number), body) in upcoming {
+        for (Method(number), body) in
+            upcoming.filter(|(method, _)| method.0 & ANSWERED_BY_STREAM == 0)
+        {
             let call = self.world.ledger.call(number);
             assert!(body == call.request(), "a request was foretold that nobody made: {call:?}");
         }

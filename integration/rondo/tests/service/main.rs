@@ -30,6 +30,8 @@ mod channels;
 mod native;
 #[cfg(feature = "tokio")]
 mod nodes;
+#[cfg(feature = "tokio")]
+mod reply_streams;
 #[cfg(feature = "tower")]
 mod tower_layers;
 #[cfg(feature = "tower")]

@@ -127,7 +127,7 @@ impl<H: Host> Sessions<H> {
         id: SessionId,
         slot: u16,
         cause: Cause,
-        handler: &mut impl Handler<H>,
+        handler: &mut (impl Handler<H> + ?Sized),
     ) {
         let member = &mut self.table[id];
         let Some(was_sent) = member.calls.cancel(slot) else { return };

@@ -96,13 +96,16 @@ impl<H: Host> Sessions<H> {
     pub(super) fn serve_without_handler<'a>(
         &mut self,
         request: Arrived<'a, H>,
+        #[cfg_attr(not(feature = "alloc"), expect(unused_variables))] handler: &mut dyn Handler<H>,
     ) -> Option<Arrived<'a, H>> {
         let (session, slot) = request.call;
         let status = match request.kind {
             kind if self.table[session].calls.check_kind(kind).is_err() => Status::BAD_REQUEST,
             RequestKind::CHECK => Status::OK,
             #[cfg(feature = "alloc")]
-            RequestKind::SEGMENT => self.handle_segment(session, request.method, request.body),
+            RequestKind::SEGMENT => {
+                self.handle_segment(session, request.method, request.body, handler)
+            }
             _ => return Some(request),
         };
         self.answer(session, slot, Label { status, code: 0 }, Message::default());

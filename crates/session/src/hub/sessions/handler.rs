@@ -31,7 +31,8 @@ pub trait Handler<H: Host> {
         sessions.reply(request, label, Message::default());
     }
 
-    /// The call that was made with `tag` has ended. This happens once for each call.
+    /// The call that was made with `tag` has ended. This happens once for each call, unless the
+    /// handler has taken a stream as its answer.
     fn on_completion(
         &mut self,
         sessions: &mut Sessions<H>,
@@ -45,6 +46,19 @@ pub trait Handler<H: Host> {
     fn on_stream_open(&mut self, sessions: &mut Sessions<H>, opening: Opening<'_>) {
         let label = Label { status: Status::NO_SUCH_METHOD, code: 0 };
         sessions.finish(opening.stream, label, Message::default(), Headers::default());
+    }
+
+    /// The peer answers the call that was made with `tag` [with a stream](Sessions::respond_with_stream).
+    /// Says whether to take it, as its opener: the stream's end then stands for the call's completion.
+    /// If not, the call fails as [`UnwantedStream`](crate::hub::Cause::UnwantedStream).
+    #[cfg(feature = "alloc")]
+    fn on_reply_stream(
+        &mut self,
+        sessions: &mut Sessions<H>,
+        tag: H::Tag,
+        stream: StreamId,
+    ) -> bool {
+        false
     }
 
     /// Something has happened to a stream, whichever side opened it.

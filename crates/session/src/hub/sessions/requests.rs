@@ -101,7 +101,8 @@ impl<H: Host> Sessions<H> {
         handler: &mut impl Handler<H>,
     ) {
         let ((id, slot), is_plain) = (request.call, request.kind == RequestKind::PLAIN);
-        let request = if is_plain { Some(request) } else { self.serve_without_handler(request) };
+        let request =
+            if is_plain { Some(request) } else { self.serve_without_handler(request, handler) };
         let Some(request) = request else { return };
         if !self.budgets.can_serve(&self.table[id].share) {
             self.decline(id, slot, Status::OVERLOADED);

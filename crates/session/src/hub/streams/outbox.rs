@@ -15,7 +15,8 @@ enum Chunk<B> {
     Batch(Batch<B>),
     /// A message of so many bytes. If its buffer is longer, the rest is room for the trailer.
     Single(B, usize),
-    HalfClose,
+    /// A segment with no payload.
+    Bare(SegmentKind),
 }
 
 /// A segment that is ready to be a request of `len` bytes.
@@ -86,7 +87,7 @@ impl<B: Buffer> Outbox<B> {
         let written = self.chunks.iter().map(|chunk| match chunk {
             Chunk::Batch(batch) => batch.longest_message(),
             Chunk::Single(_, len) => *len,
-            Chunk::HalfClose => 0,
+            Chunk::Bare(_) => 0,
         });
         let overhead = Segment::TRAILER_LEN + Segment::LENGTH_LEN;
         let refused = self.refused.iter().map(|sealed| sealed.len.saturating_sub(overhead));
@@ -124,7 +125,12 @@ impl<B: Buffer> Outbox<B> {
     }
 
     pub(in crate::hub) fn half_close(&mut self) {
-        self.push(Chunk::HalfClose, 0);
+        self.push(Chunk::Bare(SegmentKind::HalfClose), 0);
+    }
+
+    /// Queues a batch of no messages, which tells the peer only that the stream exists.
+    pub(in crate::hub) fn announce(&mut self) {
+        self.push(Chunk::Bare(SegmentKind::Batch), 0);
     }
 
     fn push(&mut self, chunk: Chunk<B>, len: usize) {
@@ -163,13 +169,13 @@ impl<B: Buffer> Outbox<B> {
         let (kind, len) = match chunk {
             Chunk::Batch(batch) => (SegmentKind::Batch, batch.fitting_len(room)),
             Chunk::Single(_, len) => (SegmentKind::Single, *len),
-            Chunk::HalfClose => (SegmentKind::HalfClose, 0),
+            Chunk::Bare(kind) => (*kind, 0),
         };
         let segment = Segment { kind, offset: self.offset, ..pattern };
         let trailer = segment.trailer();
         let buffer = match chunk {
             Chunk::Batch(batch) => batch.take(len, &trailer)?,
-            Chunk::HalfClose => joined(&[&trailer])?,
+            Chunk::Bare(_) => joined(&[&trailer])?,
             Chunk::Single(buffer, _) if buffer.as_ref().len() > len => {
                 buffer.write(len, &trailer);
                 core::mem::take(buffer)

@@ -94,7 +94,7 @@ impl<B: Buffer> Streams<B> {
         self.serial
     }
 
-    /// Adds a stream whose opening call has just begun. Its number must be new to the session.
+    /// Adds the stream that the call in a slot holds open. Its number must be new to the session.
     pub(in crate::hub) fn insert(
         &mut self,
         (session, slot): (SessionId, u16),

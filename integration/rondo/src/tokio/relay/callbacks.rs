@@ -1,11 +1,13 @@
 //! Sorting the endpoint's callbacks: the lines' own, and those for the user's app.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use super::dialer::{Dialer, FIRST_CHECK_TAG, FIRST_TAG};
 use super::{Place, Relay};
 use crate::tokio::desk::Ticket;
 use crate::tokio::line::LineId;
+use crate::tokio::stream::{Pipe, Receiver};
 use crate::{
     App, CallError, CallInfo, CloseReason, Context, Event, Identity, Message, Request, SessionId,
     StreamEvent, StreamId, Upcoming,
@@ -110,6 +112,22 @@ impl App for Relay {
 
     fn on_stream_open(&mut self, cx: &mut Context, stream: StreamId, call: CallInfo) {
         self.app().on_stream_open(cx, stream, call);
+    }
+
+    fn on_reply_stream(&mut self, cx: &mut Context, tag: u64, stream: StreamId) -> bool {
+        let ticket = match tag {
+            ..FIRST_TAG => return self.app().on_reply_stream(cx, tag, stream),
+            FIRST_TAG..FIRST_CHECK_TAG => Ticket((tag - FIRST_TAG) as u32),
+            _ => return false,
+        };
+        let Some((line, _)) = self.take_started(ticket) else { return false };
+        // A channel counts it as open until the stream ends, and no longer repeats it.
+        self.take_kept(ticket);
+        let pipe = Pipe::new(Arc::clone(&self.desk.mailbox), true);
+        self.streams.insert(stream, (line, pipe.attach(cx, stream)));
+        self.finished.results.push_stream(ticket, Receiver::new(pipe));
+        self.finished.count(line);
+        true
     }
 
     fn on_stream_event(&mut self, cx: &mut Context, stream: StreamId, event: StreamEvent<'_>) {

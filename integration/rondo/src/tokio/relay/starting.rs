@@ -5,11 +5,10 @@ use std::time::Duration;
 use super::dialer::{Dialer, FIRST_TAG};
 use super::route::{Demand, Pick};
 use super::{EXPIRED, Place, Relay, Timer};
+use crate::headers::NO_HEADERS;
 use crate::tokio::desk::{Call, Ticket};
 use crate::tokio::line::LineId;
-use crate::{
-    CallError, CallId, CallOptions, Context, Headers, Instant, Message, Refusal, SessionId,
-};
+use crate::{CallError, CallId, CallOptions, Context, Instant, Message, Refusal, SessionId};
 
 /// What became of an attempt to start a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,10 +68,9 @@ impl Relay {
         call: &mut Call,
         lending: (&[u8], bool),
     ) -> Result<Start, Refusal> {
-        static NONE: Headers = Headers::new();
         let Call { line, ticket, method, .. } = *call;
         let (timeout, extras) = (call.time_left(), call.extras.as_deref());
-        let headers = extras.and_then(|extras| extras.headers.as_deref()).unwrap_or(&NONE);
+        let headers = extras.and_then(|extras| extras.headers.as_deref()).unwrap_or(&NO_HEADERS);
         if timeout == Some(Duration::ZERO) {
             self.finished.push_error(line, ticket, EXPIRED);
             return Ok(Start::Failed);

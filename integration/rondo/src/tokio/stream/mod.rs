@@ -6,5 +6,5 @@ mod sender;
 mod spool;
 
 pub(super) use self::pipe::{Attached, Last, Pipe};
-pub use self::receiver::Receiver;
+pub use self::receiver::{Received, Receiver};
 pub use self::sender::Sender;

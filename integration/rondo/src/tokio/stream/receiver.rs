@@ -10,6 +10,15 @@ use super::pipe::{Last, Pipe, Read};
 use super::spool::Spool;
 use crate::{CallError, Headers, Message};
 
+/// What a handler has [answered](crate::tokio::Answer) a call with.
+#[derive(Debug)]
+pub enum Received {
+    /// One reply.
+    Reply(Message<'static>),
+    /// A stream. The call's deadline is for all of it.
+    Stream(Receiver),
+}
+
 /// Receives a stream's messages, each once and in order. It is also a `Stream` of them, which ends
 /// after at most one error.
 ///

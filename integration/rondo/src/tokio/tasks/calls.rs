@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use tokio::runtime::RuntimeFlavor;
 
-use super::Tasks;
+use super::answer::Form;
 use super::job::{Job, Starter};
 use super::runners::Runners;
 use super::running::{Place, Running};
+use super::{Answer, Tasks};
 use crate::interest::Scope;
 use crate::{Event, Message, Method, Reply, Responder, Router};
 
 impl Router {
-    /// Serves a method with an async handler. A large body is moved to it, not copied. Any endpoint
-    /// can poll the router, not only a [`Node`](crate::tokio::Node).
+    /// Serves a method with an async handler, which gives anything that makes a [`Reply`], or
+    /// [a stream](Answer::stream). A large body is moved to it, not copied. Any endpoint can poll the
+    /// router, not only a [`Node`](crate::tokio::Node).
     #[must_use]
     #[track_caller]
     pub fn on_tokio<F>(
@@ -23,7 +25,7 @@ impl Router {
         handler: impl Fn(Message<'static>) -> F + Send + Sync + 'static,
     ) -> Self
     where
-        F: Future<Output: Into<Reply<'static>>> + Send + 'static,
+        F: Future<Output: Into<Answer>> + Send + 'static,
     {
         let running = tasks.aborts.then(Arc::<Running>::default);
         if let Some(running) = running.clone() {
@@ -53,7 +55,8 @@ impl Router {
             }
             let scope = &mut Scope::new(cx.call_info(&request), None);
             match starter.start(scope, || (runners.handler)(body)) {
-                Ok(reply) => cx.reply(request, reply),
+                Ok(Answer(Form::Reply(reply))) => cx.reply(request, reply),
+                Ok(stream) => job(permit, cx.defer(request)).answer(stream),
                 Err(handling) => {
                     _ = tasks.runtime.spawn(job(permit, cx.defer(request)).go_on(handling))
                 }

@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker};
 use packet_codec::wire::Status;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::answer::{Answer, Form, ReplyStream};
 use super::running::Place;
 use crate::interest::Scope;
 use crate::{Reply, Responder};
@@ -18,7 +19,7 @@ pub(super) type Handling<F> = Pin<Box<Option<F>>>;
 /// Starts handlers. One that ends at its first poll leaves its box to the next.
 pub(super) struct Starter<F>(Option<Handling<F>>);
 
-impl<F: Future<Output: Into<Reply<'static>>>> Starter<F> {
+impl<F: Future<Output: Into<Answer>>> Starter<F> {
     pub(super) fn new() -> Self {
         Self(None)
     }
@@ -29,7 +30,7 @@ impl<F: Future<Output: Into<Reply<'static>>>> Starter<F> {
         &mut self,
         scope: &mut Scope,
         handler: impl FnOnce() -> F,
-    ) -> Result<Reply<'static>, Handling<F>> {
+    ) -> Result<Answer, Handling<F>> {
         let mut handling = self.0.take().unwrap_or_else(|| Box::pin(None));
         let first_poll = || {
             handling.set(Some(handler()));
@@ -45,16 +46,16 @@ impl<F: Future<Output: Into<Reply<'static>>>> Starter<F> {
                 Ok(reply)
             }
             Ok(Poll::Pending) => Err(handling),
-            Err(_) => Ok(Reply::bare(Status::UNANSWERED)),
+            Err(_) => Ok(Reply::bare(Status::UNANSWERED).into()),
         }
     }
 }
 
 #[inline]
-fn poll_reply<F: Future<Output: Into<Reply<'static>>>>(
+fn poll_reply<F: Future<Output: Into<Answer>>>(
     handling: &mut Handling<F>,
     cx: &mut Context<'_>,
-) -> Poll<Reply<'static>> {
+) -> Poll<Answer> {
     handling
         .as_mut()
         .as_pin_mut()
@@ -72,14 +73,22 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub(super) fn answer(self, reply: Reply<'static>) {
-        // Given back before the answer leaves, so that the caller's next call finds room.
-        drop(self.permit);
-        self.responder.reply(reply);
+    pub(super) fn answer(self, answer: Answer) {
+        let Self { permit, place, responder } = self;
+        match answer.0 {
+            Form::Reply(reply) => {
+                // Given back before the answer leaves, so that the caller's next call finds room.
+                drop(permit);
+                responder.reply(reply);
+            }
+            Form::Stream(produce) => {
+                ReplyStream { produce, permit, aborts: place.is_some(), responder }.post();
+            }
+        }
     }
 
     /// The task of a handler that has to wait.
-    pub(super) fn go_on<F: Future<Output: Into<Reply<'static>>>>(
+    pub(super) fn go_on<F: Future<Output: Into<Answer>>>(
         self,
         mut handling: Handling<F>,
     ) -> impl Future<Output = ()> {

@@ -1,5 +1,6 @@
 //! Async handlers.
 
+mod answer;
 mod calls;
 mod job;
 mod runners;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 
+pub use self::answer::Answer;
 use crate::{AppError, Reply};
 
 /// Any error. A handler's reaches its caller as it is if it is an [`AppError`], and else as text,

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use packet_codec::wire::Status;
 use tokio::runtime::Handle;
 
+use super::Answer;
 use super::job::{Job, Starter};
 use crate::mailbox::{Mail, Work, lock};
 use crate::{Context, Message, Reply};
@@ -37,7 +38,7 @@ struct Queue {
 impl<H, F> Runners<H>
 where
     H: Fn(Message<'static>) -> F + Send + Sync + 'static,
-    F: Future<Output: Into<Reply<'static>>> + Send + 'static,
+    F: Future<Output: Into<Answer>> + Send + 'static,
 {
     pub(super) fn new(handler: H, runtime: Handle) -> Arc<Self> {
         Arc::new(Self { handler, runtime, queue: Mutex::default() })
@@ -82,7 +83,7 @@ where
             if !job.responder.is_awaited() {
                 continue;
             } else if job.responder.call_info().time_left() == Some(Duration::ZERO) {
-                job.answer(Reply::bare(Status::EXPIRED));
+                job.answer(Reply::bare(Status::EXPIRED).into());
                 continue;
             }
             match starter.start(&mut job.responder.scope(), || (self.handler)(body)) {
@@ -96,7 +97,7 @@ where
 impl<H, F> Work for Runners<H>
 where
     H: Fn(Message<'static>) -> F + Send + Sync + 'static,
-    F: Future<Output: Into<Reply<'static>>> + Send + 'static,
+    F: Future<Output: Into<Answer>> + Send + 'static,
 {
     fn run(self: Arc<Self>, _: &mut Context) {
         lock(&self.queue).is_posted = false;

@@ -4,16 +4,18 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use packet_codec::wire::Status;
+use tokio::runtime::Handle;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::AbortHandle;
 
 use super::{BoxError, Tasks, reply_of};
-use crate::interest::{Scope, Watch};
+use crate::host::Listener;
+use crate::interest::{Scope, Watch, is_too_late};
 use crate::tokio::stream::{Attached, Last, Pipe};
 use crate::tokio::{Receiver, Sender};
-use crate::{Context, Headers, Method, Reply, Router, StreamEvent};
+use crate::{CallInfo, Context, Headers, Method, Reply, Router, StreamEvent, StreamId};
 
 impl Router {
     /// Serves a method's streams, each with an async handler in a task of its own. What the handler
@@ -61,41 +63,61 @@ impl Router {
             // A cancelled stream no longer counts at the endpoint, but its handler may run on.
             let has_room = Arc::strong_count(&handler) <= cx.0.host().max_deferred;
             let served = tasks.try_admit().ok().filter(|_| has_room).map(|permit| {
-                let pipe = Pipe::new(Arc::clone(cx.0.host().mailbox()), false);
-                let (attached, has_ended) = (pipe.attach(cx, stream), Arc::<AtomicBool>::default());
-                let (duty, handler, watch) =
-                    (Duty(pipe), Arc::clone(&handler), Arc::clone(&has_ended));
-                let task = tasks.runtime.spawn(async move {
-                    if watch.load(Ordering::Relaxed) || call.time_left() == Some(Duration::ZERO) {
-                        return duty.finish(Reply::bare(Status::EXPIRED));
+                let (how, handler) = ((&tasks.runtime, tasks.aborts, permit), Arc::clone(&handler));
+                Served::start(cx, (stream, call), how, |sender, receiver| async move {
+                    if is_too_late() {
+                        return Reply::bare(Status::EXPIRED);
                     }
-                    let mut scope = Scope::new(call, Some(Watch::Stream(watch)));
-                    let halves =
-                        (Sender::new(Arc::clone(&duty.0)), Receiver::new(Arc::clone(&duty.0)));
-                    let mut future = pin!(scope.run(|| handler(halves.0, halves.1)));
-                    let outcome = poll_fn(|cx| scope.run(|| future.as_mut().poll(cx))).await;
-                    drop(permit);
-                    duty.finish(outcome.map_or_else(reply_of, Into::into));
-                });
-                Served { attached, has_ended, abort: tasks.aborts.then(|| task.abort_handle()) }
+                    handler(sender, receiver).await.map_or_else(reply_of, Into::into)
+                })
             });
             if served.is_none() {
                 cx.finish_stream(stream, Reply::overloaded(), &Headers::new());
             }
             move |cx: &mut Context, _, event: StreamEvent<'_>| {
                 if let Some(served) = &served {
-                    served.attached.handle(cx, event);
+                    served.hear(cx, event);
                 }
             }
         })
     }
 }
 
-/// The router's hold on a stream's handler, which it drops when the stream has ended.
-struct Served {
+/// The endpoint's hold on a stream's handler, which it drops when the stream has ended.
+pub(super) struct Served {
     attached: Attached,
     has_ended: Arc<AtomicBool>,
     abort: Option<AbortHandle>,
+}
+
+impl Served {
+    /// Gives a stream's handler a task. If it `aborts`, that does not outlast the stream.
+    pub(super) fn start<F: Future<Output = Reply<'static>> + Send>(
+        cx: &mut Context,
+        (stream, call): (StreamId, CallInfo),
+        (runtime, aborts, permit): (&Handle, bool, Option<OwnedSemaphorePermit>),
+        handler: impl FnOnce(Sender, Receiver) -> F + Send + 'static,
+    ) -> Self {
+        let pipe = Pipe::new(Arc::clone(cx.0.host().mailbox()), false);
+        let (attached, has_ended) = (pipe.attach(cx, stream), Arc::<AtomicBool>::default());
+        let (duty, watch) = (Duty(pipe), Arc::clone(&has_ended));
+        let task = runtime.spawn(async move {
+            let mut scope = Scope::new(call, Some(Watch::Stream(watch)));
+            let halves = (Sender::new(Arc::clone(&duty.0)), Receiver::new(Arc::clone(&duty.0)));
+            let mut future = pin!(scope.run(|| handler(halves.0, halves.1)));
+            let reply = poll_fn(|cx| scope.run(|| future.as_mut().poll(cx))).await;
+            drop(permit);
+            duty.finish(reply);
+        });
+        Self { attached, has_ended, abort: aborts.then(|| task.abort_handle()) }
+    }
+}
+
+impl Listener for Served {
+    #[inline]
+    fn hear(&self, cx: &mut Context, event: StreamEvent<'_>) {
+        self.attached.handle(cx, event);
+    }
 }
 
 impl Drop for Served {

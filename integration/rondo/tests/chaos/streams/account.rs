@@ -1,11 +1,14 @@
 //! The checker of streams: an account of both ends of each, kept outside the endpoints.
 
-use rondo::{CallError, Headers, Instant, Refusal, StreamEnd, StreamId};
+use rondo::{CallError, Headers, Instant, Message, Refusal, StreamId};
 use rondo_netsim::HostId;
 
 use crate::ledger::{Number, State, noise};
 use crate::mix::{self, FIRST_CREDIT, StreamScript};
 use crate::plan::Answer;
+
+/// Marks the method and the tag of a call that a stream is to answer. The rest is that stream's number.
+pub(crate) const ANSWERED_BY_STREAM: Number = 1 << 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -17,7 +20,8 @@ pub(crate) enum Side {
 #[derive(Debug)]
 pub(crate) struct End {
     pub(crate) host: HostId,
-    pub(crate) id: StreamId,
+    /// An opener that has made a call has none until a stream answers that.
+    pub(crate) id: Option<StreamId>,
     pub(crate) state: State,
     /// The place in its script of the next message to send.
     pub(crate) next: usize,
@@ -39,7 +43,7 @@ pub(crate) struct End {
 }
 
 impl End {
-    pub(crate) fn new(host: HostId, id: StreamId, window: usize) -> Self {
+    pub(crate) fn new(host: HostId, id: Option<StreamId>, window: usize) -> Self {
         Self {
             host,
             id,
@@ -91,6 +95,10 @@ impl Stream {
 
     pub(crate) fn reply(&self) -> &'static [u8] {
         noise(self.salt() + 1000, self.script.reply_len)
+    }
+
+    pub(crate) fn request(&self) -> Option<&'static [u8]> {
+        self.script.request_len.map(|len| noise(self.salt() + 2000, len))
     }
 
     pub(crate) fn headers(&self) -> Headers {
@@ -173,7 +181,7 @@ impl Stream {
             }),
             (Side::Acceptor, _) => false,
             (_, CallError::Application(error)) => error.code() == self.number,
-            (_, CallError::NoSuchMethod(method)) => method.0 == self.number,
+            (_, CallError::NoSuchMethod(method)) => method.0 & !ANSWERED_BY_STREAM == self.number,
             (_, &CallError::ReplyTooLarge(limit)) => {
                 is_finished && script.reply_len + script.trailers_len + 2 > limit
             }
@@ -223,8 +231,14 @@ impl Streams {
         self.open_ends += 1;
     }
 
-    pub(crate) fn complete(&mut self, number: Number, side: Side, end: StreamEnd, now: Instant) {
-        let (stream, StreamEnd { result, trailers, .. }) = (self.get(number), end);
+    pub(crate) fn complete(
+        &mut self,
+        number: Number,
+        side: Side,
+        (result, trailers): (Result<Message<'static>, CallError>, Headers),
+        now: Instant,
+    ) {
+        let stream = self.get(number);
         match (side, &result) {
             (Side::Opener, Ok(reply)) => stream.check_final_reply(Answer::Reply, reply, &trailers),
             (Side::Opener, Err(CallError::Application(error))) => {

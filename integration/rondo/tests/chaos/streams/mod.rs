@@ -3,5 +3,5 @@
 mod account;
 mod talk;
 
-pub(crate) use self::account::{Side, Streams};
+pub(crate) use self::account::{ANSWERED_BY_STREAM, Side, Streams};
 pub(crate) use self::talk::Step;

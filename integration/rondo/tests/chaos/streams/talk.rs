@@ -1,11 +1,11 @@
 //! What the app does with streams. It follows their scripts, and reports all it sees to their account.
 
 use rondo::{
-    AppError, CallError, CallInfo, CallOptions, Context, Method, Refusal, Reply, SessionId,
-    StreamEnd, StreamEvent, StreamId,
+    AppError, CallError, CallInfo, CallOptions, Context, Headers, Method, Refusal, Reply, Request,
+    SessionId, StreamEnd, StreamEvent, StreamId,
 };
 
-use super::account::{End, Side};
+use super::account::{ANSWERED_BY_STREAM, End, Side};
 use crate::cluster::Task;
 use crate::ledger::{Number, State};
 use crate::mix::StreamScript;
@@ -41,10 +41,18 @@ impl Service<'_> {
         let (stream, mut options) = (self.world.streams.get(number), CallOptions::new());
         options.headers = stream.headers();
         options.timeout = stream.script.timeout.map(Into::into);
-        match cx.open_stream(session, Method(number), &options) {
+        let opened = match (stream.request(), number | ANSWERED_BY_STREAM) {
+            (None, _) => cx.open_stream(session, Method(number), &options).map(Some),
+            (Some(request), marked) => cx
+                .call_with(session, Method(marked), request, marked.into(), &options)
+                .map(|_| None)
+                .map_err(|refused| refused.reason),
+        };
+        match opened {
             Ok(id) => {
                 self.world.ledger.bytes += stream.script.bytes();
-                self.begin_stream(cx, id, number, Side::Opener);
+                self.begin_end(number, Side::Opener, id);
+                id.into_iter().for_each(|id| self.begin_stream(cx, id, number, Side::Opener));
                 Some(number)
             }
             Err(refusal) => {
@@ -59,12 +67,55 @@ impl Service<'_> {
         assert!(self.memory.sessions.get(&session) == Some(&true), "{session:?} is not open");
         let stream = self.world.streams.get(number);
         assert!(*call.headers() == stream.headers(), "headers arrived changed: {stream:?}");
+        self.begin_end(number, Side::Acceptor, Some(id));
         self.begin_stream(cx, id, number, Side::Acceptor);
+    }
+
+    pub(crate) fn answer_with_stream(
+        &mut self,
+        cx: &mut Context,
+        request: Request<'_>,
+        body: &[u8],
+    ) {
+        let number = request.method().0 & !ANSWERED_BY_STREAM;
+        let (stream, responder) = (self.world.streams.get(number), cx.defer(request));
+        let is_same =
+            stream.request() == Some(body) && *responder.call_info().headers() == stream.headers();
+        assert!(is_same, "a request arrived changed: {stream:?}");
+        match cx.respond_with_stream(responder) {
+            Ok(id) => {
+                self.begin_end(number, Side::Acceptor, Some(id));
+                self.begin_stream(cx, id, number, Side::Acceptor);
+            }
+            Err(responder) => cx.respond(responder, Reply::overloaded()),
+        }
+    }
+
+    pub(crate) fn take_reply_stream(&mut self, cx: &mut Context, number: Number, id: StreamId) {
+        let end = self.world.streams.get(number).end(Side::Opener);
+        assert!(
+            end.id.replace(id).is_none() && end.state == State::Pending,
+            "answered twice: {end:?}"
+        );
+        self.world.tally.add("stream: answered a call", 1);
+        self.begin_stream(cx, id, number, Side::Opener);
+    }
+
+    /// A call that was to be answered with a stream has ended without one.
+    pub(crate) fn miss_reply_stream(&mut self, cx: &mut Context, number: Number, error: CallError) {
+        let end = self.world.streams.get(number).end(Side::Opener);
+        assert!(end.id.is_none() && end.state == State::Pending, "answered twice: {end:?}");
+        self.world.tally.add("stream: its call failed first", 1);
+        self.world.streams.complete(number, Side::Opener, (Err(error), Headers::new()), cx.now());
+        self.improvise(cx, None);
+    }
+
+    fn begin_end(&mut self, number: Number, side: Side, id: Option<StreamId>) {
+        self.world.streams.begin(number, side, End::new(self.host, id, self.memory.stream_window));
     }
 
     fn begin_stream(&mut self, cx: &mut Context, id: StreamId, number: Number, side: Side) {
         self.world.tell(self.host, format_args!("begins stream {number} as {side:?}: {id:?}"));
-        self.world.streams.begin(number, side, End::new(self.host, id, self.memory.stream_window));
         assert!(self.memory.streams.insert(id, (number, side)).is_none(), "{id:?} began twice");
         let part = &self.world.streams.get(number).script.parts[side as usize];
         let (starts_paused, cancel_after) = (part.starts_paused, part.cancel_after);
@@ -119,7 +170,7 @@ impl Service<'_> {
             StreamEvent::Ended(end) => {
                 self.memory.streams.remove(&id);
                 self.count_end(number, side, &end);
-                self.world.streams.complete(number, side, end, cx.now());
+                self.world.streams.complete(number, side, (end.result, end.trailers), cx.now());
                 assert_eq!(cx.check_send(id), Err(Refusal::StreamEnded));
                 self.improvise(cx, Some(id.session()));
             }
@@ -150,11 +201,11 @@ impl Service<'_> {
             Step::Send => self.go_on(cx, number, side),
             Step::Resume => {
                 end.is_paused = false;
-                cx.resume_stream(end.id);
+                cx.resume_stream(end.id.unwrap());
             }
             Step::Cancel => {
                 end.was_cancelled = true;
-                cx.cancel_stream(end.id);
+                cx.cancel_stream(end.id.unwrap());
             }
         }
         self.world.tell(self.host, format_args!("stream {number}, {side:?}: did {step:?}"));
@@ -196,7 +247,7 @@ impl Service<'_> {
     fn pause(&mut self, cx: &mut Context, number: Number, side: Side) {
         let end = self.world.streams.get(number).end(side);
         end.is_paused = true;
-        cx.pause_stream(end.id);
+        cx.pause_stream(end.id.unwrap());
         self.world.tally.add("stream: paused", 1);
         self.put_off(number, side, Step::Resume);
     }
@@ -211,6 +262,7 @@ impl Service<'_> {
         loop {
             let stream = self.world.streams.get(number);
             let &mut End { id, next, is_blocked, is_done, .. } = stream.end(side);
+            let id = id.unwrap();
             if is_blocked || is_done {
                 return;
             }
@@ -240,6 +292,7 @@ impl Service<'_> {
     fn close_side(&mut self, cx: &mut Context, number: Number, side: Side) {
         let stream = self.world.streams.get(number);
         let &mut End { id, saw_half_close, .. } = stream.end(side);
+        let id = id.unwrap();
         if side == Side::Opener {
             stream.end(side).is_done = true;
             return cx.half_close(id);

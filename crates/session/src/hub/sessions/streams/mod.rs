@@ -2,6 +2,7 @@
 
 mod ending;
 mod receiving;
+mod replying;
 mod sending;
 mod visit;
 
