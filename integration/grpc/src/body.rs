@@ -1,0 +1,155 @@
+//! HTTP bodies: whether one fits a single Rondo message, and sending it if not.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body as _, Frame};
+use rondo::CallError;
+use rondo::tokio::Sender;
+use tonic::Status;
+use tonic::body::Body;
+
+/// The most data that travels in a call's own request or reply. It is over tonic's usual limit on a
+/// message, so that a channel can repeat any usual call that did not run.
+pub(crate) const LONGEST_WHOLE: usize = (4 << 20) + (64 << 10);
+/// The most in one message of a stream. The receiver decodes one while the next arrives.
+const CHUNK: usize = 256 << 10;
+
+/// A body, as far as it goes without waiting.
+pub(crate) enum Start {
+    /// All of it: its data, and its trailers.
+    Whole(Bytes, Option<HeaderMap>),
+    Unfinished(Outgoing),
+    /// It has failed before it gave anything.
+    Failed(Status),
+}
+
+/// A body to be streamed, and what has been taken from it already.
+pub(crate) struct Outgoing {
+    data: Bytes,
+    next: Option<Step>,
+    body: Body,
+}
+
+enum Step {
+    Data(Bytes),
+    End(Option<HeaderMap>),
+    Failed(Status),
+}
+
+/// Why a body was not sent to its end.
+pub(crate) enum Stop {
+    Body(Status),
+    Stream(CallError),
+}
+
+/// Tonic does not say which of the four kinds a call is. But it gives a lone message at once and in
+/// one frame, so any body that does so, and ends, can go as a call's request or reply.
+///
+/// An unfinished body has not been asked to wake anybody.
+#[inline]
+pub(crate) fn start(mut body: Body, longest_whole: usize) -> Start {
+    let mut take = || match poll_step(&mut body, &mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(step) => Some(step),
+        Poll::Pending => None,
+    };
+    let (data, next) = match take() {
+        Some(Step::Data(data)) => (data, take()),
+        Some(Step::Failed(status)) => return Start::Failed(status),
+        other => (Bytes::new(), other),
+    };
+    match next {
+        Some(Step::End(trailers)) if data.len() <= longest_whole => Start::Whole(data, trailers),
+        next => Start::Unfinished(Outgoing { data, next, body }),
+    }
+}
+
+#[inline]
+fn poll_step(body: &mut Body, cx: &mut Context<'_>) -> Poll<Step> {
+    Pin::new(body).poll_frame(cx).map(|frame| {
+        match frame.map(|frame| frame.map(Frame::into_data)) {
+            Some(Ok(Ok(data))) => Step::Data(data),
+            Some(Ok(Err(last))) => Step::End(last.into_trailers().ok()),
+            Some(Err(status)) => Step::Failed(status),
+            None => Step::End(None),
+        }
+    })
+}
+
+impl Outgoing {
+    /// Sends `head` and then all the data, and gives the trailers.
+    pub(crate) async fn send(
+        self,
+        head: Vec<u8>,
+        sender: &mut Sender,
+    ) -> Result<Option<HeaderMap>, Stop> {
+        let Self { mut data, mut next, mut body } = self;
+        sender.send(head).await.map_err(Stop::Stream)?;
+        loop {
+            while !data.is_empty() {
+                sender.send(data.split_to(data.len().min(CHUNK))).await.map_err(Stop::Stream)?;
+            }
+            let step = match next.take() {
+                Some(step) => step,
+                None => next_step(&mut body, sender).await?,
+            };
+            match step {
+                Step::Data(more) => data = more,
+                Step::End(trailers) => return Ok(trailers),
+                Step::Failed(status) => return Err(Stop::Body(status)),
+            }
+        }
+    }
+}
+
+/// A body may stay silent for ever, so this also watches for the end of the stream.
+async fn next_step(body: &mut Body, sender: &mut Sender) -> Result<Step, Stop> {
+    let mut closed = pin!(sender.closed());
+    poll_fn(|cx| match poll_step(body, cx) {
+        Poll::Ready(step) => Poll::Ready(Ok(step)),
+        Poll::Pending => {
+            closed.as_mut().poll(cx).map(|()| Err(Stop::Stream(CallError::StreamEnded)))
+        }
+    })
+    .await
+}
+
+/// A body that has arrived whole.
+pub(crate) struct Whole {
+    pub(crate) data: Bytes,
+    pub(crate) trailers: Option<HeaderMap>,
+}
+
+impl Whole {
+    #[inline]
+    pub(crate) fn next_frame(&mut self) -> Option<Frame<Bytes>> {
+        match self.data.is_empty() {
+            true => self.trailers.take().map(Frame::trailers),
+            false => Some(Frame::data(std::mem::take(&mut self.data))),
+        }
+    }
+}
+
+impl http_body::Body for Whole {
+    type Data = Bytes;
+    type Error = Status;
+
+    #[inline]
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        Poll::Ready(self.next_frame().map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.data.is_empty() && self.trailers.is_none()
+    }
+
+    fn size_hint(&self) -> http_body::SizeHint {
+        http_body::SizeHint::with_exact(self.data.len() as u64)
+    }
+}

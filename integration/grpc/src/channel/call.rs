@@ -1,0 +1,58 @@
+//! One call, from its request until the head of its response.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rondo::Message;
+use rondo::tokio::Received;
+use tonic::Status;
+use tonic::body::Body;
+
+use super::Channel;
+use super::download::{Download, whole_response};
+use super::timeout::grpc_timeout;
+use super::upload::Upload;
+use crate::body::{self, LONGEST_WHOLE, Outgoing, Start};
+use crate::error::{status_of, unsent};
+use crate::{METHOD, envelope};
+
+type Responding = Pin<Box<dyn Future<Output = Result<http::Response<Body>, Status>> + Send>>;
+
+pub(super) fn start(channel: Channel, request: http::Request<Body>) -> Responding {
+    let (head, body) = request.into_parts();
+    let timeout = grpc_timeout(&head.headers);
+    let started = match body::start(body, LONGEST_WHOLE) {
+        Start::Whole(data, _) => envelope::write_request(&head, data)
+            .map(|request| Box::pin(call(channel, timeout, request)) as Responding),
+        Start::Unfinished(body) => envelope::write_request(&head, Bytes::new())
+            .map(|head| Box::pin(open_stream(channel, timeout, (head, body))) as Responding),
+        Start::Failed(status) => Err(status),
+    };
+    started.unwrap_or_else(|status| Box::pin(std::future::ready(Err(unsent(status)))))
+}
+
+/// The request is whole. The server chooses between a reply and a stream.
+async fn call(
+    channel: Channel,
+    timeout: Option<Duration>,
+    request: Vec<u8>,
+) -> Result<http::Response<Body>, Status> {
+    let timed = timeout.map(|timeout| channel.rondo().with_timeout(timeout));
+    let servers = timed.as_ref().unwrap_or(channel.rondo());
+    match servers.call_or_subscribe(METHOD, Message::from(request)).await.map_err(status_of)? {
+        Received::Reply(reply) => whole_response(reply),
+        Received::Stream(receiver) => Box::pin(Download::new(receiver, None).into_response()).await,
+    }
+}
+
+async fn open_stream(
+    channel: Channel,
+    timeout: Option<Duration>,
+    request: (Vec<u8>, Outgoing),
+) -> Result<http::Response<Body>, Status> {
+    let timed = timeout.map(|timeout| channel.rondo().with_timeout(timeout));
+    let servers = timed.as_ref().unwrap_or(channel.rondo());
+    let (sender, receiver) = servers.open_stream(METHOD).await.map_err(status_of)?;
+    Download::new(receiver, Some(Upload::start(request, sender))).into_response().await
+}

@@ -1,0 +1,136 @@
+//! A response, as it arrives in a reply or on a stream.
+
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::Version;
+use http_body::Frame;
+use rondo::tokio::Receiver;
+use rondo::{CallError, Message};
+use tonic::Status;
+use tonic::body::Body;
+
+use super::upload::Upload;
+use crate::body::Whole;
+use crate::envelope::{Head, ResponseParts};
+use crate::error::status_of;
+
+/// The response in a call's reply, or in the final reply of a stream that had no messages.
+#[inline]
+pub(super) fn whole_response(reply: Message<'_>) -> Result<http::Response<Body>, Status> {
+    let ResponseParts { head, data, trailers } = read(reply)?;
+    response(head, Body::new(Whole { data, trailers }))
+}
+
+fn read(message: Message<'_>) -> Result<ResponseParts, Status> {
+    ResponseParts::read(message).map_err(bad_reply)
+}
+
+#[cold]
+fn bad_reply(why: impl ToString) -> Status {
+    status_of(CallError::BadReply(why.to_string().into()))
+}
+
+#[inline]
+fn response(head: Option<Head>, body: Body) -> Result<http::Response<Body>, Status> {
+    let mut response = http::Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) =
+        head.ok_or_else(|| bad_reply("it has no head"))?;
+    *response.version_mut() = Version::HTTP_2;
+    Ok(response)
+}
+
+/// A response on a stream: an envelope with its head, its data, and a final reply with its trailers.
+/// Dropping it cancels the call, unless it has begun and its request is still being sent.
+pub(super) struct Download {
+    /// Until the stream has ended.
+    receiver: Option<Receiver>,
+    upload: Option<Upload>,
+    /// What has come in an envelope, and is still to be read.
+    unread: Whole,
+    has_begun: bool,
+}
+
+enum Next {
+    Message(Message<'static>),
+    FinalReply(Message<'static>),
+}
+
+impl Download {
+    pub(super) fn new(receiver: Receiver, upload: Option<Upload>) -> Self {
+        Self {
+            receiver: Some(receiver),
+            upload,
+            unread: Whole { data: Bytes::new(), trailers: None },
+            has_begun: false,
+        }
+    }
+
+    /// Waits for the head.
+    pub(super) async fn into_response(mut self) -> Result<http::Response<Body>, Status> {
+        let first = std::future::poll_fn(|cx| self.poll_next(cx)).await?;
+        let Some(Next::Message(first) | Next::FinalReply(first)) = first else {
+            unreachable!("a stream has a message or an end");
+        };
+        let ResponseParts { head, data, trailers } = read(first)?;
+        (self.unread, self.has_begun) = (Whole { data, trailers }, true);
+        response(head, Body::new(self))
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Next>, Status>> {
+        let Some(receiver) = &mut self.receiver else { return Poll::Ready(Ok(None)) };
+        // Neither future has any state of its own.
+        let received = ready!(pin!(receiver.recv()).poll(cx));
+        let last = match received {
+            Ok(Some(message)) => return Poll::Ready(Ok(Some(Next::Message(message)))),
+            Ok(None) => ready!(pin!(receiver.reply()).poll(cx)),
+            Err(error) => Err(error),
+        };
+        self.receiver = None;
+        let failure = self.upload.as_ref().and_then(Upload::failure);
+        Poll::Ready(match (last, failure) {
+            (Ok(reply), _) => Ok(Some(Next::FinalReply(reply))),
+            (Err(CallError::Cancelled { .. }), Some(status)) => Err(status.clone()),
+            (Err(error), _) => Err(status_of(error)),
+        })
+    }
+}
+
+impl http_body::Body for Download {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        loop {
+            if let Some(frame) = self.unread.next_frame() {
+                return Poll::Ready(Some(Ok(frame)));
+            }
+            match ready!(self.poll_next(cx))? {
+                Some(Next::Message(data)) => self.unread.data = data.into_shared(),
+                Some(Next::FinalReply(reply)) => {
+                    let ResponseParts { data, trailers, .. } = read(reply)?;
+                    self.unread = Whole { data, trailers };
+                }
+                None => return Poll::Ready(None),
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.receiver.is_none() && self.unread.is_end_stream()
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        if let (true, Some(upload), Some(receiver)) =
+            (self.has_begun, self.upload.take(), self.receiver.take())
+        {
+            upload.outlast(receiver);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The tower service that a generated client makes its calls through.
+
+mod builder;
+mod call;
+mod download;
+mod timeout;
+mod upload;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tonic::Status;
+use tonic::body::Body;
+
+pub use self::builder::ChannelBuilder;
+use crate::Error;
+
+/// What a generated client takes in place of tonic's `Channel`. Clones share their sessions.
+///
+/// It is a [balanced channel](rondo::tokio::Channel) of Rondo's: it resolves names again, connects
+/// again, and repeats only calls that surely did not run. It is always ready, as a call that finds no
+/// room waits in its own future.
+#[derive(Clone, Debug)]
+pub struct Channel(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    servers: rondo::tokio::Channel,
+    /// For a response's head.
+    timeout: Option<Duration>,
+}
+
+impl Channel {
+    /// Connects to a server with the default settings. See [`ChannelBuilder::connect`].
+    ///
+    /// # Errors
+    /// If its name cannot be used, it does not answer, or it serves no gRPC.
+    pub async fn connect(server: impl ToString) -> Result<Self, Error> {
+        Self::builder().connect(server).await
+    }
+
+    /// The settings of a channel, at their defaults.
+    pub fn builder() -> ChannelBuilder {
+        ChannelBuilder::default()
+    }
+
+    fn new(servers: &rondo::tokio::Channel, timeout: Option<Duration>) -> Self {
+        // Tonic passes no deadline on, so a service may well start a stream that outlasts its call.
+        Self(Arc::new(Shared { servers: servers.without_inherited_deadline(), timeout }))
+    }
+
+    /// The channel of Rondo's that carries its calls: for its servers' states, to replace them, or
+    /// for calls that are not gRPC's.
+    pub fn rondo(&self) -> &rondo::tokio::Channel {
+        &self.0.servers
+    }
+}
+
+/// For a node of your own, as on DPDK, and for Rondo's own options, such as `wait_for_ready`. A call's
+/// `grpc-timeout` takes the place of any timeout that the channel has.
+impl From<rondo::tokio::Channel> for Channel {
+    fn from(servers: rondo::tokio::Channel) -> Self {
+        Self::new(&servers, None)
+    }
+}
+
+impl tower::Service<http::Request<Body>> for Channel {
+    type Response = http::Response<Body>;
+    type Error = Status;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Status>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let response = call::start(self.clone(), request);
+        let Some(timeout) = self.0.timeout else { return response };
+        Box::pin(async move {
+            tokio::time::timeout(timeout, response).await.unwrap_or_else(|_| {
+                Err(Status::deadline_exceeded(format!(
+                    "no response came within the channel's timeout of {timeout:?}"
+                )))
+            })
+        })
+    }
+}

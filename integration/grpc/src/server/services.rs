@@ -1,0 +1,93 @@
+//! Finding a call's service.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use hashbrown::HashMap;
+use rondo::tokio::BoxError;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tonic::service::Routes;
+use tower::{Service, ServiceExt};
+
+type Responding = Pin<Box<dyn Future<Output = Result<http::Response<Body>, Infallible>> + Send>>;
+type Entry = Box<dyn Fn(http::Request<Body>) -> Responding + Send + Sync>;
+
+/// A [server](crate::Server)'s services, as its layers wrap them: what `Routes` is in tonic.
+#[derive(Clone, Debug)]
+pub struct Services(Arc<Table>);
+
+/// One lookup by name is several times quicker than `Routes`, which is a router for any HTTP request.
+#[derive(Default)]
+pub(super) struct Table {
+    by_name: HashMap<&'static str, Entry>,
+    routes: Option<Routes>,
+}
+
+impl Table {
+    #[track_caller]
+    pub(super) fn add<S, B>(&mut self, service: S)
+    where
+        S: Service<http::Request<Body>, Response = http::Response<B>, Error = Infallible>,
+        S: NamedService + Clone + Send + Sync + 'static,
+        S::Future: Send,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let entry: Entry = Box::new(move |request| {
+            let response = service.clone().oneshot(request);
+            Box::pin(async { Ok(response.await?.map(Body::new)) })
+        });
+        assert!(
+            self.by_name.insert(S::NAME, entry).is_none(),
+            "the service {} is added twice",
+            S::NAME
+        );
+    }
+
+    #[track_caller]
+    pub(super) fn set_routes(&mut self, routes: Routes) {
+        assert!(
+            self.routes.replace(routes.prepare()).is_none(),
+            "the server has routes already: put all in one `Routes`"
+        );
+    }
+}
+
+impl From<Table> for Services {
+    fn from(table: Table) -> Self {
+        Self(Arc::new(table))
+    }
+}
+
+impl<B> Service<http::Request<B>> for Services
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Responding;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<B>) -> Responding {
+        let name = request.uri().path().strip_prefix('/').and_then(|path| path.split_once('/'));
+        match (name.and_then(|(name, _)| self.0.by_name.get(name)), &self.0.routes) {
+            (Some(entry), _) => entry(request.map(Body::new)),
+            (None, Some(routes)) => Box::pin(routes.clone().oneshot(request.map(Body::new))),
+            (None, None) => Box::pin(std::future::ready(Ok(Status::unimplemented("").into_http()))),
+        }
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.by_name.keys()).entries(&self.routes).finish()
+    }
+}
