@@ -22,7 +22,7 @@ use probe::{Probe, Runner};
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
 struct Args {
-    /// What to run: a group (speed, everyday, tls, service, peers, sweep, all), or any start of a name in --list
+    /// What to run: a group (speed, everyday, tls, async, stream, grpc, service, peers, sweep, all), or any start of a name in --list
     #[arg(default_values = ["speed", "everyday", "peers"])]
     select: Vec<String>,
     /// Print the names of the selected rows, and run nothing

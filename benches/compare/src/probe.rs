@@ -15,6 +15,7 @@ pub enum Program {
     Yardstick,
     MemifFloor,
     Peers,
+    Grpc,
 }
 
 /// A field of the JSON object that a run prints.
@@ -156,6 +157,7 @@ impl Runner {
                 (&self.tools.memif_floor, format!("{args} {seconds} {server} {client}"))
             }
             Program::Peers => (&self.tools.peers, format!("{args} --seconds {seconds}")),
+            Program::Grpc => (&self.tools.grpc, format!("{args} --seconds {seconds}")),
         };
         let mut command = Command::new(program);
         command.args(args.split_whitespace());

@@ -222,6 +222,36 @@ impl Rows<'_> {
         }
     }
 
+    /// The same generated gRPC code over Rondo and over HTTP/2.
+    fn grpc(&mut self) {
+        let (rate, latency, bandwidth) =
+            ((Rate, AtLeast(4.0)), (Median, AtMost(0.5)), (Goodput, AtLeast(1.0)));
+        let rows = [
+            ("rate", "unary --in-flight 1024", rate),
+            ("rate-64", "unary --in-flight 64", rate),
+            ("rate-routes", "unary --in-flight 1024 --routes", rate),
+            ("rate-workers", "unary --in-flight 1024 --workers 2 --sleep", rate),
+            ("rate-1k", "unary --in-flight 256 --size 1024 --reply-size 1024", rate),
+            ("latency", "unary", latency),
+            ("latency-worker", "unary --workers 1", latency),
+            ("latency-workers", "unary --workers 2 --sleep", latency),
+            ("bulk-requests", "unary --size 4194304 --in-flight 2", bandwidth),
+            ("bulk-replies", "unary --reply-size 4194304 --in-flight 2", bandwidth),
+            ("bulk-1m", "unary --size 1048576 --in-flight 4", bandwidth),
+            ("bulk-64k", "unary --size 65536 --in-flight 32", bandwidth),
+            ("stream-up-64k", "upload --size 65536", bandwidth),
+            ("stream-down-64k", "download --reply-size 65536", bandwidth),
+            ("stream-down-1m", "download --reply-size 1048576", bandwidth),
+            ("stream-down-32", "download", (Rate, AtLeast(1.0))),
+        ];
+        let flag = if self.link == "tls" { " --tls" } else { "" };
+        for (name, args, (figure, target)) in rows {
+            let probe =
+                |transport| Probe::new(Program::Grpc, format!("{transport} {args}{flag}"), figure);
+            self.add(name, probe("rondo"), Against::Ratio("HTTP/2", probe("http2")), target);
+        }
+    }
+
     fn service(&mut self) {
         // An open loop charges a pause of the whole machine to every call that was due in it. Short
         // runs let some rounds escape such pauses.
@@ -280,6 +310,9 @@ pub fn all() -> Vec<Row> {
     }
     Rows { all: &mut all, group: "async", link: "udp" }.tokio();
     Rows { all: &mut all, group: "stream", link: "udp" }.streams();
+    for link in ["plain", "tls"] {
+        Rows { all: &mut all, group: "grpc", link }.grpc();
+    }
     for link in ["memif", "udp"] {
         Rows { all: &mut all, group: "service", link }.service();
     }

@@ -10,7 +10,7 @@ pub fn print_head(cells: &[&str]) {
 /// Prints each row as it is measured, and says whether all met their targets.
 pub fn print_targets(rows: &[Row], runner: &Runner) -> bool {
     if !rows.is_empty() {
-        print_head(&["Row", "`rondo bench --local`", "Rondo", "Against", "Result", "Target", ""]);
+        print_head(&["Row", "Arguments", "Rondo", "Against", "Result", "Target", ""]);
     }
     let mut all_met = true;
     for row in rows {

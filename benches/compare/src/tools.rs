@@ -15,6 +15,7 @@ pub struct Tools {
     pub rondo: PathBuf,
     pub memif_floor: PathBuf,
     pub peers: PathBuf,
+    pub grpc: PathBuf,
 }
 
 impl Tools {
@@ -34,6 +35,10 @@ impl Tools {
         if needs(Program::Peers) {
             let args = ["--profile", "peers", "--features", "peers", "--bin", "peers"];
             tools.peers = cargo_build(Path::new(HERE), &args)?;
+        }
+        if needs(Program::Grpc) {
+            let args = ["--profile", "peers", "--features", "grpc", "--bin", "grpc"];
+            tools.grpc = cargo_build(Path::new(HERE), &args)?;
         }
         Ok(tools)
     }

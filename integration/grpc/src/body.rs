@@ -16,7 +16,7 @@ use tonic::body::Body;
 /// message, so that a channel can repeat any usual call that did not run.
 pub(crate) const LONGEST_WHOLE: usize = (4 << 20) + (64 << 10);
 /// The most in one message of a stream. The receiver decodes one while the next arrives.
-const CHUNK: usize = 256 << 10;
+const CHUNK: usize = 1 << 20;
 
 /// A body, as far as it goes without waiting.
 pub(crate) enum Start {

@@ -13,6 +13,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version,
 use rondo::Message;
 use tonic::Status;
 
+use crate::body::Whole;
+
 /// What an entry in a list of fields starts with.
 const END: u8 = 0;
 const LITERAL: u8 = 1;
@@ -42,17 +44,6 @@ pub(crate) struct Malformed(&'static str);
 
 const CUT_SHORT: Malformed = Malformed("it is cut short");
 
-/// A response's status and headers.
-pub(crate) type Head = (StatusCode, HeaderMap);
-
-/// The parts of a response that one envelope has.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct ResponseParts {
-    pub(crate) head: Option<Head>,
-    pub(crate) data: Bytes,
-    pub(crate) trailers: Option<HeaderMap>,
-}
-
 pub(crate) fn write_request(head: &request::Parts, data: Bytes) -> Result<Vec<u8>, Status> {
     seal(data, |block| {
         let method = if head.method == Method::POST { "" } else { head.method.as_str() };
@@ -65,10 +56,14 @@ pub(crate) fn write_request(head: &request::Parts, data: Bytes) -> Result<Vec<u8
     })
 }
 
-/// The body of the result is the envelope's data.
-pub(crate) fn read_request(message: Message<'_>) -> Result<http::Request<Bytes>, Malformed> {
+/// Fills in the head of a new `request`, and gives the envelope's data. A head is over 200 bytes, and
+/// to move it about would take as long as to read it.
+#[inline]
+pub(crate) fn read_request<B>(
+    message: Message<'_>,
+    request: &mut http::Request<B>,
+) -> Result<Bytes, Malformed> {
     let (len, mut block) = split(&message)?;
-    let mut request = http::Request::new(());
     *request.version_mut() = Version::HTTP_2;
     *request.method_mut() = match take_text(&mut block)? {
         [] => Method::POST,
@@ -76,42 +71,45 @@ pub(crate) fn read_request(message: Message<'_>) -> Result<http::Request<Bytes>,
     };
     *request.uri_mut() =
         Uri::try_from(take_text(&mut block)?).or(Err(Malformed("its URI is invalid")))?;
-    *request.headers_mut() = take_fields(&mut block)?;
-    Ok(request.map(|()| first_bytes(message, len)))
+    take_fields(&mut block, request.headers_mut())?;
+    Ok(first_bytes(message, len))
 }
 
-impl ResponseParts {
-    pub(crate) fn write(self) -> Result<Vec<u8>, Status> {
-        let Self { head, data, trailers } = self;
-        seal(data, |block| {
-            block.put_u8(
-                head.as_ref().map_or(0, |_| HAS_HEAD)
-                    | trailers.as_ref().map_or(0, |_| HAS_TRAILERS),
-            );
-            if let Some((status, headers)) = &head {
-                block.put_u16_le(status.as_u16());
-                put_fields(block, headers);
-            }
-            trailers.iter().for_each(|trailers| put_fields(block, trailers));
-        })
-    }
+pub(crate) fn write_response(
+    head: Option<(StatusCode, &HeaderMap)>,
+    data: Bytes,
+    trailers: Option<&HeaderMap>,
+) -> Result<Vec<u8>, Status> {
+    seal(data, |block| {
+        block.put_u8(head.map_or(0, |_| HAS_HEAD) | trailers.map_or(0, |_| HAS_TRAILERS));
+        if let Some((status, headers)) = head {
+            block.put_u16_le(status.as_u16());
+            put_fields(block, headers);
+        }
+        trailers.into_iter().for_each(|trailers| put_fields(block, trailers));
+    })
+}
 
-    pub(crate) fn read(message: Message<'_>) -> Result<Self, Malformed> {
-        let (len, mut block) = split(&message)?;
-        let (mut parts, has) = (Self::default(), block.try_get_u8().or(Err(CUT_SHORT))?);
-        if has & HAS_HEAD != 0 {
-            let status = StatusCode::from_u16(block.try_get_u16_le().or(Err(CUT_SHORT))?);
-            parts.head = Some((
-                status.or(Err(Malformed("its status is invalid")))?,
-                take_fields(&mut block)?,
-            ));
-        }
-        if has & HAS_TRAILERS != 0 {
-            parts.trailers = Some(take_fields(&mut block)?);
-        }
-        parts.data = first_bytes(message, len);
-        Ok(parts)
+/// The first envelope of a response has its head, which fills in a new `response`. The last, which may
+/// be the same, has any trailers.
+#[inline]
+pub(crate) fn read_response<B>(
+    message: Message<'_>,
+    response: Option<&mut http::Response<B>>,
+) -> Result<Whole, Malformed> {
+    let (len, mut block) = split(&message)?;
+    let has = block.try_get_u8().or(Err(CUT_SHORT))?;
+    if response.is_some() != (has & HAS_HEAD != 0) {
+        return Err(Malformed("the response has no head, or two"));
+    } else if let Some(response) = response {
+        let status = StatusCode::from_u16(block.try_get_u16_le().or(Err(CUT_SHORT))?);
+        *response.status_mut() = status.or(Err(Malformed("its status is invalid")))?;
+        *response.version_mut() = Version::HTTP_2;
+        take_fields(&mut block, response.headers_mut())?;
     }
+    let mut trailers = (has & HAS_TRAILERS != 0).then(HeaderMap::new);
+    trailers.iter_mut().try_for_each(|trailers| take_fields(&mut block, trailers))?;
+    Ok(Whole { data: first_bytes(message, len), trailers })
 }
 
 /// Long data is not copied if nothing else holds its buffer.
@@ -180,11 +178,10 @@ fn put_fields(block: &mut Vec<u8>, fields: &HeaderMap) {
     block.push(END);
 }
 
-fn take_fields(block: &mut &[u8]) -> Result<HeaderMap, Malformed> {
-    let mut fields = HeaderMap::new();
+fn take_fields(block: &mut &[u8], fields: &mut HeaderMap) -> Result<(), Malformed> {
     loop {
         let (name, value) = match block.try_get_u8().or(Err(CUT_SHORT))? {
-            END => return Ok(fields),
+            END => return Ok(()),
             GRPC_CONTENT_TYPE => {
                 (CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") })
             }
@@ -239,6 +236,18 @@ mod tests {
         head
     }
 
+    fn request_in(envelope: &[u8]) -> Result<http::Request<Bytes>, Malformed> {
+        let mut request = http::Request::default();
+        *request.body_mut() = read_request(envelope.into(), &mut request)?;
+        Ok(request)
+    }
+
+    fn response_in(envelope: &[u8], has_head: bool) -> Result<http::Response<Whole>, Malformed> {
+        let mut response = http::Response::new(());
+        let body = read_response(envelope.into(), has_head.then_some(&mut response))?;
+        Ok(response.map(|()| body))
+    }
+
     fn any_fields() -> impl Strategy<Value = HeaderMap> {
         let name = prop::sample::select(&["te", "content-type", "grpc-status", "a", "b-bin"][..]);
         let usual = prop::sample::select(&["trailers", "application/grpc", "0"][..]);
@@ -259,13 +268,11 @@ mod tests {
             write_request(&request(Method::POST, "/s/m", headers), "data".into()).unwrap();
         assert_eq!(written, b"data\0\0\x04\0/s/m\x04\x03\x01\x01\0k\x01\0v\0\x12\0");
 
-        let head = Some((StatusCode::OK, fields(&[("content-type", "application/grpc")])));
-        let parts = ResponseParts {
-            head,
-            data: "data".into(),
-            trailers: Some(fields(&[("grpc-status", "0")])),
-        };
-        assert_eq!(parts.write().unwrap(), b"data\x03\xc8\0\x03\0\x05\0\x07\0");
+        let (headers, trailers) =
+            (fields(&[("content-type", "application/grpc")]), fields(&[("grpc-status", "0")]));
+        let written =
+            write_response(Some((StatusCode::OK, &headers)), "data".into(), Some(&trailers));
+        assert_eq!(written.unwrap(), b"data\x03\xc8\0\x03\0\x05\0\x07\0");
     }
 
     #[test]
@@ -273,7 +280,7 @@ mod tests {
         let mut headers = fields(&[("authorization", "secret"), ("tenant", "blue")]);
         headers.get_mut("authorization").unwrap().set_sensitive(true);
         let written = write_request(&request(Method::POST, "/s/m", headers), Bytes::new()).unwrap();
-        let shown = format!("{:?}", read_request(written.into()).unwrap());
+        let shown = format!("{:?}", request_in(&written).unwrap());
         assert!(shown.contains("blue") && !shown.contains("secret"), "{shown}");
     }
 
@@ -283,9 +290,9 @@ mod tests {
             let headers = [(HeaderName::from_static("k"), "x".repeat(len).parse().unwrap())];
             let head = request(Method::POST, "/s/m", headers.into_iter().collect());
             match write_request(&head, Bytes::new()) {
-                Ok(written) => assert!(
-                    fits && *read_request(written.into()).unwrap().headers() == head.headers
-                ),
+                Ok(written) => {
+                    assert!(fits && *request_in(&written).unwrap().headers() == head.headers)
+                }
                 Err(status) => assert!(!fits && status.code() == tonic::Code::ResourceExhausted),
             }
         }
@@ -293,8 +300,8 @@ mod tests {
             block.extend([HAS_TRAILERS].iter().chain(&[STATUS_OK; 60_000]))
         });
         assert_eq!(
-            ResponseParts::read(flood.unwrap().into()),
-            Err(Malformed("it has over 4096 fields"))
+            response_in(&flood.unwrap(), false).err(),
+            Some(Malformed("it has over 4096 fields"))
         );
     }
 
@@ -303,12 +310,12 @@ mod tests {
         for (details, is_valid) in
             [("YQ", true), ("YQ==", true), ("Y", false), ("YR", false), ("a b", false)]
         {
-            let trailers = Some(fields(&[("grpc-status", "3"), (GRPC_DETAILS, details)]));
-            let read = ResponseParts::read(
-                ResponseParts { trailers, ..Default::default() }.write().unwrap().into(),
-            );
-            let status =
-                read.ok().map(|parts| Status::from_header_map(&parts.trailers.unwrap()).unwrap());
+            let trailers = fields(&[("grpc-status", "3"), (GRPC_DETAILS, details)]);
+            let read =
+                response_in(&write_response(None, Bytes::new(), Some(&trailers)).unwrap(), false);
+            let status = read
+                .ok()
+                .and_then(|response| Status::from_header_map(&response.into_body().trailers?));
             assert_eq!(
                 status.as_ref().map(Status::details),
                 is_valid.then_some(&b"a"[..]),
@@ -328,8 +335,9 @@ mod tests {
             len in prop_oneof![0..10_usize, COPIED - 2..COPIED + 200],
         ) {
             let (head, data) = (request(method, uri, headers), Bytes::from(vec![7; len]));
-            let read = read_request(write_request(&head, data.clone()).unwrap().into()).unwrap();
-            prop_assert_eq!((read.method(), read.uri(), read.headers(), read.body()), (&head.method, &head.uri, &head.headers, &data));
+            let read = request_in(&write_request(&head, data.clone()).unwrap()).unwrap();
+            prop_assert_eq!((read.method(), read.uri()), (&head.method, &head.uri));
+            prop_assert_eq!((read.headers(), read.body()), (&head.headers, &data));
         }
 
         #[test]
@@ -338,15 +346,18 @@ mod tests {
             trailers in prop::option::of(any_fields()),
             changes in vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
         ) {
-            let head = head.map(|(status, headers)| (StatusCode::from_u16(status).unwrap(), headers));
-            let parts = || ResponseParts { head: head.clone(), data: "data".into(), trailers: trailers.clone() };
-            let mut written = parts().write().unwrap();
-            prop_assert_eq!(ResponseParts::read((&written).into()), Ok(parts()));
+            let head = head.as_ref().map(|(code, fields)| (StatusCode::from_u16(*code).unwrap(), fields));
+            let mut written = write_response(head, "data".into(), trailers.as_ref()).unwrap();
+            let read = response_in(&written, head.is_some()).unwrap();
+            prop_assert_eq!(head.map(|_| (read.status(), read.headers())), head);
+            prop_assert_eq!((&read.body().data[..], &read.body().trailers), (&b"data"[..], &trailers));
+            prop_assert!(response_in(&written, head.is_none()).is_err());
             for (place, byte) in changes {
                 *place.get_mut(&mut written) = byte;
                 for spoilt in [&written[..], &written[..place.index(written.len())]] {
-                    let data = [ResponseParts::read(spoilt.into()).map(|parts| parts.data), read_request(spoilt.into()).map(|request| request.into_body())];
-                    prop_assert!(data.iter().flatten().all(|data| spoilt.starts_with(data)));
+                    let response = response_in(spoilt, head.is_some()).map(|read| read.into_body().data);
+                    let request = request_in(spoilt).map(http::Request::into_body);
+                    prop_assert!([response, request].iter().flatten().all(|data| spoilt.starts_with(data)));
                 }
             }
         }

@@ -26,6 +26,8 @@ pub(crate) struct Host {
     #[cfg(feature = "tokio")]
     pub(crate) runtime: Option<tokio::runtime::Id>,
     #[cfg(feature = "tokio")]
+    pub(crate) hold: Hold,
+    #[cfg(feature = "tokio")]
     pub(crate) max_deferred: usize,
     /// Who gets the events of the streams that async handlers have answered with. Those begin between
     /// callbacks, where the app cannot be told of them.
@@ -35,6 +37,15 @@ pub(crate) struct Host {
     /// The task of each such stream holds a clone. It may run on when its stream no longer counts.
     #[cfg(feature = "tokio")]
     pub(crate) producers: Arc<()>,
+}
+
+/// Whether the present poll may leave what it has to send to the next, and whether it does.
+#[cfg(feature = "tokio")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hold {
+    Forbidden,
+    Allowed,
+    Holding,
 }
 
 /// Takes a stream's events in place of the app.
@@ -58,6 +69,8 @@ impl Host {
             meter: Meter::default(),
             #[cfg(feature = "tokio")]
             runtime: None,
+            #[cfg(feature = "tokio")]
+            hold: Hold::Forbidden,
             #[cfg(feature = "tokio")]
             max_deferred: config.max_deferred,
             #[cfg(feature = "tokio")]

@@ -114,10 +114,10 @@ async fn a_full_server_and_rondos_limits_exhaust_resources() {
         (Code::ResourceExhausted, false)
     );
     assert_eq!(failure(Kind::Unary, client_of(&narrow), 0).await, (Code::ResourceExhausted, true));
-    assert_eq!(
-        failure(Kind::Duplex, client_of(&narrow), 2000).await,
-        (Code::ResourceExhausted, true)
-    );
+    // The head of this request has left before its message is refused.
+    let status =
+        Kind::Duplex.call(client_of(&narrow), Request::new(ask(2000, &[]))).await.unwrap_err();
+    assert_eq!((status.code(), may_have_run(&status)), (Code::ResourceExhausted, true));
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::Version;
 use http_body::Frame;
 use rondo::tokio::Receiver;
 use rondo::{CallError, Message};
@@ -13,35 +12,26 @@ use tonic::body::Body;
 
 use super::upload::Upload;
 use crate::body::Whole;
-use crate::envelope::{Head, ResponseParts};
+use crate::envelope;
 use crate::error::status_of;
 
-/// The response in a call's reply, or in the final reply of a stream that had no messages.
+/// The response in a call's reply.
 #[inline]
 pub(super) fn whole_response(reply: Message<'_>) -> Result<http::Response<Body>, Status> {
-    let ResponseParts { head, data, trailers } = read(reply)?;
-    response(head, Body::new(Whole { data, trailers }))
-}
-
-fn read(message: Message<'_>) -> Result<ResponseParts, Status> {
-    ResponseParts::read(message).map_err(bad_reply)
-}
-
-#[cold]
-fn bad_reply(why: impl ToString) -> Status {
-    status_of(CallError::BadReply(why.to_string().into()))
-}
-
-#[inline]
-fn response(head: Option<Head>, body: Body) -> Result<http::Response<Body>, Status> {
-    let mut response = http::Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) =
-        head.ok_or_else(|| bad_reply("it has no head"))?;
-    *response.version_mut() = Version::HTTP_2;
+    let mut response = http::Response::default();
+    *response.body_mut() = Body::new(read(reply, Some(&mut response))?);
     Ok(response)
 }
 
+#[inline]
+fn read(envelope: Message<'_>, head: Option<&mut http::Response<Body>>) -> Result<Whole, Status> {
+    envelope::read_response(envelope, head)
+        .map_err(|malformed| status_of(CallError::BadReply(malformed.to_string().into())))
+}
+
 /// A response on a stream: an envelope with its head, its data, and a final reply with its trailers.
+/// A short one can also be all in the final reply.
+///
 /// Dropping it cancels the call, unless it has begun and its request is still being sent.
 pub(super) struct Download {
     /// Until the stream has ended.
@@ -73,9 +63,10 @@ impl Download {
         let Some(Next::Message(first) | Next::FinalReply(first)) = first else {
             unreachable!("a stream has a message or an end");
         };
-        let ResponseParts { head, data, trailers } = read(first)?;
-        (self.unread, self.has_begun) = (Whole { data, trailers }, true);
-        response(head, Body::new(self))
+        let mut response = http::Response::default();
+        (self.unread, self.has_begun) = (read(first, Some(&mut response))?, true);
+        *response.body_mut() = Body::new(self);
+        Ok(response)
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Next>, Status>> {
@@ -111,10 +102,7 @@ impl http_body::Body for Download {
             }
             match ready!(self.poll_next(cx))? {
                 Some(Next::Message(data)) => self.unread.data = data.into_shared(),
-                Some(Next::FinalReply(reply)) => {
-                    let ResponseParts { data, trailers, .. } = read(reply)?;
-                    self.unread = Whole { data, trailers };
-                }
+                Some(Next::FinalReply(reply)) => self.unread = read(reply, None)?,
                 None => return Poll::Ready(None),
             }
         }

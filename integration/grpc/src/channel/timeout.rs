@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
 
+static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+
 /// As in tonic, a value that is not one to eight digits and a unit sets no timeout.
 #[inline]
 pub(super) fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
-    let (unit, digits) =
-        headers.get(const { HeaderName::from_static("grpc-timeout") })?.as_bytes().split_last()?;
+    // Most requests have two fields, and to look at those is quicker than to hash the name.
+    let (_, value) = headers.iter().find(|(name, _)| **name == GRPC_TIMEOUT)?;
+    let (unit, digits) = value.as_bytes().split_last()?;
     let count: u32 =
         str::from_utf8(digits).ok().filter(|digits| digits.len() <= 8)?.parse().ok()?;
     let unit = match unit {
@@ -26,7 +29,7 @@ pub(super) fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
 #[test]
 fn every_unit_is_read_and_anything_else_is_ignored() {
     let read = |text: &str| {
-        let field = (HeaderName::from_static("grpc-timeout"), text.as_bytes().try_into().unwrap());
+        let field = (GRPC_TIMEOUT.clone(), text.as_bytes().try_into().unwrap());
         grpc_timeout(&HeaderMap::from_iter([field])).map(|timeout| timeout.as_nanos())
     };
     let nanos = ["99999999H", "2M", "3S", "4m", "5u", "0n"].map(|text| read(text).unwrap());

@@ -4,6 +4,7 @@ mod call;
 #[cfg(feature = "tls")]
 mod certificates;
 mod services;
+mod stack;
 mod upload;
 
 use std::convert::Infallible;
@@ -186,6 +187,7 @@ where
 
     #[track_caller]
     fn into_router(self, router: Router, local_addr: Option<SocketAddr>) -> Router {
-        Serving::new(self.layer.layer(self.services.into()), self.timeout, local_addr).mount(router)
+        let stack = stack::of(self.layer.layer(Services::new(self.services)), self.timeout);
+        Serving::new(stack, local_addr).mount(router)
     }
 }

@@ -1,10 +1,11 @@
 //! Finding a call's service.
 
+use std::any::Any;
 use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use hashbrown::HashMap;
@@ -15,8 +16,9 @@ use tonic::server::NamedService;
 use tonic::service::Routes;
 use tower::{Service, ServiceExt};
 
-type Responding = Pin<Box<dyn Future<Output = Result<http::Response<Body>, Infallible>> + Send>>;
-type Entry = Box<dyn Fn(http::Request<Body>) -> Responding + Send + Sync>;
+pub(super) type Responding =
+    Pin<Box<dyn Future<Output = Result<http::Response<Body>, Infallible>> + Send>>;
+pub(super) type Entry = Box<dyn Fn(http::Request<Body>) -> Responding + Send + Sync>;
 
 /// A [server](crate::Server)'s services, as its layers wrap them: what `Routes` is in tonic.
 #[derive(Clone, Debug)]
@@ -39,8 +41,12 @@ impl Table {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let entry: Entry = Box::new(move |request| {
-            let response = service.clone().oneshot(request);
-            Box::pin(async { Ok(response.await?.map(Body::new)) })
+            let mut service = service.clone();
+            // A generated server is always ready, and its future is boxed already.
+            match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(())) => erase(service.call(request)),
+                Poll::Pending => erase(service.oneshot(request)),
+            }
         });
         assert!(
             self.by_name.insert(S::NAME, entry).is_none(),
@@ -58,9 +64,33 @@ impl Table {
     }
 }
 
-impl From<Table> for Services {
-    fn from(table: Table) -> Self {
+#[inline]
+fn erase<F, B>(response: F) -> Responding
+where
+    F: Future<Output = Result<http::Response<B>, Infallible>> + Send + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let mut response = Some(response);
+    let boxed = <dyn Any>::downcast_mut::<Option<Responding>>(&mut response).and_then(Option::take);
+    boxed.unwrap_or_else(|| {
+        let response = response.expect("only a boxed future has been taken");
+        Box::pin(async { Ok(response.await?.map(Body::new)) })
+    })
+}
+
+impl Services {
+    pub(super) fn new(table: Table) -> Self {
         Self(Arc::new(table))
+    }
+
+    #[inline]
+    pub(super) fn respond(&self, request: http::Request<Body>) -> Responding {
+        let name = request.uri().path().strip_prefix('/').and_then(|path| path.split_once('/'));
+        match (name.and_then(|(name, _)| self.0.by_name.get(name)), &self.0.routes) {
+            (Some(entry), _) => entry(request),
+            (None, Some(routes)) => Box::pin(routes.clone().oneshot(request)),
+            (None, None) => Box::pin(std::future::ready(Ok(Status::unimplemented("").into_http()))),
+        }
     }
 }
 
@@ -77,12 +107,7 @@ where
     }
 
     fn call(&mut self, request: http::Request<B>) -> Responding {
-        let name = request.uri().path().strip_prefix('/').and_then(|path| path.split_once('/'));
-        match (name.and_then(|(name, _)| self.0.by_name.get(name)), &self.0.routes) {
-            (Some(entry), _) => entry(request.map(Body::new)),
-            (None, Some(routes)) => Box::pin(routes.clone().oneshot(request.map(Body::new))),
-            (None, None) => Box::pin(std::future::ready(Ok(Status::unimplemented("").into_http()))),
-        }
+        self.respond(request.map(Body::new))
     }
 }
 

@@ -311,6 +311,10 @@ impl<X: Transmit, C: Controller> Driver<X, C> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn transmit(&mut self, device: &mut Device<'_, X>, handler: &mut Handler<impl App>) -> bool {
+        #[cfg(feature = "tokio")]
+        if self.hub.host().hold == crate::host::Hold::Holding {
+            return false;
+        }
         let started = self.hub.now();
         let has_sent = self.hub.poll_transmit(device, handler);
         self.batch.answered();

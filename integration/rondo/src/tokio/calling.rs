@@ -190,6 +190,8 @@ impl Calling<'_> {
                 extras,
                 cx.waker(),
             );
+            // A short request has been copied. Freed now, its buffer is still in the cache for the next.
+            self.request = Message::default();
             self.ticket.ok_or(STOPPED)?
         };
         if self.rare.is_some() { self.poll_deadline(ticket, cx).map(Err) } else { Poll::Pending }

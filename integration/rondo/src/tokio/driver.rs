@@ -1,23 +1,19 @@
-//! A node's loop, on a thread or in a task.
+//! A node's loop.
 
-use std::future::poll_fn;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::Waker;
 
 use rondo_session::congestion::Controller;
-use tokio::io::unix::AsyncFd;
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 
 use super::desk::{Batch, Desk, Order};
 use super::relay::Relay;
-use crate::buffer::TaskCache;
+use crate::host::Hold;
 use crate::{Endpoint, Instant, Nanos, Stats, Transport};
 
 /// What a turn leaves to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Next {
+pub(super) enum Next {
     Turn,
     Wait,
     Stop,
@@ -65,45 +61,31 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         }
     }
 
-    pub(super) async fn run_as_task(mut self, descriptor: AsyncFd<OwnedFd>) {
-        let runtime = Handle::current();
-        self.endpoint.0.host_mut().runtime = Some(runtime.id());
-        let moves = runtime.runtime_flavor() != RuntimeFlavor::CurrentThread;
-        let mut cache = moves.then(TaskCache::new);
-        self.desk.mailbox.set_waker(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
-        loop {
-            let next = match &mut cache {
-                Some(cache) => cache.lend(|| self.turn()),
-                None => self.turn(),
-            };
-            match next {
-                Next::Stop => return,
-                Next::Wait if !self.endpoint.spin() && self.sleep(&descriptor).await => {}
-                _ if !moves && self.relay.take_has_woken() => requeue().await,
-                // Unlike waking itself, this wakes no other worker to steal the task.
-                _ => tokio::task::yield_now().await,
-            }
-        }
+    /// The loop is a task of this runtime.
+    pub(super) fn set_runtime(&mut self, runtime: tokio::runtime::Id) {
+        self.endpoint.0.host_mut().runtime = Some(runtime);
     }
 
-    /// Says whether it did: there may be something to do already.
-    async fn sleep(&mut self, descriptor: &AsyncFd<OwnedFd>) -> bool {
-        let mut is_asleep = false;
-        poll_fn(|cx| {
-            // Arming looks at what is ready, so any earlier word of that can be forgotten.
-            while !is_asleep && let Poll::Ready(readiness) = descriptor.poll_read_ready(cx) {
-                // It fails only once the runtime is shutting down, and is about to drop this task.
-                let Ok(mut readiness) = readiness else { return Poll::Pending };
-                readiness.clear_ready();
-            }
-            if is_asleep {
-                return Poll::Ready(true);
-            }
-            let limit = self.time_to_timer();
-            is_asleep = self.endpoint.arm_within(limit);
-            if is_asleep { Poll::Pending } else { Poll::Ready(false) }
-        })
-        .await
+    pub(super) fn set_waker(&self, waker: &Waker) {
+        self.desk.mailbox.set_waker(waker);
+    }
+
+    /// Passes a moment, unless it is time to sleep. Says which.
+    #[inline]
+    pub(super) fn spin(&self) -> bool {
+        self.endpoint.spin()
+    }
+
+    /// As [`Endpoint::arm`].
+    pub(super) fn arm(&mut self) -> bool {
+        let limit = self.time_to_timer();
+        self.endpoint.arm_within(limit)
+    }
+
+    /// Whether results have been handed out since this was last asked.
+    #[inline]
+    pub(super) fn take_has_woken(&mut self) -> bool {
+        self.relay.take_has_woken()
     }
 
     fn time_to_timer(&mut self) -> Nanos {
@@ -113,8 +95,21 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         }
     }
 
+    /// A turn on a runtime with workers. Handlers there run after the poll that has read their requests,
+    /// which would send an ACK of its own, and then the replies would need one too. So a poll that has
+    /// nothing else to send may leave its ACKs for the next, which follows the handlers' first polls.
+    pub(super) fn turn_among_workers(&mut self) -> Next {
+        let is_quiet = !self.desk.has_orders() && !self.desk.mailbox.has_mail();
+        let hold = &mut self.endpoint.0.host_mut().hold;
+        *hold = if is_quiet && *hold != Hold::Holding { Hold::Allowed } else { Hold::Forbidden };
+        match self.turn() {
+            Next::Wait if self.endpoint.0.host().hold == Hold::Holding => Next::Turn,
+            next => next,
+        }
+    }
+
     /// Follows the orders, polls the endpoint, and hands out the results.
-    fn turn(&mut self) -> Next {
+    pub(super) fn turn(&mut self) -> Next {
         if self.desk.has_orders() && !self.follow_orders() {
             return Next::Stop;
         }
@@ -163,20 +158,6 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         self.batch.bytes.clear();
         goes_on
     }
-}
-
-/// Lets the tasks that are ready run first. `yield_now` would also have the runtime poll for I/O, which
-/// is a system call between one call's reply and the next call.
-async fn requeue() {
-    let mut has_waited = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 impl<T: Transport, C: Controller> Drop for Driver<T, C> {

@@ -33,6 +33,7 @@ mod directory;
 mod driver;
 mod handle;
 mod line;
+mod native;
 mod node;
 mod parcel;
 mod relay;
@@ -43,6 +44,7 @@ mod served;
 mod service;
 mod stream;
 mod tasks;
+mod watchdog;
 
 pub use channel::Channel;
 pub use client::Client;

@@ -72,11 +72,13 @@ impl Node {
     /// sessions that peers ask for until it is given an app to [`serve`](Self::serve).
     ///
     /// It waits as [`Config::wait`](crate::Config::wait) says, and lets the other tasks run while it
-    /// spins. To its peers it is silent while its thread is blocked. If the runtime shuts down, it
-    /// [aborts](Self::abort).
+    /// spins. To its peers it is silent while all the runtime's threads are blocked. If only its own
+    /// worker is, it moves to another within 100 ms: one thread in the process watches for that. If the
+    /// runtime shuts down, it [aborts](Self::abort).
     ///
     /// # Errors
-    /// If the transport has no [descriptor](Endpoint::descriptor), or the process no more of them.
+    /// If the transport has no [descriptor](Endpoint::descriptor), or the process can have no more
+    /// descriptors or threads.
     ///
     /// # Panics
     /// Outside a runtime with I/O.
@@ -92,7 +94,7 @@ impl Node {
         )]
         let descriptor = AsyncFd::with_interest(descriptor, Interest::READABLE)?;
         let (node, driver) = Self::around(endpoint);
-        tokio::spawn(driver.run_as_task(descriptor));
+        super::native::spawn(driver, descriptor)?;
         Ok(node)
     }
 

@@ -238,3 +238,25 @@ async fn a_handlers_calls_inherit_its_deadline_but_not_its_headers() {
     assert!(matches!(nested, Err(CallError::DeadlineExceeded { may_have_run: false, .. })));
     assert_eq!(backend.stats().await.unwrap().counters.requests, 2);
 }
+
+/// Tokio would leave the node's task behind the handler, with the other worker asleep.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_handler_that_blocks_its_worker_does_not_silence_the_node() {
+    let (has_begun, mut begun) = tokio::sync::mpsc::unbounded_channel();
+    let server = native(|_| {});
+    server.serve(echo().on_tokio(WORK, &Tasks::current(), move |_| {
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        has_begun.send(release).unwrap();
+        _ = released.recv_timeout(2 * PATIENCE);
+        std::future::ready(())
+    }));
+    let client = node(()).client(server.local_addr());
+    for _ in 0..3 {
+        let blocked = crate::nodes::begin(client.call(WORK, ""));
+        let release = begun.recv().await.unwrap();
+        assert_eq!(client.with_timeout(PATIENCE).call(ECHO, "alive").await, Ok("alive".into()));
+        drop(release);
+        assert_eq!(blocked.await, Ok("".into()));
+    }
+    soon(server.shut_down()).await.unwrap();
+}

@@ -14,6 +14,7 @@ use tokio::runtime::Handle;
 
 use super::Answer;
 use super::job::{Job, Starter};
+use crate::host::Hold;
 use crate::mailbox::{Mail, Work, lock};
 use crate::{Context, Message, Reply};
 
@@ -47,12 +48,16 @@ where
     /// The runner is not spawned at once. From outside the runtime that may wake a worker, which takes
     /// a system call and, on a shared core, two switches of threads.
     #[inline]
-    pub(super) fn add(self: &Arc<Self>, cx: &Context, job: Job, body: Message<'static>) {
+    pub(super) fn add(self: &Arc<Self>, cx: &mut Context, job: Job, body: Message<'static>) {
         let mut queue = lock(&self.queue);
         queue.jobs.push_back((job, body));
         if !std::mem::replace(&mut queue.is_posted, true) {
             drop(queue);
-            cx.0.host().mailbox().post(Mail::Work(Arc::clone(self) as _));
+            let host = cx.0.host_mut();
+            host.mailbox().post(Mail::Work(Arc::clone(self) as _));
+            if host.hold == Hold::Allowed && host.runtime == Some(self.runtime.id()) {
+                host.hold = Hold::Holding;
+            }
         }
     }
 
