@@ -37,10 +37,7 @@ impl Transport {
     ) -> anyhow::Result<()> {
         match self {
             Self::Rondo => {
-                let node = rondo_grpc::Server::builder()
-                    .config(rondo_config())
-                    .add_routes(routes)
-                    .bind(address)?;
+                let node = rondo_grpc::Server::builder().add_routes(routes).bind(address)?;
                 announce(node.local_addr());
                 node.stopped().await?;
             }
@@ -59,22 +56,13 @@ impl Transport {
     fn connect(self, address: &str) -> anyhow::Result<Channel> {
         let uri = format!("http://{address}");
         Ok(match self {
-            Self::Rondo => Channel::new(
-                rondo_grpc::Channel::builder().config(rondo_config()).connect_lazy(uri)?,
-            ),
+            Self::Rondo => Channel::new(rondo_grpc::Channel::builder().connect_lazy(uri)?),
             Self::Http2 => {
                 let channel = tonic::transport::Channel::from_shared(uri)?.connect_lazy();
                 Channel::new(channel.map_err(|error| Status::from_error(error.into())))
             }
         })
     }
-}
-
-/// The nodes share one machine's cores, where one that spun would keep another waiting.
-fn rondo_config() -> rondo_grpc::rondo::Config {
-    let mut config = rondo_grpc::rondo::Config::default();
-    config.wait = rondo_grpc::rondo::Wait::Sleep;
-    config
 }
 
 /// One channel for each address. Clones share them.

@@ -6,6 +6,7 @@ mod channel;
 mod envelope;
 mod error;
 mod server;
+mod settings;
 
 pub use channel::{Channel, ChannelBuilder};
 pub use error::{Error, may_have_run};

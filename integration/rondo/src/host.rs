@@ -84,6 +84,14 @@ impl Host {
     pub(crate) fn mailbox(&self) -> &Arc<Mailbox> {
         &self.mailbox
     }
+
+    /// A request has been left to a task of `runtime`, which may answer as soon as the endpoint yields.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn expect_answer_from(&mut self, runtime: &tokio::runtime::Handle) {
+        if self.hold == Hold::Allowed && self.runtime == Some(runtime.id()) {
+            self.hold = Hold::Holding;
+        }
+    }
 }
 
 impl Drop for Host {

@@ -290,11 +290,32 @@ fn a_reader_that_waits_holds_its_writer_back_and_loses_nothing() {
 }
 
 #[test]
+fn thousands_of_open_streams_leave_room_for_a_call() {
+    let code = everywhere(async |transport| {
+        let silent = Scripted::duplex(async |_| {
+            Ok(Response::new(
+                stream::iter([Ok(Answer::default())]).chain(stream::pending()).boxed(),
+            ))
+        });
+        let rig = rig!(transport, .add_service(silent));
+        let (mut client, mut open) = (rig.client(), Vec::new());
+        for _ in 0..50 {
+            let calls = (0..100)
+                .map(async |_| client.clone().streaming_output_call(ask(0, &[])).await.unwrap());
+            open.extend(futures_util::future::join_all(calls).await);
+        }
+        code_of(client.unary_call(ask(0, &[])).await)
+    });
+    assert_eq!(code, Code::Ok);
+}
+
+#[test]
 fn more_calls_at_once_than_a_session_has_slots_all_succeed() {
     let wrong = over_rondo(async |transport| {
-        let rig = rig!(transport, .add_service(Scripted::echo()));
-        let client = rig.client();
-        let calls = (0..6000).map(|index| {
+        let server = transport.rondo_server().configure(|config| config.slots = 50);
+        let server = server.add_service(Scripted::echo()).bind("127.0.0.1:0").unwrap();
+        let client = crate::rig::Client::new(transport.channel(server.local_addr(), None));
+        let calls = (0..2000).map(|index| {
             let call = KINDS[index % 4].call(client.clone(), Request::new(ask(index % 100, &[])));
             tokio::spawn(async move { call.await.unwrap().into_inner() == [index % 100] })
         });

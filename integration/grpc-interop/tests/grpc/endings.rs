@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use rondo_grpc_interop::Answer;
 use tonic::{Code, Request, Response};
 
@@ -79,6 +79,72 @@ fn a_request_goes_on_after_its_response_is_dropped_and_the_call_ends_with_it() {
         got
     });
     assert_eq!(got, [1, 2, 3].map(|len| Some(Ok(len))));
+}
+
+#[test]
+fn a_request_that_was_queued_whole_arrives_although_its_response_is_dropped() {
+    let got = over_rondo(async |transport| {
+        loop {
+            let (service, mut calls) = Scripted::passing();
+            let (rig, (answers, responses)) = (rig!(transport, .add_service(service)), fed());
+            let serve = async {
+                let (request, handler) = calls.recv().await.unwrap();
+                _ = handler.send(Ok(Response::new(responses.boxed())));
+                request.into_inner()
+            };
+            // It is over a stream's first credit, and within the queue before that.
+            let (mut client, asks) = (rig.client(), stream::repeat(ask(40_000, &[])).take(5));
+            let request =
+                tokio::join!(async { drop(client.full_duplex_call(asks).await) }, serve).1;
+            let got = Vec::from_iter(request.collect::<Vec<_>>().await.into_iter().map(code_of));
+            answers.closed().await;
+            // It has a second to arrive in, which a loaded machine can miss.
+            if !got.contains(&Code::Aborted) {
+                return got;
+            }
+        }
+    });
+    assert_eq!(got, [Code::Ok; 5]);
+}
+
+#[test]
+fn a_service_that_has_answered_can_go_on_reading_its_request() {
+    for kind in [Kind::ClientStream, Kind::Duplex] {
+        let got = everywhere(async |transport| {
+            let (service, mut calls) = Scripted::passing();
+            let (rig, (asks, requests)) = (rig!(transport, .add_service(service)), fed());
+            let mut client = rig.client();
+            let call = async {
+                match kind {
+                    Kind::Duplex => {
+                        read_all(client.full_duplex_call(requests).await.unwrap().get_mut())
+                            .await
+                            .0
+                            .len()
+                    }
+                    _ => {
+                        client.streaming_input_call(requests).await.unwrap().get_ref().payload_bytes
+                            as usize
+                    }
+                }
+            };
+            let serve = async {
+                let (request, handler) = calls.recv().await.unwrap();
+                let answer = tokio::task::yield_now().map(|()| Ok(Answer { payload: vec![0] }));
+                _ = handler.send(Ok(Response::new(stream::once(answer).boxed())));
+                request.into_inner()
+            };
+            let (answered, request) = tokio::join!(call, serve);
+            (0..100).for_each(|_| asks.send(ask(50_000, &[])).unwrap());
+            drop(asks);
+            let got = Vec::from_iter(request.collect::<Vec<_>>().await.into_iter().map(code_of));
+            // The call is over with that, or a shutdown would wait for it.
+            drop((client, rig.stop));
+            rig.serving.await.unwrap();
+            (answered, got)
+        });
+        assert_eq!(got, (1, vec![Code::Ok; 100]), "{kind:?}");
+    }
 }
 
 /// Tonic shows a service `CANCELLED` as the end of the request.

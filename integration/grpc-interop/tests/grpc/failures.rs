@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use rondo::tokio::Node;
-use rondo::{CallError, Config, Endpoint, Reply, Router};
+use rondo::{CallError, Endpoint, Reply, Router};
 use rondo_grpc::{METHOD, may_have_run};
 use tonic::{Code, Request, Response, Status};
 
@@ -22,18 +22,11 @@ async fn failure(kind: Kind, client: Client, len: usize) -> (Code, bool) {
     (status.code(), may_have_run(&status))
 }
 
-fn limited(change: impl FnOnce(&mut Config)) -> rondo_grpc::Server {
-    let mut config = config();
-    change(&mut config);
-    rondo_grpc::Server::builder().config(config)
-}
-
 #[tokio::test]
 async fn a_server_that_is_not_there_is_unavailable_and_has_run_nothing() {
     let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-    let mut config = config();
-    config.peer_timeout = Duration::from_millis(50);
-    let builder = rondo_grpc::Channel::builder().config(config);
+    let builder =
+        RONDO.rondo_channel().configure(|config| config.peer_timeout = Duration::from_millis(50));
     let error = builder.clone().connect(silent.local_addr().unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("unreachable"), "{error}");
     let client = Client::new(erase(builder.connect_lazy(silent.local_addr().unwrap()).unwrap()));
@@ -85,8 +78,12 @@ async fn a_server_that_dies_under_a_call_may_have_run_it() {
 #[tokio::test]
 async fn a_full_server_and_rondos_limits_exhaust_resources() {
     let (service, mut calls) = Scripted::passing();
-    let full =
-        limited(|config| config.max_deferred = 2).add_service(service).bind("127.0.0.1:0").unwrap();
+    let full = RONDO
+        .rondo_server()
+        .configure(|config| config.max_deferred = 2)
+        .add_service(service)
+        .bind("127.0.0.1:0")
+        .unwrap();
     let client = client_of(&full);
     // One session may have half of the limit.
     tokio::spawn(Kind::Unary.call(client.clone(), Request::new(ask(0, &[]))));
@@ -105,7 +102,9 @@ async fn a_full_server_and_rondos_limits_exhaust_resources() {
             stream::iter([Ok(rondo_grpc_interop::Answer { payload: vec![0; 2000] })]).boxed(),
         ))
     });
-    let narrow = limited(|config| config.max_message = 1000)
+    let narrow = RONDO
+        .rondo_server()
+        .configure(|config| config.max_message = 1000)
         .add_service(verbose)
         .bind("127.0.0.1:0")
         .unwrap();

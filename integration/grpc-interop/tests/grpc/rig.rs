@@ -97,9 +97,13 @@ pub(crate) fn tls(own: &Issued) -> rondo_tls::Builder {
 }
 
 /// Settings for a loaded machine: nothing spins, and a peer that is kept waiting is not dead.
+pub(crate) fn be_patient(config: &mut Config) {
+    (config.wait, config.peer_timeout) = (Wait::Sleep, PATIENCE / 2);
+}
+
 pub(crate) fn config() -> Config {
     let mut config = Config::default();
-    (config.wait, config.peer_timeout) = (Wait::Sleep, PATIENCE / 2);
+    be_patient(&mut config);
     config
 }
 
@@ -107,13 +111,13 @@ impl Transport {
     pub(crate) fn rondo_server(self) -> rondo_grpc::Server {
         let server = rondo_grpc::Server::builder();
         if self.has_tls { server.tls(tls(&CREDENTIALS.server).build().unwrap()) } else { server }
-            .config(config())
+            .configure(be_patient)
     }
 
     pub(crate) fn rondo_channel(self) -> rondo_grpc::ChannelBuilder {
         let channel = rondo_grpc::Channel::builder();
         if self.has_tls { channel.tls(tls(&CREDENTIALS.client).build().unwrap()) } else { channel }
-            .config(config())
+            .configure(be_patient)
     }
 
     pub(crate) fn http_server(self) -> tonic::transport::Server {

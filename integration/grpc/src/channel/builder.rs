@@ -6,7 +6,7 @@ use rondo::tokio::{ChannelConfig, Node};
 use rondo::{Config, Endpoint, OpenError};
 
 use super::Channel;
-use crate::{Error, METHOD};
+use crate::{Error, METHOD, settings};
 
 /// How long a lone server may have been silent and still be called with no check first. There is no
 /// other to turn to, so a check saves only a call that follows a crash and a restart.
@@ -15,7 +15,7 @@ const LONE_CHECK_AFTER: Duration = Duration::from_secs(1);
 /// The settings of a [`Channel`], which gets a socket and a task of its own.
 ///
 /// A server is named as for tonic, such as `http://db.example:50051`, or without the scheme.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct ChannelBuilder {
     config: Config,
@@ -23,10 +23,14 @@ pub struct ChannelBuilder {
 }
 
 impl ChannelBuilder {
-    /// Sets all of Rondo's own settings, but keeps any TLS if `config` has none.
-    pub fn config(self, mut config: Config) -> Self {
-        config.tls = config.tls.or(self.config.tls);
-        Self { config, ..self }
+    pub(super) fn new() -> Self {
+        Self { config: settings::for_channel(), timeout: None }
+    }
+
+    /// Changes Rondo's own settings. They start from its defaults, but with 32,768 `slots`.
+    pub fn configure(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(&mut self.config);
+        self
     }
 
     /// Speaks only TLS. The servers must prove the [name that `tls` has](rondo_tls::Builder::server_name),

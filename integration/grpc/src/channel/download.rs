@@ -10,7 +10,7 @@ use rondo::{CallError, Message};
 use tonic::Status;
 use tonic::body::Body;
 
-use super::upload::Upload;
+use super::upload::{Left, Upload};
 use crate::body::Whole;
 use crate::envelope;
 use crate::error::status_of;
@@ -32,7 +32,7 @@ fn read(envelope: Message<'_>, head: Option<&mut http::Response<Body>>) -> Resul
 /// A response on a stream: an envelope with its head, its data, and a final reply with its trailers.
 /// A short one can also be all in the final reply.
 ///
-/// Dropping it cancels the call, unless it has begun and its request is still being sent.
+/// Dropping it cancels the call: at once, unless it has begun and its request is a stream.
 pub(super) struct Download {
     /// Until the stream has ended.
     receiver: Option<Receiver>,
@@ -40,6 +40,9 @@ pub(super) struct Download {
     /// What has come in an envelope, and is still to be read.
     unread: Whole,
     has_begun: bool,
+    /// Whether the next message stands for the final reply, as an empty one says. The server is then
+    /// still reading the request.
+    ends_early: bool,
 }
 
 enum Next {
@@ -54,6 +57,7 @@ impl Download {
             upload,
             unread: Whole { data: Bytes::new(), trailers: None },
             has_begun: false,
+            ends_early: false,
         }
     }
 
@@ -69,11 +73,26 @@ impl Download {
         Ok(response)
     }
 
+    /// With no upload, this cancels the stream.
+    fn leave(&mut self, why: fn(Receiver) -> Left) {
+        if let (Some(upload), Some(receiver)) = (self.upload.take(), self.receiver.take()) {
+            upload.take_over(why(receiver));
+        }
+    }
+
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Next>, Status>> {
         let Some(receiver) = &mut self.receiver else { return Poll::Ready(Ok(None)) };
         // Neither future has any state of its own.
-        let received = ready!(pin!(receiver.recv()).poll(cx));
+        let mut received = ready!(pin!(receiver.recv()).poll(cx));
+        if !self.ends_early && matches!(&received, Ok(Some(message)) if message.is_empty()) {
+            self.ends_early = true;
+            received = ready!(pin!(receiver.recv()).poll(cx));
+        }
         let last = match received {
+            Ok(Some(last)) if self.ends_early => {
+                self.leave(Left::Answered);
+                Ok(last)
+            }
             Ok(Some(message)) => return Poll::Ready(Ok(Some(Next::Message(message)))),
             Ok(None) => ready!(pin!(receiver.reply()).poll(cx)),
             Err(error) => Err(error),
@@ -115,10 +134,8 @@ impl http_body::Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if let (true, Some(upload), Some(receiver)) =
-            (self.has_begun, self.upload.take(), self.receiver.take())
-        {
-            upload.outlast(receiver);
+        if self.has_begun {
+            self.leave(Left::Dropped);
         }
     }
 }

@@ -43,7 +43,7 @@ impl Channel {
 
     /// The settings of a channel, at their defaults.
     pub fn builder() -> ChannelBuilder {
-        ChannelBuilder::default()
+        ChannelBuilder::new()
     }
 
     fn new(servers: &rondo::tokio::Channel, timeout: Option<Duration>) -> Self {

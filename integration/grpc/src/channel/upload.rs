@@ -1,34 +1,42 @@
 //! The task that sends a request on a stream, whether or not anybody reads the response.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::{join, select};
 use rondo::tokio::{Receiver, Sender};
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 use crate::body::{Outgoing, Stop};
 use crate::error::status_of;
 
-/// How long a call whose response nobody reads stays open, for the last of its request to arrive.
+/// A call whose response is dropped is cancelled no sooner than this after the last of its request was
+/// queued. A cancellation overtakes messages, and nothing says when the service has read them.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// The response's hold on that task.
 pub(super) struct Upload {
     failure: Arc<OnceLock<Status>>,
-    unread: oneshot::Sender<Receiver>,
+    leave: oneshot::Sender<Left>,
+}
+
+/// The receiving half of the stream, once the response has no more use for it.
+pub(super) enum Left {
+    /// The response is complete, and the server ends the stream when it has read the request.
+    Answered(Receiver),
+    /// The response has been dropped. As over HTTP/2, a request that has more to send goes on.
+    Dropped(Receiver),
 }
 
 impl Upload {
     /// The request is its envelope and its body.
     pub(super) fn start(request: (Vec<u8>, Outgoing), sender: Sender) -> Self {
-        let (failure, (unread, dropped)) = (Arc::default(), oneshot::channel());
-        let sending = send(request, sender, Arc::clone(&failure));
-        tokio::spawn(run(sending, dropped));
-        Self { failure, unread }
+        let (failure, (leave, left)) = (Arc::default(), oneshot::channel());
+        tokio::spawn(run(send(request, sender, Arc::clone(&failure)), left));
+        Self { failure, leave }
     }
 
     /// Why the task has cancelled the stream, if it has.
@@ -36,30 +44,32 @@ impl Upload {
         self.failure.get()
     }
 
-    /// The response has been dropped. As over HTTP/2, a request that has more to send goes on. Else
-    /// the receiver is dropped here, which cancels the call.
-    pub(super) fn outlast(self, response: Receiver) {
-        _ = self.unread.send(response);
+    /// Keeps the stream open for the request's sake.
+    pub(super) fn take_over(self, receiver: Left) {
+        _ = self.leave.send(receiver);
     }
 }
 
-async fn run(sending: impl Future<Output = ()>, dropped: oneshot::Receiver<Receiver>) {
-    let (mut sending, mut dropped, mut unread) = (pin!(sending), Some(dropped), None);
-    poll_fn(|cx| {
-        if let Some(Poll::Ready(response)) =
-            dropped.as_mut().map(|dropped| Pin::new(dropped).poll(cx))
-        {
-            (dropped, unread) = (None, response.ok());
+async fn run(sending: impl Future<Output = ()>, left: oneshot::Receiver<Left>) {
+    let (sent, sent_at) = oneshot::channel();
+    let sending = async {
+        sending.await;
+        _ = sent.send(Instant::now());
+    };
+    // Unless the response is read, the server may stop reading the request.
+    let discarding = async {
+        match left.await {
+            Ok(Left::Answered(mut receiver)) => drop(receiver.reply().await),
+            Ok(Left::Dropped(mut receiver)) => {
+                let linger = async {
+                    sleep_until(sent_at.await.unwrap_or_else(|_| Instant::now()) + LINGER).await
+                };
+                select(pin!(receiver.reply()), pin!(linger)).await;
+            }
+            Err(_) => {}
         }
-        // Unless the response is read, the server may stop reading the request.
-        unread.take_if(|response| pin!(response.reply()).poll(cx).is_ready());
-        sending.as_mut().poll(cx)
-    })
-    .await;
-    drop(dropped);
-    if let Some(mut response) = unread {
-        _ = tokio::time::timeout(LINGER, response.reply()).await;
-    }
+    };
+    join(sending, discarding).await;
 }
 
 /// Unless the sender is closed, dropping it cancels the stream: also after a panic in the body.

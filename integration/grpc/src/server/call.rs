@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use rondo::tokio::{Answer, BoxError, Receiver, Sender, Tasks};
 use rondo::{Message, Reply, Router};
+use tokio::sync::oneshot::{self, error::TryRecvError};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::transport::server::TcpConnectInfo;
@@ -74,28 +75,38 @@ impl Serving {
             };
             match Response::of(response, LONGEST_WHOLE) {
                 Response::Whole(reply) => reply.into(),
-                Response::Streamed(head, body) => {
-                    Answer::stream(|sender| stream(head, *body, sender))
-                }
+                Response::Streamed(head, body) => Answer::stream(|mut sender| async move {
+                    Ok(stream(head, *body, &mut sender).await)
+                }),
             }
         }
     }
 
     async fn serve_stream(
         self: Arc<Self>,
-        sender: Sender,
-        mut receiver: Receiver,
+        mut sender: Sender,
+        mut rest: Receiver,
     ) -> Result<Reply<'static>, BoxError> {
-        let envelope = receiver.recv().await?.unwrap_or_default();
-        let Ok(response) =
-            match self.start(envelope, |first| Body::new(Upload { first, rest: receiver })) {
-                Ok(responding) => responding.await,
-                Err(reply) => return Ok(reply),
-            };
-        match Response::of(response, LONGEST_FINAL) {
-            Response::Whole(reply) => Ok(reply.into()),
-            Response::Streamed(head, body) => stream(head, *body, sender).await.map(Reply::from),
+        let (envelope, (reading, mut read)) =
+            (rest.recv().await?.unwrap_or_default(), oneshot::channel());
+        let Ok(response) = match self
+            .start(envelope, |first| Body::new(Upload { first, rest, reading: Some(reading) }))
+        {
+            Ok(responding) => responding.await,
+            Err(reply) => return Ok(reply),
+        };
+        let last = match Response::of(response, LONGEST_FINAL) {
+            Response::Whole(envelope) => envelope,
+            Response::Streamed(head, body) => stream(head, *body, &mut sender).await,
+        };
+        if read.try_recv() != Err(TryRecvError::Empty) {
+            return Ok(last.into());
         }
+        // Some task of the service's still has the request, which a final reply would cut short.
+        sender.send("").await?;
+        sender.send(last).await?;
+        _ = read.await;
+        Ok(().into())
     }
 
     /// Hands the services the request in an envelope, whose data `body` makes its body of. They are told
@@ -145,15 +156,15 @@ impl Response {
 }
 
 /// Sends a response's head and its data, and gives the final reply, which has its trailers.
-async fn stream(head: Vec<u8>, body: Outgoing, mut sender: Sender) -> Result<Vec<u8>, BoxError> {
-    let written = match body.send(head, &mut sender).await {
+async fn stream(head: Vec<u8>, body: Outgoing, sender: &mut Sender) -> Vec<u8> {
+    let written = match body.send(head, sender).await {
         Ok(trailers) => envelope::write_response(None, Bytes::new(), trailers.as_ref()),
         Err(Stop::Body(status)) => Err(status),
         Err(Stop::Stream(error)) => Err(status_of(error)),
     };
-    Ok(written.unwrap_or_else(|status| {
+    written.unwrap_or_else(|status| {
         failure(status, |fields| envelope::write_response(None, Bytes::new(), Some(fields)))
-    }))
+    })
 }
 
 /// An envelope with the fields of `status`, which `write` makes its head or its trailers.

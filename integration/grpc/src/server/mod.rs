@@ -8,13 +8,13 @@ mod stack;
 mod upload;
 
 use std::convert::Infallible;
-use std::future::{pending, poll_fn};
+use std::future::pending;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::select;
 use rondo::tokio::{BoxError, Node};
 use rondo::{Config, Endpoint, OpenError, Router};
 use tonic::body::Body;
@@ -26,7 +26,7 @@ use tower::{Layer, Service};
 use self::call::Serving;
 pub use self::services::Services;
 use self::services::Table;
-use crate::Error;
+use crate::{Error, settings};
 
 /// What takes the place of tonic's `Server`. Each call runs in the runtime that starts it, and is
 /// dropped when its caller cancels it, times out or goes away.
@@ -43,7 +43,7 @@ impl Server {
     /// A server with the default settings, and no services.
     pub fn builder() -> Self {
         Self {
-            config: Config::default(),
+            config: settings::for_server(),
             timeout: None,
             services: Table::default(),
             layer: Identity::new(),
@@ -52,10 +52,11 @@ impl Server {
 }
 
 impl<L> Server<L> {
-    /// Sets all of Rondo's own settings, but keeps any TLS if `config` has none.
-    pub fn config(self, mut config: Config) -> Self {
-        config.tls = config.tls.or(self.config.tls);
-        Self { config, ..self }
+    /// Changes Rondo's own settings. They start from its defaults, but with 32,768 `slots`, and a
+    /// `max_message` of just over 4 MiB. That does not limit gRPC's messages, as longer ones are streamed.
+    pub fn configure(mut self, change: impl FnOnce(&mut Config)) -> Self {
+        change(&mut self.config);
+        self
     }
 
     /// Takes only TLS. If `tls` trusts any CA, callers must have a certificate, which services find in
@@ -129,7 +130,7 @@ where
     ///
     /// # Errors
     /// If the address cannot be bound.
-    pub async fn serve(self, address: impl ToSocketAddrs) -> Result<(), Error> {
+    pub async fn serve(self, address: SocketAddr) -> Result<(), Error> {
         self.serve_with_shutdown(address, pending()).await
     }
 
@@ -140,16 +141,11 @@ where
     /// If the address cannot be bound.
     pub async fn serve_with_shutdown(
         self,
-        address: impl ToSocketAddrs,
+        address: SocketAddr,
         signal: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         let node = self.bind(address)?;
-        let (mut signal, mut stopped) = (pin!(signal), pin!(node.stopped()));
-        poll_fn(|cx| match stopped.as_mut().poll(cx) {
-            Poll::Ready(_) => Poll::Ready(()),
-            Poll::Pending => signal.as_mut().poll(cx),
-        })
-        .await;
+        select(pin!(signal), pin!(node.stopped())).await;
         node.shut_down().await?;
         Ok(())
     }
@@ -171,7 +167,7 @@ where
     }
 
     /// Adds the services to a router, for an endpoint of your own: one on DPDK, on a thread of its own,
-    /// or with methods that are not gRPC's. That endpoint's settings hold, not this server's `config`.
+    /// or with methods that are not gRPC's. That endpoint's settings hold, not this server's.
     ///
     /// # Panics
     /// Outside a runtime, if the router serves [`METHOD`](crate::METHOD), or if this server has TLS: the

@@ -15,6 +15,8 @@ use crate::{Endpoint, Instant, Nanos, Stats, Transport};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Next {
     Turn,
+    /// Another, once the runtime has nothing else to run.
+    Yield,
     Wait,
     Stop,
 }
@@ -51,7 +53,7 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         self.relay.delegate_waking();
         loop {
             match self.turn() {
-                Next::Turn => {}
+                Next::Turn | Next::Yield => {}
                 Next::Wait => {
                     let limit = self.time_to_timer();
                     self.endpoint.wait(limit.into());
@@ -76,10 +78,10 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         self.endpoint.spin()
     }
 
-    /// As [`Endpoint::arm`].
+    /// As [`Endpoint::arm`]. The last poll may have forgotten the ring of an order that it did not see.
     pub(super) fn arm(&mut self) -> bool {
         let limit = self.time_to_timer();
-        self.endpoint.arm_within(limit)
+        self.endpoint.arm_within(limit) && !self.desk.has_orders()
     }
 
     /// Whether results have been handed out since this was last asked.
@@ -95,21 +97,21 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         }
     }
 
-    /// A turn on a runtime with workers. Handlers there run after the poll that has read their requests,
-    /// which would send an ACK of its own, and then the replies would need one too. So a poll that has
-    /// nothing else to send may leave its ACKs for the next, which follows the handlers' first polls.
-    pub(super) fn turn_among_workers(&mut self) -> Next {
+    /// A turn of a task. A handler in another task answers after the poll that has read its request.
+    /// That poll would send a bare ACK, and then the reply would need one too. So a poll that has nothing
+    /// else to send may leave its ACKs to the next, which follows the tasks that are ready.
+    pub(super) fn turn_in_task(&mut self) -> Next {
         let is_quiet = !self.desk.has_orders() && !self.desk.mailbox.has_mail();
         let hold = &mut self.endpoint.0.host_mut().hold;
         *hold = if is_quiet && *hold != Hold::Holding { Hold::Allowed } else { Hold::Forbidden };
         match self.turn() {
-            Next::Wait if self.endpoint.0.host().hold == Hold::Holding => Next::Turn,
+            Next::Wait | Next::Turn if self.endpoint.0.host().hold == Hold::Holding => Next::Yield,
             next => next,
         }
     }
 
     /// Follows the orders, polls the endpoint, and hands out the results.
-    pub(super) fn turn(&mut self) -> Next {
+    fn turn(&mut self) -> Next {
         if self.desk.has_orders() && !self.follow_orders() {
             return Next::Stop;
         }

@@ -37,7 +37,8 @@ where
         cache: TaskCache::new(),
         task: None,
         generation: 0,
-        progress: Progress::NotStarted,
+        // Unlike the watchdog's tasks, this one may be tied to the worker that spawns it.
+        progress: Progress::HasRun,
     };
     let shared = Arc::new(Shared { runtime, state: Mutex::new(state) });
     watchdog::watch(Arc::downgrade(&shared) as _)?;
@@ -57,10 +58,10 @@ impl<T: Transport, C: Controller> Running<T, C> {
         let waker = own_waker().await;
         self.driver.set_waker(&waker);
         loop {
-            match self.driver.turn() {
+            match self.driver.turn_in_task() {
                 Next::Stop => return,
                 Next::Wait if !self.driver.spin() && sleep(|cx| self.fall_asleep(cx)).await => {}
-                _ if self.driver.take_has_woken() => requeue().await,
+                Next::Turn | Next::Wait if self.driver.take_has_woken() => requeue().await,
                 _ => yield_now().await,
             }
         }
@@ -176,7 +177,7 @@ impl<T: Transport, C: Controller> Turn<T, C> {
         let waker = own_waker().await;
         self.with(|running, _| running.driver.set_waker(&waker));
         let turn = |running: &mut Running<T, C>, cache: &mut TaskCache| match cache
-            .lend(|| running.driver.turn_among_workers())
+            .lend(|| running.driver.turn_in_task())
         {
             Next::Wait if running.driver.spin() => Next::Turn,
             next => next,

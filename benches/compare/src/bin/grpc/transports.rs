@@ -22,22 +22,15 @@ const NAME: &str = "bench.example";
 /// The CA's certificate, and the certificate and the key that both sides have, in PEM.
 pub type Credentials = [String; 3];
 
-fn config(args: &Args, [authority, certificate, key]: &Credentials) -> anyhow::Result<Config> {
-    let mut config = Config::default();
-    if !args.sleep {
-        config.wait = Wait::Spin;
-    }
-    if args.tls {
-        config.tls = Some(
-            Tls::builder()
-                .identity(certificate, key)
-                .trust(authority)
-                .server_name(NAME)
-                .build()?
-                .into(),
-        );
-    }
-    Ok(config)
+fn settings(
+    args: &Args,
+    [authority, certificate, key]: &Credentials,
+) -> anyhow::Result<impl FnOnce(&mut Config)> {
+    let tls =
+        Tls::builder().identity(certificate, key).trust(authority).server_name(NAME).build()?;
+    let (tls, wait) =
+        (args.tls.then(|| tls.into()), if args.sleep { Wait::default() } else { Wait::Spin });
+    Ok(move |config: &mut Config| (config.tls, config.wait) = (tls, wait))
 }
 
 /// Prints what the client needs on one line, then serves for ever.
@@ -49,7 +42,7 @@ pub async fn serve(args: &Args) -> anyhow::Result<()> {
     let announce = |address: SocketAddr| println!("{}", serde_json::json!([address, credentials]));
     let service = BenchServer::new(Service).max_decoding_message_size(2 * LONGEST);
     if args.transport == Transport::Rondo {
-        let server = rondo_grpc::Server::builder().config(config(args, &credentials)?);
+        let server = rondo_grpc::Server::builder().configure(settings(args, &credentials)?);
         let server = if args.routes {
             server.add_routes(Routes::new(service))
         } else {
@@ -78,7 +71,10 @@ pub async fn over_rondo(
     args: &Args,
     (address, credentials): &(SocketAddr, Credentials),
 ) -> anyhow::Result<rondo_grpc::Channel> {
-    Ok(rondo_grpc::Channel::builder().config(config(args, credentials)?).connect(address).await?)
+    Ok(rondo_grpc::Channel::builder()
+        .configure(settings(args, credentials)?)
+        .connect(address)
+        .await?)
 }
 
 pub async fn over_http2(

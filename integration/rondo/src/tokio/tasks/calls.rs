@@ -58,7 +58,8 @@ impl Router {
                 Ok(Answer(Form::Reply(reply))) => cx.reply(request, reply),
                 Ok(stream) => job(permit, cx.defer(request)).answer(stream),
                 Err(handling) => {
-                    _ = tasks.runtime.spawn(job(permit, cx.defer(request)).go_on(handling))
+                    tasks.runtime.spawn(job(permit, cx.defer(request)).go_on(handling));
+                    cx.0.host_mut().expect_answer_from(&tasks.runtime);
                 }
             }
         })

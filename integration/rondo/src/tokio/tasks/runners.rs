@@ -14,7 +14,6 @@ use tokio::runtime::Handle;
 
 use super::Answer;
 use super::job::{Job, Starter};
-use crate::host::Hold;
 use crate::mailbox::{Mail, Work, lock};
 use crate::{Context, Message, Reply};
 
@@ -53,11 +52,8 @@ where
         queue.jobs.push_back((job, body));
         if !std::mem::replace(&mut queue.is_posted, true) {
             drop(queue);
-            let host = cx.0.host_mut();
-            host.mailbox().post(Mail::Work(Arc::clone(self) as _));
-            if host.hold == Hold::Allowed && host.runtime == Some(self.runtime.id()) {
-                host.hold = Hold::Holding;
-            }
+            cx.0.host().mailbox().post(Mail::Work(Arc::clone(self) as _));
+            cx.0.host_mut().expect_answer_from(&self.runtime);
         }
     }
 
