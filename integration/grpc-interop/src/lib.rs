@@ -4,6 +4,10 @@
 
 #![allow(missing_docs, unreachable_pub, reason = "it is generated")]
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/grpc.md")]
+pub struct Page;
+
 tonic::include_proto!("grpc.testing");
 
 /// The services' descriptors, for reflection.

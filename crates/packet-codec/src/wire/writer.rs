@@ -54,6 +54,7 @@ impl<'a> Writer<'a> {
     /// Adds a whole message, the first `len` bytes of a `block`, and says whether there was room for
     /// all of the block. Copying a fixed length takes no loop and no call.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn push_short<const N: usize>(
         &mut self,
         (direction, call, label): (Direction, CallRef, Label),

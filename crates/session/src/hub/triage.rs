@@ -25,6 +25,7 @@ const RUNS: u8 = 8;
 
 /// A request in a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Waiting {
     /// The method that it calls.
     pub method: u16,
@@ -89,6 +90,7 @@ struct RunTime {
 /// Requests with a deadline and those without are judged apart, so that hasty callers do not get
 /// patient ones refused.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Triage {
     handlers: usize,
     /// For requests without a deadline, and with one.

@@ -45,7 +45,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
   rondo bench --local udp --sockets 200                              many clients
   rondo bench --local udp --workload sleep --rate 4000 --call-timeout 100ms  overload
   rondo bench 10.0.0.1:7400 --workload ycsb-b --rate 500k --json
-  rondo bench 10.0.0.1:7400,10.0.0.2:7400 --duration 1m
+  rondo bench 10.0.0.1:7400,10.0.0.2:7400 --duration 1min
   rondo bench 10.0.0.1:7400 --workload incr --calls 100k --loss 10% --duplicate 10%")]
 pub(crate) struct Args {
     /// Show the live line even where standard error is no terminal

@@ -80,7 +80,7 @@ pub(crate) struct Flags {
     /// How long a peer may be silent while calls are open
     #[arg(long, value_name = "TIME", default_value = "2s")]
     pub(crate) peer_timeout: Time,
-    /// What to do when there is no work [default: adaptive; for bench --local, spin]
+    /// What to do when there is no work [default: adaptive; spin for bench --local --api raw on two cores]
     #[arg(long)]
     pub(crate) wait: Option<Waiting>,
     /// Record every datagram in a file for Wireshark

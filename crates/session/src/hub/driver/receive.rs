@@ -115,24 +115,28 @@ impl<H: Host, C: Controller, R> Hub<H, C, R> {
     /// Whether it has too many sessions for them all to stay in the processor's cache, so that a
     /// host gains by calling [`prefetch`](Self::prefetch).
     #[cfg_attr(not(debug_assertions), inline(always))]
+    #[doc(hidden)]
     pub fn outgrows_cache(&self) -> bool {
         self.sessions.table.outgrows_cache()
     }
 
     /// The session that a datagram would belong to, going only by its token.
     #[cfg_attr(not(debug_assertions), inline(always))]
+    #[doc(hidden)]
     pub fn peek_session(&self, payload: &[u8]) -> Option<SessionId> {
         self.flows.find(Header::peek(payload)?.token)
     }
 
     /// Whether a datagram would belong to the session that was read last, which needs no fetching.
     #[cfg_attr(not(debug_assertions), inline(always))]
+    #[doc(hidden)]
     pub fn is_cached(&self, payload: &[u8]) -> bool {
         Header::peek(payload).is_some_and(|header| self.flows.recent(header.token).is_some())
     }
 
     /// Asks for a session that will soon be used to be fetched into the cache.
     #[inline(never)]
+    #[doc(hidden)]
     pub fn prefetch(&self, session: SessionId) {
         self.flows.prefetch(session);
         self.sessions.table.prefetch(session);

@@ -145,6 +145,7 @@ impl<H: Host> Sessions<H> {
 
     /// When a message last came or went. Acknowledgements and keepalives do not count.
     #[cfg_attr(not(debug_assertions), inline(always))]
+    #[doc(hidden)]
     pub fn active_at(&self) -> Instant {
         self.active_at
     }
@@ -209,6 +210,7 @@ impl<H: Host> Sessions<H> {
     }
 
     /// Has a session that is still connecting repeat its `CONNECT` now, and not after its back-off.
+    #[doc(hidden)]
     pub fn retry_connect(&mut self, session: SessionId) {
         self.order(session, |member| member.orders.get_or_insert_default().retry_connect = true);
     }
