@@ -14,6 +14,9 @@ use crate::transport::{Channel, Channels};
 /// A write's node may be dead, which only silence or a timeout can show.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(100);
 const PAUSE: Duration = Duration::from_millis(5);
+/// How long a node that has not answered is left out. Until they elect another, its followers go on
+/// naming a dead leader, and each try there takes up to `WRITE_TIMEOUT`.
+const REST: Duration = Duration::from_millis(250);
 /// A cluster that has no leader for this long has failed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -52,6 +55,7 @@ impl Client {
         F: Future<Output = Result<T, Status>>,
     {
         let started = Instant::now();
+        let mut resting = None;
         loop {
             let status = match call(self.channels.to(&self.addresses[self.leader])?).await {
                 Ok(answer) => return Ok(answer),
@@ -65,7 +69,19 @@ impl Client {
                 .metadata()
                 .get("leader")
                 .and_then(|leader| self.addresses.iter().position(|own| own == leader));
-            self.leader = named.unwrap_or((self.leader + 1) % self.addresses.len());
+            if status.code() != Code::FailedPrecondition {
+                resting = Some((self.leader, Instant::now()));
+            }
+            let is_resting = |place| {
+                resting.is_some_and(|(node, since)| node == place && since.elapsed() < REST)
+            };
+            let others =
+                (1..=self.addresses.len()).map(|step| (self.leader + step) % self.addresses.len());
+            self.leader = named
+                .into_iter()
+                .chain(others)
+                .find(|&place| !is_resting(place))
+                .unwrap_or(self.leader);
             tokio::time::sleep(PAUSE).await;
         }
     }
