@@ -193,11 +193,12 @@ fn a_service_sees_the_timeout_and_is_dropped_when_it_passes() {
                 request.set_timeout(Duration::from_millis(millis));
                 let sent = request.metadata().get("grpc-timeout").cloned();
                 let code = code_of(kind.call(client.clone(), request).await);
-                if let Ok((request, mut handler)) = calls.try_recv()
-                    && request.metadata().get("grpc-timeout") == sent.as_ref()
-                {
+                // An earlier try may have arrived late, and stand before this one.
+                while let Ok((request, mut handler)) = calls.try_recv() {
                     handler.closed().await;
-                    return code;
+                    if request.metadata().get("grpc-timeout") == sent.as_ref() {
+                        return code;
+                    }
                 }
                 millis *= 2;
             }
