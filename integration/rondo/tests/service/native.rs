@@ -239,20 +239,35 @@ async fn a_handlers_calls_inherit_its_deadline_but_not_its_headers() {
     assert_eq!(backend.stats().await.unwrap().counters.requests, 2);
 }
 
-/// Tokio would leave the node's task behind the handler, with the other worker asleep.
+/// Tokio would leave the node's task, which has yielded, behind the handler.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_handler_that_blocks_its_worker_does_not_silence_the_node() {
-    let (has_begun, mut begun) = tokio::sync::mpsc::unbounded_channel();
-    let server = native(|_| {});
+async fn a_handler_that_blocks_a_spinning_nodes_worker_does_not_silence_it() {
+    answers_beside_a_blocked_worker(rondo::Wait::Spin, None).await;
+}
+
+/// The timer wakes the worker that watches the socket, and the other would sleep on.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_handler_that_blocks_after_a_timer_does_not_silence_a_sleeping_node() {
+    answers_beside_a_blocked_worker(rondo::Wait::Sleep, Some(Duration::from_millis(5))).await;
+}
+
+async fn answers_beside_a_blocked_worker(wait: rondo::Wait, timer: Option<Duration>) {
+    let (has_begun, mut begun) = unbounded_channel();
+    let server = native(|config| config.wait = wait);
     server.serve(echo().on_tokio(WORK, &Tasks::current(), move |_| {
-        let (release, released) = std::sync::mpsc::channel::<()>();
-        has_begun.send(release).unwrap();
-        _ = released.recv_timeout(2 * PATIENCE);
-        std::future::ready(())
+        let has_begun = has_begun.clone();
+        async move {
+            if let Some(time) = timer {
+                tokio::time::sleep(time).await;
+            }
+            let (release, released) = std::sync::mpsc::channel::<()>();
+            has_begun.send(release).unwrap();
+            _ = released.recv_timeout(2 * PATIENCE);
+        }
     }));
     let client = node(()).client(server.local_addr());
-    for _ in 0..3 {
-        let blocked = crate::nodes::begin(client.call(WORK, ""));
+    for _ in 0..4 {
+        let blocked = begin(client.call(WORK, ""));
         let release = begun.recv().await.unwrap();
         assert_eq!(client.with_timeout(PATIENCE).call(ECHO, "alive").await, Ok("alive".into()));
         drop(release);
