@@ -237,6 +237,7 @@ impl Rows<'_> {
             ("latency-workers", "unary --workers 2 --sleep", latency),
             ("bulk-requests", "unary --size 4194304 --in-flight 2", bandwidth),
             ("bulk-replies", "unary --reply-size 4194304 --in-flight 2", bandwidth),
+            ("bulk-alone", "unary --size 4194304", bandwidth),
             ("bulk-1m", "unary --size 1048576 --in-flight 4", bandwidth),
             ("bulk-64k", "unary --size 65536 --in-flight 32", bandwidth),
             ("stream-up-64k", "upload --size 65536", bandwidth),
