@@ -200,6 +200,26 @@ async fn messages_that_are_no_envelopes_fail_their_call_on_either_side() {
     }
 }
 
+/// As a name with these three addresses would have it.
+#[tokio::test]
+async fn a_channel_to_one_name_keeps_to_one_of_its_addresses() {
+    let named = |name| Scripted::duplex(move |_| async move { answering([name]) });
+    let servers = ["a", "bb", "ccc"]
+        .map(|name| RONDO.rondo_server().add_service(named(name)).bind("127.0.0.1:0").unwrap());
+    let channel = RONDO.rondo_channel().connect_lazy(servers[0].local_addr()).unwrap();
+    channel.rondo().set_servers(servers.iter().map(Node::local_addr));
+    while channel.rondo().servers().await.iter().filter(|server| server.is_up).count() < 3 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    let client = Client::new(erase(channel));
+    let calls = KINDS.iter().cycle().take(100).map(async |kind| {
+        kind.call(client.clone(), Request::new(ask(0, &[]))).await.unwrap().into_inner()
+    });
+    let mut seen = futures_util::future::join_all(calls).await;
+    seen.dedup();
+    assert_eq!(seen.len(), 1, "{seen:?}");
+}
+
 #[test]
 fn a_balanced_channel_spreads_calls_of_every_kind_and_outlasts_a_server() {
     let seen = over_rondo(async |transport| {

@@ -8,8 +8,8 @@ use rondo::{Config, Endpoint, OpenError};
 use super::Channel;
 use crate::{Error, METHOD, settings};
 
-/// How long a lone server may have been silent and still be called with no check first. There is no
-/// other to turn to, so a check saves only a call that follows a crash and a restart.
+/// How long a lone server may have been silent and still be called with no check first. The channel
+/// turns to no other meanwhile, so a check saves only a call that follows a crash.
 const LONE_CHECK_AFTER: Duration = Duration::from_secs(1);
 
 /// The settings of a [`Channel`], which gets a socket and a task of its own.
@@ -47,7 +47,8 @@ impl ChannelBuilder {
         Self { timeout: Some(timeout), ..self }
     }
 
-    /// Connects to a server, and waits until it has answered.
+    /// Connects to a server, and waits until it has answered. As in tonic, if its name has several
+    /// addresses, all calls go to one of them for as long as that is up.
     ///
     /// # Errors
     /// If its name cannot be used, it does not answer within `Config::peer_timeout`, or it serves no gRPC.
@@ -66,7 +67,7 @@ impl ChannelBuilder {
     /// Outside a runtime with I/O and timers.
     pub fn connect_lazy(self, server: impl ToString) -> Result<Channel, Error> {
         let mut settings = ChannelConfig::default();
-        settings.check_after = LONE_CHECK_AFTER;
+        (settings.check_after, settings.sticky) = (LONE_CHECK_AFTER, true);
         self.build([server], settings)
     }
 

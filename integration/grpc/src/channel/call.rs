@@ -1,5 +1,6 @@
 //! One call, from its request until the head of its response.
 
+use std::borrow::Cow;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -38,8 +39,7 @@ async fn call(
     timeout: Option<Duration>,
     request: Vec<u8>,
 ) -> Result<http::Response<Body>, Status> {
-    let timed = timeout.map(|timeout| channel.rondo().with_timeout(timeout));
-    let servers = timed.as_ref().unwrap_or(channel.rondo());
+    let servers = servers_of(&channel, timeout);
     match servers.call_or_subscribe(METHOD, Message::from(request)).await.map_err(status_of)? {
         Received::Reply(reply) => whole_response(reply),
         Received::Stream(receiver) => Box::pin(Download::new(receiver, None).into_response()).await,
@@ -51,8 +51,15 @@ async fn open_stream(
     timeout: Option<Duration>,
     request: (Vec<u8>, Outgoing),
 ) -> Result<http::Response<Body>, Status> {
-    let timed = timeout.map(|timeout| channel.rondo().with_timeout(timeout));
-    let servers = timed.as_ref().unwrap_or(channel.rondo());
+    let servers = servers_of(&channel, timeout);
     let (sender, receiver) = servers.open_stream(METHOD).await.map_err(status_of)?;
     Download::new(receiver, Some(Upload::start(request, sender))).into_response().await
+}
+
+/// Only a call with a timeout pays for a clone.
+#[inline]
+fn servers_of(channel: &Channel, timeout: Option<Duration>) -> Cow<'_, rondo::tokio::Channel> {
+    timeout.map_or(Cow::Borrowed(channel.rondo()), |timeout| {
+        Cow::Owned(channel.rondo().with_timeout(timeout))
+    })
 }

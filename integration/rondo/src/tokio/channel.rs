@@ -17,7 +17,7 @@ use crate::{CallError, Headers, Message, Method, OpenError, Typed};
 /// [`Client`](super::Client), and its clones share their sessions.
 ///
 /// - **Balancing.** It keeps a session with each address of each name. A call goes to the server with
-///   the fewest of the channel's calls and streams open.
+///   the fewest of the channel's calls and streams open, unless it is [sticky](ChannelConfig::sticky).
 /// - **Failures.** It leaves out servers that are dead, refusing or draining, and takes each back once
 ///   it answers again.
 /// - **Checks.** Before it calls a server that has been silent for a while, it checks that the server

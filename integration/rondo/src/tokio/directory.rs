@@ -37,6 +37,9 @@ pub struct ChannelConfig {
     pub resolve_every: Duration,
     /// How many calls the node holds for the channel. The rest wait in their futures. Default: 65,536.
     pub max_calls: usize,
+    /// Whether all calls go to one server until its session ends, as gRPC's `pick_first` has it. The
+    /// others then only stand by. Default: no, each call goes to the server with the fewest open.
+    pub sticky: bool,
     resolver: Resolver,
 }
 
@@ -47,6 +50,7 @@ impl Default for ChannelConfig {
             repeats_per_hundred: 10,
             resolve_every: Duration::from_secs(10),
             max_calls: 1 << 16,
+            sticky: false,
             resolver: Arc::new(crate::udp::resolve),
         }
     }
@@ -70,6 +74,7 @@ impl fmt::Debug for ChannelConfig {
             .field("repeats_per_hundred", &self.repeats_per_hundred)
             .field("resolve_every", &self.resolve_every)
             .field("max_calls", &self.max_calls)
+            .field("sticky", &self.sticky)
             .finish_non_exhaustive()
     }
 }

@@ -172,6 +172,30 @@ async fn a_server_with_calls_open_gets_no_more_while_another_has_fewer() {
 }
 
 #[tokio::test]
+async fn a_sticky_channel_keeps_to_one_server_until_that_goes() {
+    let runs = Runs::default();
+    let mut servers = Vec::from([(); 3].map(|()| graceful(own_address(), &runs)));
+    let mut config = ChannelConfig::default();
+    config.sticky = true;
+    let channel = client().channel_with(servers.iter().map(Node::local_addr), config);
+    until_up(&channel, 3).await;
+    while !servers.is_empty() {
+        let mut ports = Vec::new();
+        for _ in 0..3 {
+            let channels = std::iter::repeat_n(channel.clone(), 30);
+            let calls = channels.map(|channel| async move { port_of(&channel).await.unwrap() });
+            ports.extend(JoinSet::from_iter(calls).join_all().await);
+            // Long enough for the next call to check its server first.
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        ports.dedup();
+        assert_eq!(ports.len(), 1, "{ports:?}");
+        let place = servers.iter().position(|server| server.local_addr().port() == ports[0]);
+        soon(servers.remove(place.unwrap()).shut_down()).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_killed_server_fails_only_the_calls_in_flight_and_is_taken_back() {
     let (runs, addresses) = (Runs::default(), [(); 3].map(|()| own_address()));
     let mut servers: Vec<_> = addresses.iter().map(|&address| Mortal::on(address, &runs)).collect();

@@ -37,6 +37,8 @@ pub(super) struct Balancer {
     servers: Slab<Server>,
     connected: Vec<usize>,
     keys: HashMap<SessionId, usize>,
+    /// The connected server that a sticky channel keeps to.
+    chosen: Option<usize>,
     /// Where the next search starts, so that servers with the same load take turns.
     cursor: usize,
     is_resolving: bool,
@@ -54,6 +56,7 @@ impl Balancer {
             servers: Slab::new(),
             connected: Vec::new(),
             keys: HashMap::new(),
+            chosen: None,
             // At random, or all clients that start together would call the same server first.
             cursor: RandomState::new().hash_one(0) as u16 as usize,
             is_resolving: true,
@@ -126,10 +129,17 @@ impl Balancer {
         }
     }
 
-    /// The connected servers from the cursor on, but for those whose check is overdue.
+    /// The servers that a call may go to.
+    #[inline]
+    fn eligible(&self) -> &[usize] {
+        self.chosen.as_ref().map_or(&self.connected, std::slice::from_ref)
+    }
+
+    /// Those from the cursor on, but for the ones whose check is overdue.
     #[inline]
     fn candidates(&self, now: Instant) -> impl Iterator<Item = usize> {
-        let (before, after) = self.connected.split_at(self.cursor.min(self.connected.len()));
+        let eligible = self.eligible();
+        let (before, after) = eligible.split_at(self.cursor.min(eligible.len()));
         after.iter().chain(before).copied().filter(move |&key| now < self.servers[key].overdue_at())
     }
 
@@ -236,6 +246,7 @@ impl Balancer {
             }
             self.keys.remove(&session);
             self.connected.retain(|&other| other != key);
+            self.chosen.take_if(|chosen| *chosen == key);
         }
         server.leave(failure, dialer.cx.now());
         if let State::Down { retry_at } = server.state {
@@ -289,7 +300,10 @@ impl Balancer {
         self.round = None;
         self.budget =
             (self.budget + u32::from(self.directory.config.repeats_per_hundred)).min(FULL_BUDGET);
-        self.keys.get(&session).inspect(|&&key| self.servers[key].open += 1);
+        if let Some(&key) = self.keys.get(&session) {
+            self.servers[key].open += 1;
+            self.chosen = self.directory.config.sticky.then_some(key);
+        }
     }
 
     /// It has ended.
@@ -327,7 +341,7 @@ impl Balancer {
         match error {
             _ if error.may_have_run() => false,
             CallError::SessionEnded { .. } => repeats < MOST_REPEATS.1,
-            CallError::Overloaded if repeats < MOST_REPEATS.0 && self.connected.len() > 1 => {
+            CallError::Overloaded if repeats < MOST_REPEATS.0 && self.eligible().len() > 1 => {
                 let left = self.budget.checked_sub(REPEAT_COST);
                 left.filter(|_| self.directory.config.repeats_per_hundred > 0)
                     .map(|left| self.budget = left)
