@@ -56,6 +56,7 @@ pub(crate) fn status_of(error: CallError) -> Status {
         CallError::Overloaded
         | CallError::ReplyTooLarge(_)
         | CallError::ReplyBudget
+        | CallError::NoRoomForStream
         | CallError::Refused(_)
         | CallError::Connect(_) => Code::ResourceExhausted,
         CallError::BadRequest(_) | CallError::BadReply(_) | CallError::StreamEnded => {

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use packet_codec::wire::Status;
+use packet_codec::wire::{Label, Status};
 use rondo_session::hub::{self, Cause, Failure};
 use rondo_session::{CallRefusal, CloseReason};
 
@@ -179,6 +179,12 @@ pub enum CallError {
     /// closed its half.
     #[error("the stream takes no more messages")]
     StreamEnded,
+    /// The handler has answered with a stream, and its endpoint has no room for another.
+    #[error(
+        "the call ran, but the peer has no room for the stream that answers it (max_deferred, \
+         max_served_slots)"
+    )]
+    NoRoomForStream,
     /// None of a channel's servers takes calls.
     #[error("no server is available: {why}; the call did not run")]
     #[non_exhaustive]
@@ -206,6 +212,7 @@ impl CallError {
             | Self::ReplyTooLarge(_)
             | Self::StreamCancelled
             | Self::StreamEnded
+            | Self::NoRoomForStream
             | Self::ReplyBudget => true,
             Self::DeadlineExceeded { may_have_run }
             | Self::Cancelled { may_have_run }
@@ -215,9 +222,15 @@ impl CallError {
     }
 
     #[cold]
+    pub(crate) fn bad_reply(cause: Cause) -> Self {
+        Self::BadReply(cause.to_string().into())
+    }
+
+    #[cold]
     pub(crate) fn of(failure: Failure<'_, Buffer>) -> Self {
         let Failure { cause, may_have_run, method, detail, .. } = failure;
         match cause {
+            Cause::Answered(Label::NO_REPLY_STREAM) => Self::NoRoomForStream,
             Cause::Answered(label) => match label.status {
                 Status::APPLICATION => {
                     Self::Application(AppError::new(label.code, Message(detail).into_vec()))
@@ -234,7 +247,7 @@ impl CallError {
             }
             Cause::Unsupported => Self::Refused(Refusal::Unsupported),
             Cause::StreamCancelled => Self::StreamCancelled,
-            Cause::BrokenStream | Cause::UnwantedStream => Self::BadReply(cause.to_string().into()),
+            Cause::BrokenStream | Cause::UnwantedStream => Self::bad_reply(cause),
             Cause::NoSlot => Self::Refused(Refusal::WouldBlock),
             Cause::ReplyTooLarge(limit) => Self::ReplyTooLarge(limit as usize),
             Cause::ReplyBudget => Self::ReplyBudget,

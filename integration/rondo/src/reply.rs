@@ -28,10 +28,12 @@ impl Reply<'_> {
         Self { message: why.into().into(), ..Self::bare(Status::BAD_REQUEST) }
     }
 
-    /// Says why the handler's answer cannot be sent.
+    /// The handler's answer is a stream that cannot begin. Only a caller that takes no streams shows
+    /// the text.
     #[cfg(feature = "tokio")]
-    pub(crate) fn bad_reply(why: &'static str) -> Self {
-        Self { message: why.into(), ..Self::bare(Status::BAD_REPLY) }
+    pub(crate) fn no_stream() -> Self {
+        let why = "it is a stream, and this caller takes none: upgrade it";
+        Self { label: Label::NO_REPLY_STREAM, message: why.into() }
     }
 
     pub(crate) fn bare(status: Status) -> Self {

@@ -94,17 +94,20 @@ impl Context {
     /// at `max_served_slots`, or if it is another endpoint's.
     #[expect(clippy::result_large_err, reason = "it is the argument, handed back")]
     pub fn respond_with_stream(&mut self, mut responder: Responder) -> Result<StreamId, Responder> {
-        let mailbox = Arc::clone(self.0.host().mailbox());
-        let Some((deferred, stamp)) = responder.take_if_for(&mailbox) else {
+        let Some((deferred, stamp)) = responder.take_if_for(self.0.host().mailbox()) else {
             return Err(responder);
         };
         let call = responder.call_info();
-        let stream = self.0.respond_with_stream(deferred, call.method().0);
-        let stream =
-            stream.map_err(|deferred| Responder::new((deferred, stamp), mailbox, call.clone()));
-        stream
-            .map(StreamId)
-            .inspect(|&stream| self.meter().begin_stream(stream, Side::Server, stamp))
+        match self.0.respond_with_stream(deferred, call.method().0).map(StreamId) {
+            Ok(stream) => {
+                self.meter().begin_stream(stream, Side::Server, stamp);
+                Ok(stream)
+            }
+            Err(deferred) => {
+                let mailbox = Arc::clone(self.0.host().mailbox());
+                Err(Responder::new((deferred, stamp), mailbox, call.clone()))
+            }
+        }
     }
 
     /// Queues a message. It can have up to `max_message` less 18 bytes.

@@ -110,6 +110,12 @@ pub struct Label {
     pub code: u16,
 }
 
+impl Label {
+    /// The handler has answered with a stream, which the callee could not begin. A caller that takes no
+    /// streams reads this as any other `BAD_REPLY`.
+    pub const NO_REPLY_STREAM: Self = Self { status: Status::BAD_REPLY, code: 1 };
+}
+
 /// A message that fits in one frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Whole<'a> {

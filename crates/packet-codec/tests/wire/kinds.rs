@@ -24,6 +24,7 @@ fn kinds_headers_and_segments_are_laid_out_as_specified() {
     assert_eq!([Features::HEADERS.0, Features::STREAMS.0], [0x40, 0x80]);
     let statuses = [Status::STREAM_CANCELLED, Status::STREAM_SHUT_DOWN, Status::NO_SUCH_STREAM];
     assert_eq!(statuses.map(|status| status.0), [5, 6, 0x86]);
+    assert_eq!((Label::NO_REPLY_STREAM.status.0, Label::NO_REPLY_STREAM.code), (4, 1));
     let kinds = [
         RequestKind::PLAIN,
         RequestKind::HEADERS,

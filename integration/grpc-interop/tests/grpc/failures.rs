@@ -119,6 +119,21 @@ async fn a_full_server_and_rondos_limits_exhaust_resources() {
     assert_eq!((status.code(), may_have_run(&status)), (Code::ResourceExhausted, true));
 }
 
+#[tokio::test]
+async fn a_server_with_no_room_for_a_response_stream_has_run_its_call() {
+    let endless = Scripted::duplex(async |_| Ok(Response::new(stream::pending().boxed())));
+    let server = RONDO.rondo_server().configure(|config| config.max_served_slots = 64);
+    let server = server.add_service(endless).bind("127.0.0.1:0").unwrap();
+    let (mut client, mut open) = (client_of(&server), Vec::new());
+    let status = loop {
+        match client.streaming_output_call(ask(0, &[])).await {
+            Ok(stream) => open.push(stream),
+            Err(status) => break status,
+        }
+    };
+    assert_eq!((status.code(), may_have_run(&status)), (Code::ResourceExhausted, true), "{status}");
+}
+
 #[test]
 fn a_panic_fails_its_call_alone_wherever_it_is() {
     fn blow_up<T>() -> T {

@@ -211,7 +211,7 @@ impl Future for Calling<'_> {
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let unwanted = |_| Err(CallError::BadReply(Cause::UnwantedStream.to_string().into()));
+        let unwanted = |_| Err(CallError::bad_reply(Cause::UnwantedStream));
         self.get_mut().poll_answer(cx, |reply| reply, unwanted)
     }
 }

@@ -112,5 +112,5 @@ async fn tasks_that_outlast_their_streams_are_bounded() {
         soon(soon(given.recv()).await.unwrap().0.closed()).await;
     }
     let error = soon(client.call_or_subscribe(WORK, "")).await.unwrap_err();
-    assert!(error.to_string().contains("no room"), "{error}");
+    assert_eq!((error.may_have_run(), error), (true, CallError::NoRoomForStream));
 }

@@ -127,8 +127,7 @@ impl Work for Posted {
             Err(responder) => {
                 // What the handler has left may be slow to drop, or panic.
                 self.0.spawn(async { drop((produce, permit)) });
-                let why = "its answer is a stream, and the caller takes none, or the callee has no room for one";
-                cx.respond(responder, Reply::bad_reply(why));
+                cx.respond(responder, Reply::no_stream());
             }
         }
     }
