@@ -443,23 +443,27 @@ fn long_lived_channel() {
     assert_eq!(soak(false, Duration::from_millis(30)), 10);
 }
 
-fn load(cpu_utilization: f64) -> Load {
-    Load { cpu_utilization, memory_utilization: 0.5847, named: [("util".into(), 0.30499)].into() }
+fn load([cpu_utilization, memory_utilization, util]: [f64; 3]) -> Load {
+    let utilization = [("util".into(), util)].into();
+    Load { cpu_utilization, memory_utilization, utilization, ..Load::default() }
 }
+
+const LOADS: [[f64; 3]; 2] = [[0.821, 0.5847, 0.30499], [0.29309, 0.2, 0.2039]];
 
 /// Tonic has no balancing policies to hand a report to, so in this and the next the caller reads it.
 #[test]
 fn orca_per_rpc() {
+    let sent = Load { request_cost: [("cost".into(), 3456.32)].into(), ..load(LOADS[0]) };
     let report = everywhere(async |transport| {
         let rig = start(transport);
         let answer = rig
             .client()
-            .unary_call(Ask { load: Some(load(0.821)), ..Ask::default() })
+            .unary_call(Ask { load: Some(sent.clone()), ..Ask::default() })
             .await
             .unwrap();
         Load::decode(answer.metadata().get_bin(LOAD_TRAILER).unwrap().to_bytes().unwrap()).unwrap()
     });
-    assert_eq!(report, load(0.821));
+    assert_eq!(report, sent);
 }
 
 #[test]
@@ -469,12 +473,12 @@ fn orca_oob() {
         let mut client = rig.client();
         let mut reports = client.watch_load(Empty {}).await.unwrap().into_inner();
         let mut answers = client.full_duplex_call(requests).await.unwrap().into_inner();
-        for cpu in [0.821, 0.29309] {
-            asks.send(Ask { load: Some(load(cpu)), ..ask(0, &[1]) }).unwrap();
+        for report in LOADS.map(load) {
+            asks.send(Ask { load: Some(report), ..ask(0, &[1]) }).unwrap();
             answers.message().await.unwrap().unwrap();
             got.extend(reports.message().await.unwrap());
         }
         got
     });
-    assert_eq!(reports, [load(0.821), load(0.29309)]);
+    assert_eq!(reports, LOADS.map(load));
 }
