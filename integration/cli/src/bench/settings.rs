@@ -331,7 +331,7 @@ impl Settings {
             config.max_sessions.max((self.sessions() + self.idle_sessions) as usize);
         let held = (self.largest_message() * u64::from(self.in_flight())) as usize;
         if held > config.max_message {
-            config.reply_budget = Some((4 * held).max(1 << 30));
+            config.reply_budget.get_or_insert((4 * held).max(1 << 30));
         }
         config.validate().map_err(usage)?;
         Ok(config)

@@ -56,7 +56,8 @@ pub(crate) struct Flags {
     /// The longest request or reply, up to 1GiB
     #[arg(long, value_name = "SIZE", default_value = "64MiB")]
     pub(crate) max_message: Size,
-    /// The bytes of requests to hold, for sending and again for serving [default: 1GiB]
+    /// The bytes of requests to hold, for sending and again for serving [default: 1GiB, or four times
+    /// --max-message if that is more]
     #[arg(long, value_name = "SIZE")]
     pub(crate) request_budget: Option<Size>,
     /// The same for replies

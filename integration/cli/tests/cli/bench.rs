@@ -119,6 +119,12 @@ fn the_local_server_gets_the_endpoint_flags() {
 }
 
 #[test]
+fn a_reply_budget_that_is_given_is_not_raised_to_fit_the_load() {
+    let load = "--size 1MiB --in-flight 100 --calls 1";
+    rondo(&format!("bench --local udp {load} --reply-budget 1KB")).exits(2, "reply_budget");
+}
+
+#[test]
 fn refused_calls_are_counted_and_fail_the_run() {
     let server = Server::start("--workers 1 --worker-queue 1");
     let run = server.run("bench", "--workload sleep --work 200ms --calls 20 --json");
