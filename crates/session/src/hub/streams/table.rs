@@ -31,12 +31,21 @@ struct Group {
     streams: BTreeMap<(bool, u64), StreamId>,
     /// This side's calls for them, by slot.
     calls: BTreeMap<u16, (StreamId, Purpose)>,
+    /// The same calls, by their stream's index and then their slot.
+    slots: BTreeSet<(u32, u16)>,
     /// The peer's opening calls, by slot.
     accepted: BTreeMap<u16, StreamId>,
-    /// Those that wait for a slot to send a segment in.
+    /// Those that wait for a slot to send a segment in, and some that have been removed while they did.
     awaiting_slot: VecDeque<StreamId>,
     /// The bytes in their inboxes.
     unread: usize,
+}
+
+impl Group {
+    fn note_call(&mut self, id: StreamId, slot: u16, purpose: Purpose) {
+        self.calls.insert(slot, (id, purpose));
+        self.slots.insert((id.index, slot));
+    }
 }
 
 /// A stream is in `due` exactly when it `is_due`, unless it has been removed, and in `timers` exactly
@@ -106,7 +115,7 @@ impl<B: Buffer> Streams<B> {
             (Stream::new(id, number, method, side), self.groups.entry(session).or_default());
         group.streams.insert((stream.is_opener(), number), id);
         if stream.is_opener() {
-            group.calls.insert(slot, (id, Purpose::Opening));
+            group.note_call(id, slot, Purpose::Opening);
             self.opened += 1;
         } else {
             group.accepted.insert(slot, id);
@@ -122,10 +131,12 @@ impl<B: Buffer> Streams<B> {
         self.release_unread(id.session, stream.inbox.held());
         self.timers.remove(&(stream.retry_at, id));
         self.opened -= usize::from(stream.is_opener());
-        let group = self.group(id.session);
+        let group = self.groups.get_mut(&id.session).expect("it has had this stream");
         group.streams.remove(&(stream.is_opener(), stream.number));
-        if stream.awaits_slot {
-            group.awaiting_slot.retain(|&other| other != id);
+        // A sweep for each stream would keep the hub from the network when thousands end at once.
+        if group.awaiting_slot.len() > 2 * group.streams.len() {
+            let exists = |id: StreamId| self.streams.get(id.index as usize).map(|s| s.id) == Some(id);
+            group.awaiting_slot.retain(|&id| exists(id));
         }
         if group.streams.is_empty() {
             self.groups.remove(&id.session);
@@ -165,13 +176,14 @@ impl<B: Buffer> Streams<B> {
     }
 
     pub(in crate::hub) fn note_call(&mut self, id: StreamId, slot: u16, purpose: Purpose) {
-        self.group(id.session).calls.insert(slot, (id, purpose));
+        self.group(id.session).note_call(id, slot, purpose);
     }
 
     /// The slots of this side's calls for a stream.
     pub(in crate::hub) fn calls_of(&self, id: StreamId) -> Vec<u16> {
-        let calls = self.groups.get(&id.session).into_iter().flat_map(|group| &group.calls);
-        calls.filter(|(_, (stream, _))| *stream == id).map(|(&slot, _)| slot).collect()
+        let group = self.groups.get(&id.session).into_iter();
+        let calls = group.flat_map(|group| group.slots.range((id.index, 0)..=(id.index, u16::MAX)));
+        calls.map(|&(_, slot)| slot).collect()
     }
 
     /// One of those calls has ended.
@@ -180,7 +192,10 @@ impl<B: Buffer> Streams<B> {
         session: SessionId,
         slot: u16,
     ) -> (StreamId, Purpose) {
-        self.group(session).calls.remove(&slot).expect("each call for a stream is noted")
+        let group = self.group(session);
+        let (id, purpose) = group.calls.remove(&slot).expect("each call for a stream is noted");
+        group.slots.remove(&(id.index, slot));
+        (id, purpose)
     }
 
     /// The peer's call in a slot is over. Gives the stream that it held open, if any.
@@ -241,9 +256,13 @@ impl<B: Buffer> Streams<B> {
 
     /// A slot for a segment has come free. Gives the stream that has waited longest for one.
     pub(in crate::hub) fn next_awaiting_slot(&mut self, session: SessionId) -> Option<StreamId> {
-        let id = self.groups.get_mut(&session)?.awaiting_slot.pop_front()?;
-        self[id].awaits_slot = false;
-        Some(id)
+        loop {
+            let id = self.groups.get_mut(&session)?.awaiting_slot.pop_front()?;
+            if let Some(stream) = self.get_mut(id) {
+                stream.awaits_slot = false;
+                return Some(id);
+            }
+        }
     }
 
     /// Keeps a stream's segments back for a pause.
