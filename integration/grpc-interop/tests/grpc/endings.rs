@@ -84,7 +84,7 @@ fn a_request_goes_on_after_its_response_is_dropped_and_the_call_ends_with_it() {
 #[test]
 fn a_request_that_was_queued_whole_arrives_although_its_response_is_dropped() {
     let got = over_rondo(async |transport| {
-        loop {
+        for _ in 0..3 {
             let (service, mut calls) = Scripted::passing();
             let (rig, (answers, responses)) = (rig!(transport, .add_service(service)), fed());
             let serve = async {
@@ -103,6 +103,7 @@ fn a_request_that_was_queued_whole_arrives_although_its_response_is_dropped() {
                 return got;
             }
         }
+        panic!("the request was cut short three times");
     });
     assert_eq!(got, [Code::Ok; 5]);
 }
@@ -145,6 +146,27 @@ fn a_service_that_has_answered_can_go_on_reading_its_request() {
         });
         assert_eq!(got, (1, vec![Code::Ok; 100]), "{kind:?}");
     }
+}
+
+#[test]
+fn a_call_is_over_when_both_sides_have_ended_although_its_service_keeps_the_request() {
+    let got = everywhere(async |transport| {
+        let (service, mut calls) = Scripted::passing();
+        let (rig, (asks, requests)) = (rig!(transport, .add_service(service)), fed());
+        let mut client = rig.client();
+        let serve = async {
+            let (request, handler) = calls.recv().await.unwrap();
+            _ = handler.send(answering(["early"]));
+            request.into_inner()
+        };
+        let (response, request) = tokio::join!(client.full_duplex_call(requests), serve);
+        assert_eq!(read_all(response.unwrap().get_mut()).await.1, Code::Ok);
+        (0..3).for_each(|_| asks.send(ask(1000, &[])).unwrap());
+        drop((asks, client, rig.stop));
+        rig.serving.await.unwrap();
+        Vec::from_iter(request.collect::<Vec<_>>().await.into_iter().map(code_of))
+    });
+    assert_eq!(got, [Code::Ok; 3]);
 }
 
 /// Tonic shows a service `CANCELLED` as the end of the request.

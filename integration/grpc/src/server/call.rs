@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::{HeaderMap, StatusCode};
 use rondo::tokio::{Answer, BoxError, Receiver, Sender, Tasks};
 use rondo::{Message, Reply, Router};
-use tokio::sync::oneshot::{self, error::TryRecvError};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::transport::server::TcpConnectInfo;
@@ -87,10 +87,9 @@ impl Serving {
         mut sender: Sender,
         mut rest: Receiver,
     ) -> Result<Reply<'static>, BoxError> {
-        let (envelope, (reading, mut read)) =
-            (rest.recv().await?.unwrap_or_default(), oneshot::channel());
+        let envelope = rest.recv().await?.unwrap_or_default();
         let Ok(response) = match self
-            .start(envelope, |first| Body::new(Upload { first, rest, reading: Some(reading) }))
+            .start(envelope, |first| Body::new(Upload { first, rest }))
         {
             Ok(responding) => responding.await,
             Err(reply) => return Ok(reply),
@@ -99,13 +98,13 @@ impl Serving {
             Response::Whole(envelope) => envelope,
             Response::Streamed(head, body) => stream(head, *body, &mut sender).await,
         };
-        if read.try_recv() != Err(TryRecvError::Empty) {
+        if sender.all_received().now_or_never().is_some() {
             return Ok(last.into());
         }
         // Some task of the service's still has the request, which a final reply would cut short.
         sender.send("").await?;
         sender.send(last).await?;
-        _ = read.await;
+        sender.all_received().await;
         Ok(().into())
     }
 

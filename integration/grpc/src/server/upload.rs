@@ -6,15 +6,12 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http_body::Frame;
 use rondo::tokio::Receiver;
-use tokio::sync::oneshot;
 use tonic::Status;
 
 pub(super) struct Upload {
     /// The data that came with the request's head.
     pub(super) first: Bytes,
     pub(super) rest: Receiver,
-    /// It is dropped once the service wants no more of the request.
-    pub(super) reading: Option<oneshot::Sender<()>>,
 }
 
 impl http_body::Body for Upload {
@@ -28,9 +25,7 @@ impl http_body::Body for Upload {
         if !self.first.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.first)))));
         }
-        let received = ready!(pin!(self.rest.recv()).poll(cx));
-        self.reading.take_if(|_| !matches!(received, Ok(Some(_))));
-        Poll::Ready(match received {
+        Poll::Ready(match ready!(pin!(self.rest.recv()).poll(cx)) {
             Ok(data) => data.map(|data| Ok(Frame::data(data.into_shared()))),
             // Never `CANCELLED`: tonic shows that to a service as the end of the request, and an upload
             // that was cut short would pass for a whole one.

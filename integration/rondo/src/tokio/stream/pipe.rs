@@ -109,6 +109,19 @@ impl Pipe {
         if state.is_closed { Poll::Ready(()) } else { Poll::Pending }
     }
 
+    /// Waits until the reader can lose no message. Meanwhile a spool of them may arrive unasked.
+    pub(super) fn poll_all_received(self: &Arc<Self>, waker: &Waker) -> Poll<()> {
+        let mut state = lock(&self.state);
+        if state.is_half_closed || state.is_reader_gone || state.end.is_some() {
+            return Poll::Ready(());
+        }
+        state.writer = Some(waker.clone());
+        if !state.inbound.is_full() && !std::mem::replace(&mut state.is_flowing, true) {
+            self.post(state);
+        }
+        Poll::Pending
+    }
+
     /// Only the first counts, but a cancellation can still follow a half-close.
     pub(in crate::tokio) fn say_last(self: &Arc<Self>, last: Last) {
         let mut state = lock(&self.state);
@@ -238,6 +251,10 @@ fn serve(mut state: MutexGuard<'_, State>, cx: &mut Context) {
 fn end(mut state: MutexGuard<'_, State>, result: Result<Message<'static>, CallError>) {
     state.end.get_or_insert(result);
     (state.is_closed, state.outbound, state.stream) = (true, Spool::default(), None);
+    wake_both(state);
+}
+
+fn wake_both(mut state: MutexGuard<'_, State>) {
     let waiting = [state.writer.take(), state.reader.take()];
     drop(state);
     waiting.into_iter().flatten().for_each(Waker::wake);
@@ -268,7 +285,10 @@ impl Attached {
                     cx.pause_stream(stream);
                 }
             }
-            StreamEvent::HalfClosed => state.is_half_closed = true,
+            StreamEvent::HalfClosed => {
+                state.is_half_closed = true;
+                return wake_both(state);
+            }
             StreamEvent::Writable => {
                 state.is_answered =
                     self.0.is_opener && cx.check_send(stream) == Err(Refusal::StreamEnded);

@@ -59,6 +59,13 @@ impl Sender {
         poll_fn(|cx| self.0.poll_closed(cx.waker())).await;
     }
 
+    /// Waits until the [`Receiver`](super::Receiver) has been given all that it will get, whether or not
+    /// it has read that, or has been dropped. A handler that has passed its receiver on can then return,
+    /// and cut nothing short.
+    pub async fn all_received(&mut self) {
+        poll_fn(|cx| self.0.poll_all_received(cx.waker())).await;
+    }
+
     /// In a handler: the trailers of its final reply, in place of any earlier ones.
     pub fn set_trailers(&self, trailers: Headers) {
         if !self.0.is_opener {
