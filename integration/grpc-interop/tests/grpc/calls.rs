@@ -290,6 +290,28 @@ fn a_reader_that_waits_holds_its_writer_back_and_loses_nothing() {
 }
 
 #[test]
+fn a_dropped_response_holds_its_server_back_while_the_request_stays_open() {
+    const COUNT: usize = 1000;
+    let was_held = everywhere(async |transport| {
+        let sent = Arc::new(AtomicUsize::new(0));
+        let counted = Arc::clone(&sent);
+        let rig = rig!(transport, .add_service(Scripted::duplex(move |request| {
+            let counted = Arc::clone(&counted);
+            let answers = stream::repeat_with(move || {
+                let _open = &request;
+                counted.fetch_add(1, SeqCst);
+                Ok(Answer { payload: vec![0; 50_000] })
+            });
+            std::future::ready(Ok(Response::new(answers.take(COUNT).boxed())))
+        })));
+        let mut client = rig.client();
+        drop(client.full_duplex_call(stream::pending()).await.unwrap());
+        settled(&sent).await < COUNT / 2
+    });
+    assert!(was_held);
+}
+
+#[test]
 fn thousands_of_open_streams_leave_room_for_a_call() {
     let code = everywhere(async |transport| {
         let silent = Scripted::duplex(async |_| {

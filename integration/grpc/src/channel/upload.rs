@@ -17,6 +17,10 @@ use crate::error::status_of;
 /// queued. A cancellation overtakes messages, and nothing says when the service has read them.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// So much of a dropped response is taken, and then the server waits, as it would for HTTP/2's window.
+/// It may not read the request until it has sent a little, but it must not send to nobody for ever.
+const DISCARDED: usize = 2 << 20;
+
 /// The response's hold on that task.
 pub(super) struct Upload {
     failure: Arc<OnceLock<Status>>,
@@ -56,7 +60,6 @@ async fn run(sending: impl Future<Output = ()>, left: oneshot::Receiver<Left>) {
         sending.await;
         _ = sent.send(Instant::now());
     };
-    // Unless the response is read, the server may stop reading the request.
     let discarding = async {
         match left.await {
             Ok(Left::Answered(mut receiver)) => drop(receiver.reply().await),
@@ -64,12 +67,22 @@ async fn run(sending: impl Future<Output = ()>, left: oneshot::Receiver<Left>) {
                 let linger = async {
                     sleep_until(sent_at.await.unwrap_or_else(|_| Instant::now()) + LINGER).await
                 };
-                select(pin!(receiver.reply()), pin!(linger)).await;
+                select(pin!(discard(&mut receiver)), pin!(linger)).await;
             }
             Err(_) => {}
         }
     };
     join(sending, discarding).await;
+}
+
+/// Ends with the response, unless that is over [`DISCARDED`].
+async fn discard(receiver: &mut Receiver) {
+    let mut taken = 0;
+    while taken < DISCARDED {
+        let Ok(Some(message)) = receiver.recv().await else { return };
+        taken += message.len();
+    }
+    std::future::pending().await
 }
 
 /// Unless the sender is closed, dropping it cancels the stream: also after a panic in the body.
