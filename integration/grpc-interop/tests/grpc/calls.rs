@@ -257,6 +257,24 @@ fn a_response_begins_before_its_first_message_and_a_server_can_speak_first() {
     }
 }
 
+#[test]
+fn a_thread_with_no_runtime_can_make_calls_with_timeouts() {
+    for kind in KINDS {
+        let lens = everywhere(async |transport| {
+            let rig = rig!(transport, .add_service(Scripted::echo()));
+            let client = Client::new(transport.channel(rig.address, Some(PATIENCE)));
+            let (done, result) = tokio::sync::oneshot::channel();
+            std::thread::spawn(move || {
+                let mut request = Request::new(ask(7, &[]));
+                request.set_timeout(PATIENCE);
+                done.send(futures_executor::block_on(kind.call(client, request)))
+            });
+            result.await.unwrap().unwrap().into_inner()
+        });
+        assert_eq!(lens, [7], "{kind:?}");
+    }
+}
+
 /// Waits until a count stops rising.
 async fn settled(count: &AtomicUsize) -> usize {
     loop {

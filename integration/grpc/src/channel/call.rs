@@ -1,7 +1,6 @@
 //! One call, from its request until the head of its response.
 
 use std::borrow::Cow;
-use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +9,7 @@ use rondo::tokio::Received;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::Channel;
+use super::{Channel, Responding};
 use super::download::{Download, whole_response};
 use super::timeout::grpc_timeout;
 use super::upload::Upload;
@@ -18,16 +17,17 @@ use crate::body::{self, LONGEST_WHOLE, Outgoing, Start};
 use crate::error::{status_of, unsent};
 use crate::{METHOD, envelope};
 
-type Responding = Pin<Box<dyn Future<Output = Result<http::Response<Body>, Status>> + Send>>;
-
-pub(super) fn start(channel: Channel, request: http::Request<Body>) -> Responding {
+pub(super) fn start(channel: &Channel, request: http::Request<Body>) -> Responding {
     let (head, body) = request.into_parts();
     let timeout = grpc_timeout(&head.headers);
     let started = match body::start(body, LONGEST_WHOLE) {
         Start::Whole(data, _) => envelope::write_request(&head, data)
-            .map(|request| Box::pin(call(channel, timeout, request)) as Responding),
+            .map(|request| match timeout {
+                None => Box::pin(call(channel.clone(), None, request)),
+                Some(_) => channel.with_runtime(call(channel.clone(), timeout, request)),
+            }),
         Start::Unfinished(body) => envelope::write_request(&head, Bytes::new())
-            .map(|head| Box::pin(open_stream(channel, timeout, (head, body))) as Responding),
+            .map(|head| channel.with_runtime(open_stream(channel.clone(), timeout, (head, body)))),
         Start::Failed(status) => Err(status),
     };
     started.unwrap_or_else(|status| Box::pin(std::future::ready(Err(unsent(status)))))

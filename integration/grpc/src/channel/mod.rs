@@ -6,16 +6,20 @@ mod download;
 mod timeout;
 mod upload;
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tonic::Status;
 use tonic::body::Body;
 
 pub use self::builder::ChannelBuilder;
 use crate::Error;
+
+type Responding = Pin<Box<dyn Future<Output = Result<http::Response<Body>, Status>> + Send>>;
 
 /// What a generated client takes in place of tonic's `Channel`. Clones share their sessions.
 ///
@@ -30,6 +34,8 @@ struct Shared {
     servers: rondo::tokio::Channel,
     /// For a response's head.
     timeout: Option<Duration>,
+    /// The runtime that it was made in, for calls that are made outside any.
+    runtime: Option<Handle>,
 }
 
 impl Channel {
@@ -48,7 +54,25 @@ impl Channel {
 
     fn new(servers: &rondo::tokio::Channel, timeout: Option<Duration>) -> Self {
         // Tonic passes no deadline on, so a service may well start a stream that outlasts its call.
-        Self(Arc::new(Shared { servers: servers.without_inherited_deadline(), timeout }))
+        let servers = servers.without_inherited_deadline();
+        Self(Arc::new(Shared { servers, timeout, runtime: Handle::try_current().ok() }))
+    }
+
+    /// For a call that needs a timer or a task. As in tonic, any executor can then poll it.
+    fn with_runtime(
+        &self,
+        response: impl Future<Output = Result<http::Response<Body>, Status>> + Send + 'static,
+    ) -> Responding {
+        let runtime = self.0.runtime.clone();
+        Box::pin(async move {
+            let mut response = pin!(response);
+            poll_fn(|cx| {
+                let missing = runtime.as_ref().filter(|_| Handle::try_current().is_err());
+                let _entered = missing.map(Handle::enter);
+                response.as_mut().poll(cx)
+            })
+            .await
+        })
     }
 
     /// The channel of Rondo's that carries its calls: for its servers' states, to replace them, or
@@ -69,16 +93,16 @@ impl From<rondo::tokio::Channel> for Channel {
 impl tower::Service<http::Request<Body>> for Channel {
     type Response = http::Response<Body>;
     type Error = Status;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Status>> + Send>>;
+    type Future = Responding;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let response = call::start(self.clone(), request);
+        let response = call::start(self, request);
         let Some(timeout) = self.0.timeout else { return response };
-        Box::pin(async move {
+        self.with_runtime(async move {
             tokio::time::timeout(timeout, response).await.unwrap_or_else(|_| {
                 Err(Status::deadline_exceeded(format!(
                     "no response came within the channel's timeout of {timeout:?}"
