@@ -10,7 +10,7 @@ use tonic::codec::CompressionEncoding::Gzip;
 use tonic::metadata::{KeyAndValueRef, MetadataMap, MetadataValue};
 use tonic::{Code, Request, Response, Status};
 
-use crate::rig::{ask, code_of, everywhere, fed, on_each, over_rondo, read_all};
+use crate::rig::{Client, PATIENCE, ask, code_of, everywhere, fed, on_each, over_rondo, read_all};
 use crate::scripted::{KINDS, Kind, Scripted, answering};
 
 fn metadata() -> MetadataMap {

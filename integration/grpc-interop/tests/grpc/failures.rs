@@ -122,16 +122,15 @@ async fn a_full_server_and_rondos_limits_exhaust_resources() {
 #[tokio::test]
 async fn a_server_with_no_room_for_a_response_stream_has_run_its_call() {
     let endless = Scripted::duplex(async |_| Ok(Response::new(stream::pending().boxed())));
-    let server = RONDO.rondo_server().configure(|config| config.max_served_slots = 64);
+    let server = RONDO.rondo_server().configure(|config| config.max_served_slots = 1 << 16);
     let server = server.add_service(endless).bind("127.0.0.1:0").unwrap();
-    let (mut client, mut open) = (client_of(&server), Vec::new());
-    let status = loop {
-        match client.streaming_output_call(ask(0, &[])).await {
-            Ok(stream) => open.push(stream),
-            Err(status) => break status,
-        }
-    };
-    assert_eq!((status.code(), may_have_run(&status)), (Code::ResourceExhausted, true), "{status}");
+    // One session may have half of those slots, and its streams need one of them for their credit.
+    let client = client_of(&server);
+    let calls = stream::repeat(client).take(1 << 15);
+    let calls = calls.map(async |mut client| client.streaming_output_call(ask(0, &[])).await);
+    let open: Vec<_> = calls.buffered(64).collect().await;
+    let status = open.iter().find_map(|opened| opened.as_ref().err()).unwrap();
+    assert_eq!((status.code(), may_have_run(status)), (Code::ResourceExhausted, true), "{status}");
 }
 
 #[test]

@@ -9,10 +9,10 @@ use rondo::tokio::Received;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::{Channel, Responding};
 use super::download::{Download, whole_response};
 use super::timeout::grpc_timeout;
 use super::upload::Upload;
+use super::{Channel, Responding};
 use crate::body::{self, LONGEST_WHOLE, Outgoing, Start};
 use crate::error::{status_of, unsent};
 use crate::{METHOD, envelope};
@@ -21,11 +21,12 @@ pub(super) fn start(channel: &Channel, request: http::Request<Body>) -> Respondi
     let (head, body) = request.into_parts();
     let timeout = grpc_timeout(&head.headers);
     let started = match body::start(body, LONGEST_WHOLE) {
-        Start::Whole(data, _) => envelope::write_request(&head, data)
-            .map(|request| match timeout {
+        Start::Whole(data, _) => {
+            envelope::write_request(&head, data).map(|request| match timeout {
                 None => Box::pin(call(channel.clone(), None, request)),
                 Some(_) => channel.with_runtime(call(channel.clone(), timeout, request)),
-            }),
+            })
+        }
         Start::Unfinished(body) => envelope::write_request(&head, Bytes::new())
             .map(|head| channel.with_runtime(open_stream(channel.clone(), timeout, (head, body)))),
         Start::Failed(status) => Err(status),

@@ -88,9 +88,7 @@ impl Serving {
         mut rest: Receiver,
     ) -> Result<Reply<'static>, BoxError> {
         let envelope = rest.recv().await?.unwrap_or_default();
-        let Ok(response) = match self
-            .start(envelope, |first| Body::new(Upload { first, rest }))
-        {
+        let Ok(response) = match self.start(envelope, |first| Body::new(Upload { first, rest })) {
             Ok(responding) => responding.await,
             Err(reply) => return Ok(reply),
         };

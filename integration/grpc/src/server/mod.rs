@@ -53,7 +53,8 @@ impl Server {
 
 impl<L> Server<L> {
     /// Changes Rondo's own settings. They start from its defaults, but with 32,768 `slots`, and a
-    /// `max_message` of just over 4 MiB. That does not limit gRPC's messages, as longer ones are streamed.
+    /// `max_message` of just over 4 MiB. That does not limit gRPC's messages, as longer ones are streamed,
+    /// but a lower one would.
     pub fn configure(mut self, change: impl FnOnce(&mut Config)) -> Self {
         change(&mut self.config);
         self

@@ -80,7 +80,9 @@ impl Outcome {
             CallError::NoSuchMethod(_) => Self::NoSuchMethod,
             CallError::Overloaded => Self::Overloaded,
             CallError::BadRequest(_) | CallError::Refused(_) => Self::BadRequest,
-            CallError::BadReply(_) | CallError::ReplyTooLarge(_) | CallError::NoRoomForStream => Self::BadReply,
+            CallError::BadReply(_) | CallError::ReplyTooLarge(_) | CallError::NoRoomForStream => {
+                Self::BadReply
+            }
             CallError::Unanswered => Self::Unanswered,
             CallError::DeadlineExceeded { .. } => Self::DeadlineExceeded,
             CallError::Cancelled { .. } | CallError::StreamCancelled => Self::Cancelled,

@@ -135,7 +135,8 @@ impl<B: Buffer> Streams<B> {
         group.streams.remove(&(stream.is_opener(), stream.number));
         // A sweep for each stream would keep the hub from the network when thousands end at once.
         if group.awaiting_slot.len() > 2 * group.streams.len() {
-            let exists = |id: StreamId| self.streams.get(id.index as usize).map(|s| s.id) == Some(id);
+            let exists =
+                |id: StreamId| self.streams.get(id.index as usize).map(|s| s.id) == Some(id);
             group.awaiting_slot.retain(|&id| exists(id));
         }
         if group.streams.is_empty() {
