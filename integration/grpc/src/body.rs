@@ -17,6 +17,10 @@ use tonic::body::Body;
 pub(crate) const LONGEST_WHOLE: usize = (4 << 20) + (64 << 10);
 /// The most in one message of a stream. The receiver decodes one while the next arrives.
 const CHUNK: usize = 1 << 20;
+/// What a gRPC message starts with: whether it is compressed, and its length.
+const PREFIX_LEN: usize = 5;
+/// To copy this much costs about as much as a further frame does.
+const LONGEST_UNSPLIT: usize = 16 << 10;
 
 /// A body, as far as it goes without waiting.
 pub(crate) enum Start {
@@ -117,23 +121,36 @@ async fn next_step(body: &mut Body, sender: &mut Sender) -> Result<Step, Stop> {
     .await
 }
 
-/// A body that has arrived whole.
-pub(crate) struct Whole {
+/// What one Rondo message has brought of a body, which may be all of it.
+#[derive(Default)]
+pub(crate) struct Arrived {
     pub(crate) data: Bytes,
     pub(crate) trailers: Option<HeaderMap>,
+    /// Whether the first frame is to be only a gRPC message's prefix, and is still to come.
+    splits_prefix: bool,
 }
 
-impl Whole {
+impl Arrived {
+    /// On reading a message's prefix, tonic reserves the message's length on top of all that it holds.
+    /// If it held a long message already, it would copy that to a buffer of twice the size.
+    #[inline]
+    pub(crate) fn new(data: Bytes, trailers: Option<HeaderMap>) -> Self {
+        Self { splits_prefix: data.len() > LONGEST_UNSPLIT, data, trailers }
+    }
+
     #[inline]
     pub(crate) fn next_frame(&mut self) -> Option<Frame<Bytes>> {
-        match self.data.is_empty() {
-            true => self.trailers.take().map(Frame::trailers),
-            false => Some(Frame::data(std::mem::take(&mut self.data))),
+        if std::mem::take(&mut self.splits_prefix) {
+            Some(Frame::data(self.data.split_to(PREFIX_LEN)))
+        } else if self.data.is_empty() {
+            self.trailers.take().map(Frame::trailers)
+        } else {
+            Some(Frame::data(std::mem::take(&mut self.data)))
         }
     }
 }
 
-impl http_body::Body for Whole {
+impl http_body::Body for Arrived {
     type Data = Bytes;
     type Error = Status;
 

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version,
 use rondo::Message;
 use tonic::Status;
 
-use crate::body::Whole;
+use crate::body::Arrived;
 
 /// What an entry in a list of fields starts with.
 const END: u8 = 0;
@@ -96,7 +96,7 @@ pub(crate) fn write_response(
 pub(crate) fn read_response<B>(
     message: Message<'_>,
     response: Option<&mut http::Response<B>>,
-) -> Result<Whole, Malformed> {
+) -> Result<Arrived, Malformed> {
     let (len, mut block) = split(&message)?;
     let has = block.try_get_u8().or(Err(CUT_SHORT))?;
     if response.is_some() != (has & HAS_HEAD != 0) {
@@ -109,7 +109,7 @@ pub(crate) fn read_response<B>(
     }
     let mut trailers = (has & HAS_TRAILERS != 0).then(HeaderMap::new);
     trailers.iter_mut().try_for_each(|trailers| take_fields(&mut block, trailers))?;
-    Ok(Whole { data: first_bytes(message, len), trailers })
+    Ok(Arrived::new(first_bytes(message, len), trailers))
 }
 
 /// Long data is not copied if nothing else holds its buffer.
@@ -242,7 +242,7 @@ mod tests {
         Ok(request)
     }
 
-    fn response_in(envelope: &[u8], has_head: bool) -> Result<http::Response<Whole>, Malformed> {
+    fn response_in(envelope: &[u8], has_head: bool) -> Result<http::Response<Arrived>, Malformed> {
         let mut response = http::Response::new(());
         let body = read_response(envelope.into(), has_head.then_some(&mut response))?;
         Ok(response.map(|()| body))

@@ -11,7 +11,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::upload::{Left, Upload};
-use crate::body::Whole;
+use crate::body::Arrived;
 use crate::envelope;
 use crate::error::status_of;
 
@@ -24,7 +24,7 @@ pub(super) fn whole_response(reply: Message<'_>) -> Result<http::Response<Body>,
 }
 
 #[inline]
-fn read(envelope: Message<'_>, head: Option<&mut http::Response<Body>>) -> Result<Whole, Status> {
+fn read(envelope: Message<'_>, head: Option<&mut http::Response<Body>>) -> Result<Arrived, Status> {
     envelope::read_response(envelope, head)
         .map_err(|malformed| status_of(CallError::BadReply(malformed.to_string().into())))
 }
@@ -38,7 +38,7 @@ pub(super) struct Download {
     receiver: Option<Receiver>,
     upload: Option<Upload>,
     /// What has come in an envelope, and is still to be read.
-    unread: Whole,
+    unread: Arrived,
     has_begun: bool,
     /// Whether the next message stands for the final reply, as an empty one says. The server is then
     /// still reading the request.
@@ -55,7 +55,7 @@ impl Download {
         Self {
             receiver: Some(receiver),
             upload,
-            unread: Whole { data: Bytes::new(), trailers: None },
+            unread: Arrived::default(),
             has_begun: false,
             ends_early: false,
         }
@@ -120,7 +120,7 @@ impl http_body::Body for Download {
                 return Poll::Ready(Some(Ok(frame)));
             }
             match ready!(self.poll_next(cx))? {
-                Some(Next::Message(data)) => self.unread.data = data.into_shared(),
+                Some(Next::Message(data)) => self.unread = Arrived::new(data.into_shared(), None),
                 Some(Next::FinalReply(reply)) => self.unread = read(reply, None)?,
                 None => return Poll::Ready(None),
             }

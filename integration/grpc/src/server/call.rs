@@ -15,7 +15,7 @@ use tonic::transport::server::TcpConnectInfo;
 use super::services::{Entry, Responding};
 use super::upload::Upload;
 use crate::METHOD;
-use crate::body::{self, LONGEST_WHOLE, Outgoing, Start, Stop, Whole};
+use crate::body::{self, Arrived, LONGEST_WHOLE, Outgoing, Start, Stop};
 use crate::envelope;
 use crate::error::status_of;
 
@@ -66,7 +66,7 @@ impl Serving {
         let responding = match message.is_empty() {
             // A channel asks whether this server takes gRPC.
             true => Err(().into()),
-            false => self.start(message, |data| Body::new(Whole { data, trailers: None })),
+            false => self.start(message, Body::new),
         };
         async {
             let Ok(response) = match responding {
@@ -88,7 +88,7 @@ impl Serving {
         mut rest: Receiver,
     ) -> Result<Reply<'static>, BoxError> {
         let envelope = rest.recv().await?.unwrap_or_default();
-        let Ok(response) = match self.start(envelope, |first| Body::new(Upload { first, rest })) {
+        let Ok(response) = match self.start(envelope, |unread| Body::new(Upload { unread, rest })) {
             Ok(responding) => responding.await,
             Err(reply) => return Ok(reply),
         };
@@ -112,12 +112,12 @@ impl Serving {
     fn start(
         &self,
         envelope: Message<'_>,
-        body: impl FnOnce(Bytes) -> Body,
+        body: impl FnOnce(Arrived) -> Body,
     ) -> Result<Responding, Reply<'static>> {
         let mut request = http::Request::default();
         let data = envelope::read_request(envelope, &mut request)
             .map_err(|malformed| Reply::bad_request(malformed.to_string()))?;
-        *request.body_mut() = body(data);
+        *request.body_mut() = body(Arrived::new(data, None));
         let call = rondo::current_call().expect("an async handler has a call");
         let addresses =
             TcpConnectInfo { local_addr: self.local_addr, remote_addr: Some(call.peer()) };

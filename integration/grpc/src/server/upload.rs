@@ -8,9 +8,11 @@ use http_body::Frame;
 use rondo::tokio::Receiver;
 use tonic::Status;
 
+use crate::body::Arrived;
+
 pub(super) struct Upload {
-    /// The data that came with the request's head.
-    pub(super) first: Bytes,
+    /// At first, the data that came with the request's head.
+    pub(super) unread: Arrived,
     pub(super) rest: Receiver,
 }
 
@@ -22,14 +24,16 @@ impl http_body::Body for Upload {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        if !self.first.is_empty() {
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.first)))));
-        }
-        Poll::Ready(match ready!(pin!(self.rest.recv()).poll(cx)) {
-            Ok(data) => data.map(|data| Ok(Frame::data(data.into_shared()))),
+        loop {
+            if let Some(frame) = self.unread.next_frame() {
+                return Poll::Ready(Some(Ok(frame)));
+            }
             // Never `CANCELLED`: tonic shows that to a service as the end of the request, and an upload
             // that was cut short would pass for a whole one.
-            Err(error) => Some(Err(Status::aborted(format!("the request was cut short: {error}")))),
-        })
+            let received = ready!(pin!(self.rest.recv()).poll(cx))
+                .map_err(|error| Status::aborted(format!("the request was cut short: {error}")))?;
+            let Some(data) = received else { return Poll::Ready(None) };
+            self.unread = Arrived::new(data.into_shared(), None);
+        }
     }
 }
