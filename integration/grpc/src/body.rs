@@ -170,3 +170,15 @@ impl http_body::Body for Arrived {
         http_body::SizeHint::with_exact(self.data.len() as u64)
     }
 }
+
+#[test]
+fn only_long_data_has_its_prefix_in_a_frame_of_its_own() {
+    let frames = |len| {
+        let mut body = Arrived::new(vec![0; len].into(), Some(HeaderMap::new()));
+        let frames = std::iter::from_fn(|| body.next_frame());
+        Vec::from_iter(frames.map(|frame| frame.data_ref().map(Bytes::len)))
+    };
+    assert_eq!(frames(0), [None]);
+    assert_eq!(frames(1000), [Some(1000), None]);
+    assert_eq!(frames(100_005), [Some(5), Some(100_000), None]);
+}
