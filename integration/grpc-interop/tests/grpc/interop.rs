@@ -396,7 +396,7 @@ fn timeout_on_sleeping_server() {
 #[test]
 fn concurrent_large_unary() {
     let count = everywhere(async |transport| {
-        // One of the four runs is enough for 600 MB.
+        // One of the runs is enough for 600 MB.
         let count = if transport.has_tls
             || tokio::runtime::Handle::current().metrics().num_workers() == 1
         {

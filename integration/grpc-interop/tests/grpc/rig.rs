@@ -57,20 +57,20 @@ pub(crate) fn over_rondo<T: Debug + PartialEq>(test: impl AsyncFn(Transport) -> 
     on_runtimes(async |has_tls| test(Transport { is_rondo: true, has_tls }).await)
 }
 
-/// A server starts its handlers in one way if it has a lone thread, and else in another.
+/// A node runs in one way with no workers, in another with one, and in a third with several.
 #[track_caller]
 fn on_runtimes<T: Debug + PartialEq>(test: impl AsyncFn(bool) -> T) -> T {
     let [first, others @ ..] =
-        [(false, 1), (false, 2), (true, 1), (true, 2)].map(|(has_tls, threads)| {
-            let mut builder = if threads == 1 {
+        [(false, 0), (false, 1), (false, 2), (true, 0), (true, 2)].map(|(has_tls, workers)| {
+            let mut builder = if workers == 0 {
                 Builder::new_current_thread()
             } else {
                 Builder::new_multi_thread()
             };
-            let runtime = builder.worker_threads(threads).enable_all().build().unwrap();
+            let runtime = builder.worker_threads(workers.max(1)).enable_all().build().unwrap();
             let outcome =
                 runtime.block_on(async { tokio::time::timeout(PATIENCE, test(has_tls)).await });
-            outcome.unwrap_or_else(|_| panic!("it hangs with {threads} threads, TLS {has_tls}"))
+            outcome.unwrap_or_else(|_| panic!("it hangs with {workers} workers, TLS {has_tls}"))
         });
     others
         .iter()

@@ -90,6 +90,12 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         self.relay.take_has_woken()
     }
 
+    /// Whether a task has left the endpoint something, such as an answer.
+    #[inline]
+    pub(super) fn has_mail(&self) -> bool {
+        self.desk.mailbox.has_mail()
+    }
+
     fn time_to_timer(&mut self) -> Nanos {
         match self.relay.next_timer() {
             Instant::MAX => Nanos::MAX,
@@ -101,7 +107,7 @@ impl<T: Transport, C: Controller> Driver<T, C> {
     /// That poll would send a bare ACK, and then the reply would need one too. So a poll that has nothing
     /// else to send may leave its ACKs to the next, which follows the tasks that are ready.
     pub(super) fn turn_in_task(&mut self) -> Next {
-        let is_quiet = !self.desk.has_orders() && !self.desk.mailbox.has_mail();
+        let is_quiet = !self.desk.has_orders() && !self.has_mail();
         let hold = &mut self.endpoint.0.host_mut().hold;
         *hold = if is_quiet && *hold != Hold::Holding { Hold::Allowed } else { Hold::Forbidden };
         match self.turn() {

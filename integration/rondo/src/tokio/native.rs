@@ -176,21 +176,29 @@ impl<T: Transport, C: Controller> Turn<T, C> {
     async fn run(self) {
         let waker = own_waker().await;
         self.with(|running, _| running.driver.set_waker(&waker));
-        let turn = |running: &mut Running<T, C>, cache: &mut TaskCache| match cache
-            .lend(|| running.driver.turn_in_task())
-        {
-            Next::Wait if running.driver.spin() => Next::Turn,
-            next => next,
+        // A task that requeues itself wakes another worker to steal it, which `yield_now` does not.
+        let may_requeue = self.0.runtime.metrics().num_workers() == 1;
+        let turn = |running: &mut Running<T, C>, cache: &mut TaskCache| {
+            let next = match cache.lend(|| running.driver.turn_in_task()) {
+                Next::Wait if running.driver.spin() => Next::Turn,
+                next => next,
+            };
+            (next, running.driver.take_has_woken())
         };
-        loop {
-            match self.with(turn) {
-                None | Some(Next::Stop) => return,
-                Some(Next::Wait)
-                    if sleep(|cx| {
-                        self.with(|running, _| running.fall_asleep(cx)) == Some(true)
-                    })
-                    .await => {}
-                // Unlike waking itself, this wakes no other worker to steal the task.
+        let fall_asleep =
+            |cx: &mut Context<'_>| self.with(|running, _| running.fall_asleep(cx)) == Some(true);
+        while let Some((next, has_woken)) = self.with(turn) {
+            match next {
+                Next::Stop => return,
+                Next::Wait if sleep(fall_asleep).await => {}
+                Next::Turn | Next::Wait if has_woken && may_requeue => requeue().await,
+                Next::Yield if may_requeue => {
+                    // Most handlers have answered by then. The others get until nothing else is ready.
+                    requeue().await;
+                    if self.with(|running, _| running.driver.has_mail()) == Some(false) {
+                        yield_now().await;
+                    }
+                }
                 _ => yield_now().await,
             }
         }
