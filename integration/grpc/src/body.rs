@@ -19,7 +19,7 @@ pub(crate) const LONGEST_WHOLE: usize = (4 << 20) + (64 << 10);
 const CHUNK: usize = 1 << 20;
 /// What a gRPC message starts with: whether it is compressed, and its length.
 const PREFIX_LEN: usize = 5;
-/// To copy this much costs about as much as a further frame does.
+/// Shorter data goes to tonic in one frame, as a further copy of it costs little.
 const LONGEST_UNSPLIT: usize = 16 << 10;
 
 /// A body, as far as it goes without waiting.

@@ -91,6 +91,18 @@ fn streams_move_while_they_hold_every_slot_and_leave_calls_theirs() {
 }
 
 #[test]
+fn streams_that_wait_for_a_slot_can_be_cancelled_and_the_others_keep_their_turns() {
+    let (mut net, session) = Net::pair_with(|_, settings| settings.session.slots = 400);
+    let script = || Script::of(6, &[9000]);
+    let pairs: Vec<_> = (0..400).map(|_| net.talk(session, script(), script())).collect();
+    net.run_until(|net| net[CLIENT].hub.usage().gauges.calls_pending > 600);
+    let (kept, cancelled): (Vec<_>, Vec<_>) = (0..).zip(pairs).partition(|(at, _)| at % 10 == 0);
+    cancelled.into_iter().for_each(|(_, pair)| net[CLIENT].hub.cancel_stream(pair.0));
+    kept.into_iter().for_each(|(_, pair)| net.assert_completes(pair));
+    net.assert_nothing_held();
+}
+
+#[test]
 fn the_least_budgets_bound_what_waits_and_lose_nothing() {
     const MAX: usize = 100_000;
     let (mut net, session) = Net::pair_with(|_, settings| {

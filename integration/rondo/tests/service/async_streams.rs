@@ -218,3 +218,28 @@ async fn an_abort_fails_the_halves_on_both_sides() {
     });
     assert_eq!(reasons, [CloseReason::Aborted, CloseReason::PeerAborted, CloseReason::PeerAborted]);
 }
+
+#[tokio::test]
+async fn a_handler_that_passes_its_receiver_on_can_wait_until_that_has_every_message() {
+    let (give, mut given) = unbounded_channel();
+    let tasks = Tasks::current();
+    let (server, client) =
+        native_pair(Router::new().stream_on_tokio(WORK, &tasks, move |mut sender, receiver| {
+            give.send(receiver).unwrap();
+            async move {
+                sender.all_received().await;
+                Ok("all there")
+            }
+        }));
+    let (mut sender, mut receiver) = soon(client.open_stream(WORK)).await.unwrap();
+    let unread = soon(given.recv()).await.unwrap();
+    sender.send("late").await.unwrap();
+    sender.close();
+    assert_eq!(soon(receiver.reply()).await, Ok("all there".into()));
+    assert_eq!(unread.try_collect().await, Ok(vec![Message::from("late")]));
+
+    let (_open, mut receiver) = soon(client.open_stream(WORK)).await.unwrap();
+    drop(soon(given.recv()).await);
+    assert_eq!(soon(receiver.reply()).await, Ok("all there".into()));
+    until(&server, holds_nothing).await;
+}
