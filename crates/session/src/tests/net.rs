@@ -34,8 +34,16 @@ const PATIENCE: Nanos = secs(200);
 /// Four sessions, each with four calls at once of up to 4 KiB.
 pub(super) type Small = Bounded<4, 8, 4>;
 
-pub(super) trait TestHost: Host<Tag = Tag> {
+pub(super) trait TestHost: Host<Tag = Tag> + Sized {
     const HOST: Self;
+
+    fn hub(settings: &HubSettings, key: [u8; 16], now: Instant) -> Box<Hub<Self>> {
+        boxed_hub(settings, key, now)
+    }
+}
+
+fn boxed_hub<H: TestHost>(settings: &HubSettings, key: [u8; 16], now: Instant) -> Box<Hub<H>> {
+    Box::new(Hub::new(H::HOST, settings, key, now).unwrap())
 }
 
 impl TestHost for Heap {
@@ -44,6 +52,12 @@ impl TestHost for Heap {
 
 impl TestHost for Small {
     const HOST: Self = Self;
+
+    /// A debug build makes several copies of it on the stack, which a test's 2 MiB may not hold.
+    fn hub(settings: &HubSettings, key: [u8; 16], now: Instant) -> Box<Hub<Self>> {
+        let (settings, thread) = (*settings, std::thread::Builder::new().stack_size(16 << 20));
+        thread.spawn(move || boxed_hub(&settings, key, now)).unwrap().join().unwrap()
+    }
 }
 
 /// The chance of each fault, for each datagram.
@@ -159,7 +173,7 @@ impl<H: TestHost> Net<H> {
     }
 
     fn boot(&mut self, settings: HubSettings, place: usize) -> Node<H> {
-        let hub = Box::new(Hub::new(H::HOST, &settings, self.rng.random(), self.now).unwrap());
+        let hub = H::hub(&settings, self.rng.random(), self.now);
         let (app, drops, longest_queue) = Default::default();
         Node {
             hub,
