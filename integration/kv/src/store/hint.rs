@@ -45,8 +45,12 @@ impl Hint {
 
 #[test]
 fn most_keys_lie_where_the_hint_says() {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
     let store = super::Store::new(usize::MAX);
-    let keys = || (0..20_000_u32).map(u32::to_le_bytes);
+    // The store's hash has a random seed, and a few seeds make consecutive numbers collide.
+    let scatter = BuildHasherDefault::<DefaultHasher>::new();
+    let keys = || (0..20_000).map(|number| scatter.hash_one(number).to_le_bytes());
     keys().for_each(|key| store.put(&key, b"").unwrap());
     let at_home = keys().filter(|key| {
         let hash = store.hash(key);
