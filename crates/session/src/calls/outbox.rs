@@ -315,20 +315,26 @@ impl<S: Store> Outbox<S> {
     pub(super) fn shortest_lead(&mut self) -> Option<(&mut Entry, usize)> {
         let is_alone = self.holds_fragments && self.small.is_empty();
         let others = self.others.as_deref_mut().filter(|_| is_alone)?;
+        // Among messages of one size, as a stream's are, the oldest's turn goes to the shortest anyway.
+        let is_oldest = others.shortest.front().map(|entry| entry.id) == others.oldest.front();
         let lead = match others.shortest.len() {
             1 => usize::MAX,
             _ if others.favoured > 0 => 0,
-            _ if others.awaits_grants => usize::MAX,
+            _ if others.awaits_grants || is_oldest => usize::MAX,
             _ => (OLDEST_TURN - 1).saturating_sub(others.turn).into(),
         };
         Some((others.shortest.front_mut(), lead))
     }
 
-    /// Counts so many datagrams of that lead.
+    /// Counts so many datagrams of that lead, of which there is at least one.
     pub(super) fn count_datagrams(&mut self, datagrams: usize) {
         if let Some(others) = self.others.as_deref_mut().filter(|others| others.shortest.len() > 1)
         {
-            others.turn = (usize::from(others.turn) + datagrams).min(OLDEST_TURN.into()) as u8;
+            let (turn, period) = (usize::from(others.turn), usize::from(OLDEST_TURN));
+            others.turn = match others.awaits_grants {
+                true => (turn + datagrams).min(period),
+                false => (turn.min(period - 1) + datagrams) % period,
+            } as u8;
         }
     }
 

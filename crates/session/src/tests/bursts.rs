@@ -21,8 +21,13 @@ fn echo_all(net: &mut Net, session: SessionId, lens: &[usize]) {
 
 #[test]
 fn a_run_is_the_packets_that_would_go_one_by_one() {
-    let mixes: [&[usize]; 3] =
-        [&[900_000], &[300_000, 300_000, 8], &[500_000, 40_000, 7000, 200_000, 32, 90_000]];
+    let mixes: [&[usize]; 4] = [
+        &[900_000],
+        &[300_000, 300_000, 8],
+        &[500_000, 40_000, 7000, 200_000, 32, 90_000],
+        // The shortest is the oldest at first, and later is not.
+        &[100_000, 110_000, 120_000, 130_000, 500_000, 200_000],
+    ];
     for (lens, pack) in mixes.into_iter().flat_map(|lens| [(lens, true), (lens, false)]) {
         // A session with a rate limit sends no runs, however high that is.
         let [in_runs, one_by_one] =
