@@ -49,7 +49,7 @@ impl<S: Store, C: Controller> Connection<S, C> {
         let mut feedback = Feedback { now: arrival.now, ..Feedback::default() };
         let mut numbers = self.sent.oldest_number()..largest + 1;
         // With no gap among the packets, a run of fragments is taken in one step.
-        let takes_runs = self.health == Health::Well
+        let takes_runs = (self.health == Health::Well || !self.watch_needs_each_ack())
             && numbers.start > largest_before
             && ack.bitmap.is_empty()
             && ack.covers(largest.saturating_sub(numbers.start));

@@ -82,6 +82,10 @@ impl<S: Store, C: Controller> Connection<S, C> {
         self.cold.trouble.get_or_insert_default()
     }
 
+    pub(super) fn watch_needs_each_ack(&self) -> bool {
+        self.cold.trouble.as_ref().is_some_and(|trouble| trouble.watch.needs_each_ack())
+    }
+
     pub(super) fn forget_past_trouble(&mut self) {
         if self.health == Health::Lossy {
             (self.health, self.cold.trouble) = (Health::Well, None);

@@ -90,8 +90,13 @@ pub(super) struct BurstLosses {
 
 impl BurstLosses {
     #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn has_run(&self) -> bool {
+        self.count > 0
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn note_acked(&mut self, number: u64, len: u16, written: Written) {
-        if self.count > 0
+        if self.has_run()
             && self.acked.extend(number, len, written)
             && self.acked.bytes >= self.largest_bytes
         {

@@ -92,6 +92,12 @@ impl PathWatch {
             || self.burst_losses.suspect().is_some()
     }
 
+    /// Whether it must be told of every acknowledged packet. If not, the first of a run of fragments
+    /// stands for them all, as they have one size.
+    pub(crate) fn needs_each_ack(&self) -> bool {
+        self.burst_losses.has_run()
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn note_acked(&mut self, number: u64, packet: &SentPacket, now: Instant) {
         self.large_losses.note_acked(len_of(packet));
@@ -261,4 +267,26 @@ impl PathWatch {
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn len_of(packet: &SentPacket) -> u16 {
     packet.wire_bytes.saturating_sub(WIRE_OVERHEAD as u16)
+}
+
+#[test]
+fn each_ack_is_needed_from_a_lost_burst_until_one_as_large_has_arrived() {
+    let settings = Settings { sends_batches: true, ..Settings::default() };
+    let packet = |place| SentPacket {
+        frame_count: 1,
+        wire_bytes: 1500,
+        written: if place == 0 { Written::First } else { Written::Following },
+        ..SentPacket::default()
+    };
+    let mut watch = PathWatch::new(1472);
+    watch.note_lost(1, &packet(0), &settings, Instant::ZERO);
+    assert!(!watch.needs_each_ack());
+    for place in 0..8 {
+        watch.note_lost(10 + place, &packet(place), &settings, Instant::ZERO);
+    }
+    for place in 0..8 {
+        assert!(watch.needs_each_ack(), "{place}");
+        watch.note_acked(20 + place, &packet(place), Instant::ZERO);
+    }
+    assert!(!watch.needs_each_ack());
 }
