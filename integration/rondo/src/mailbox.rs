@@ -130,6 +130,14 @@ impl Mailbox {
         !self.has_mail.load(Ordering::SeqCst)
     }
 
+    /// Takes that request back, for an endpoint that something else has woken. It must make the request
+    /// again before it sleeps.
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub(crate) fn wake_up(&self) {
+        self.asleep.store(false, Ordering::Relaxed);
+    }
+
     /// Has mail wake a task, which needs no system call from within its runtime.
     #[cfg(feature = "tokio")]
     pub(crate) fn set_waker(&self, waker: &Waker) {

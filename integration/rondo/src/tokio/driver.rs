@@ -107,6 +107,9 @@ impl<T: Transport, C: Controller> Driver<T, C> {
     /// That poll would send a bare ACK, and then the reply would need one too. So a poll that has nothing
     /// else to send may leave its ACKs to the next, which follows the tasks that are ready.
     pub(super) fn turn_in_task(&mut self) -> Next {
+        // Else the mail that this turn posts would wake this very task. Tokio would then offer it to an idle
+        // worker, which takes a system call, and that worker would send the ACKs while the handler runs.
+        self.desk.mailbox.wake_up();
         let is_quiet = !self.desk.has_orders() && !self.has_mail();
         let hold = &mut self.endpoint.0.host_mut().hold;
         *hold = if is_quiet && *hold != Hold::Holding { Hold::Allowed } else { Hold::Forbidden };
@@ -172,5 +175,46 @@ impl<T: Transport, C: Controller> Drop for Driver<T, C> {
     fn drop(&mut self) {
         // After a panic in a callback, the endpoint may be in the midst of a change.
         self.last_word.1 = (!std::thread::panicking()).then(|| self.endpoint.stats());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::task::Wake;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Wakes(AtomicUsize);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, SeqCst);
+        }
+    }
+
+    #[test]
+    fn mail_wakes_a_task_only_between_its_arming_and_its_next_turn() {
+        let mut endpoint = Endpoint::bind("127.0.0.1:0").unwrap();
+        endpoint.descriptor().unwrap();
+        let mailbox = Arc::clone(endpoint.0.host().mailbox());
+        let desk = Arc::new(Desk::new(Arc::clone(&mailbox)));
+        let (mut driver, wakes) =
+            (Driver::new(endpoint, desk, watch::channel(None).0), Arc::<Wakes>::default());
+        driver.set_waker(&Arc::clone(&wakes).into());
+        let sleep = |driver: &mut Driver<_, _>| {
+            assert!((0..100).any(|_| driver.turn_in_task() == Next::Wait && driver.arm()));
+        };
+
+        sleep(&mut driver);
+        // As when a datagram ends the sleep.
+        driver.turn_in_task();
+        mailbox.ring();
+        assert_eq!(wakes.0.load(SeqCst), 0);
+
+        sleep(&mut driver);
+        mailbox.ring();
+        assert_eq!(wakes.0.load(SeqCst), 1);
     }
 }
