@@ -84,10 +84,27 @@ impl<T: Transport, C: Controller> Driver<T, C> {
         self.endpoint.arm_within(limit) && !self.desk.has_orders()
     }
 
-    /// Whether results have been handed out since this was last asked.
+    /// How many results have been handed out since this was last asked.
     #[inline]
-    pub(super) fn take_has_woken(&mut self) -> bool {
-        self.relay.take_has_woken()
+    pub(super) fn take_woken(&mut self) -> usize {
+        self.relay.take_woken()
+    }
+
+    /// When a message last came or left.
+    #[inline]
+    pub(super) fn active_at(&self) -> Instant {
+        self.endpoint.0.active_at()
+    }
+
+    /// The time of the last poll.
+    #[inline]
+    pub(super) fn now(&self) -> Instant {
+        self.endpoint.0.now()
+    }
+
+    /// Has the next order or answer wake the task, though it does not sleep.
+    pub(super) fn listen_for_mail(&self) {
+        self.desk.mailbox.fall_asleep();
     }
 
     /// Whether a task has left the endpoint something, such as an answer.

@@ -36,6 +36,8 @@ mod line;
 mod native;
 mod node;
 mod parcel;
+mod pause;
+mod readiness;
 mod relay;
 mod results;
 #[cfg(feature = "tower")]

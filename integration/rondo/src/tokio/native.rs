@@ -2,16 +2,16 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use rondo_session::congestion::Controller;
-use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::{AbortHandle, yield_now};
 
 use super::driver::{Driver, Next};
+use super::pause::{Outcome, Pause, Pauses};
+use super::readiness::Readiness;
 use super::watchdog::{self, Watched};
 use crate::Transport;
 use crate::buffer::TaskCache;
@@ -20,14 +20,14 @@ use crate::mailbox::lock;
 /// Starts the loop on the current runtime.
 pub(super) fn spawn<T: Transport, C: Controller>(
     mut driver: Driver<T, C>,
-    descriptor: AsyncFd<OwnedFd>,
+    readiness: Readiness,
 ) -> io::Result<()>
 where
     Driver<T, C>: Send + 'static,
 {
     let runtime = Handle::current();
     driver.set_runtime(runtime.id());
-    let running = Running { descriptor, driver };
+    let running = Running { readiness, driver };
     if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
         runtime.spawn(running.run_alone());
         return Ok(());
@@ -48,7 +48,7 @@ where
 
 // The descriptor goes first, so that it is closed before anybody is told of the end.
 struct Running<T: Transport, C: Controller> {
-    descriptor: AsyncFd<OwnedFd>,
+    readiness: Readiness,
     driver: Driver<T, C>,
 }
 
@@ -61,7 +61,7 @@ impl<T: Transport, C: Controller> Running<T, C> {
             match self.driver.turn_in_task() {
                 Next::Stop => return,
                 Next::Wait if !self.driver.spin() && sleep(|cx| self.fall_asleep(cx)).await => {}
-                Next::Turn | Next::Wait if self.driver.take_has_woken() => requeue().await,
+                Next::Turn | Next::Wait if self.driver.take_woken() > 0 => requeue().await,
                 _ => yield_now().await,
             }
         }
@@ -69,13 +69,30 @@ impl<T: Transport, C: Controller> Running<T, C> {
 
     /// Has the task woken when there is something to do. Says whether there is nothing yet.
     fn fall_asleep(&mut self, cx: &mut Context<'_>) -> bool {
-        // Arming looks at what is ready, so any earlier word of that can be forgotten.
-        while let Poll::Ready(readiness) = self.descriptor.poll_read_ready(cx) {
-            // It fails only once the runtime is shutting down, and is about to drop this task.
-            let Ok(mut readiness) = readiness else { return true };
-            readiness.clear_ready();
+        // Arming looks at what is ready, so any earlier word of that can be forgotten. A descriptor that
+        // cannot be watched is polled.
+        self.readiness.subscribe(cx).is_ok() && self.driver.arm()
+    }
+
+    /// One turn among workers, and the pause that is to follow it.
+    #[inline]
+    fn turn(&mut self, cache: &mut TaskCache, pauses: &mut Pauses) -> Pause {
+        let driver = &mut self.driver;
+        let (had_mail, active_at) = (driver.has_mail(), driver.active_at());
+        let (next, is_idle) = match cache.lend(|| driver.turn_in_task()) {
+            Next::Wait if driver.spin() => {
+                (Next::Turn, !had_mail && driver.active_at() == active_at)
+            }
+            next => (next, false),
+        };
+        let pause =
+            pauses.after(Outcome { next, woken: driver.take_woken(), is_idle, at: driver.now() });
+        match pause {
+            Pause::Spin => self.readiness.ignore(),
+            Pause::YieldUntilMail => driver.listen_for_mail(),
+            _ => {}
         }
-        self.driver.arm()
+        pause
     }
 }
 
@@ -176,30 +193,23 @@ impl<T: Transport, C: Controller> Turn<T, C> {
     async fn run(self) {
         let waker = own_waker().await;
         self.with(|running, _| running.driver.set_waker(&waker));
-        // A task that requeues itself wakes another worker to steal it, which `yield_now` does not.
-        let may_requeue = self.0.runtime.metrics().num_workers() == 1;
-        let turn = |running: &mut Running<T, C>, cache: &mut TaskCache| {
-            let next = match cache.lend(|| running.driver.turn_in_task()) {
-                Next::Wait if running.driver.spin() => Next::Turn,
-                next => next,
-            };
-            (next, running.driver.take_has_woken())
-        };
+        let mut pauses = Pauses::new(self.0.runtime.metrics());
         let fall_asleep =
             |cx: &mut Context<'_>| self.with(|running, _| running.fall_asleep(cx)) == Some(true);
-        while let Some((next, has_woken)) = self.with(turn) {
-            match next {
-                Next::Stop => return,
-                Next::Wait if sleep(fall_asleep).await => {}
-                Next::Turn | Next::Wait if has_woken && may_requeue => requeue().await,
-                Next::Yield if may_requeue => {
+        while let Some(pause) = self.with(|running, cache| running.turn(cache, &mut pauses)) {
+            match pause {
+                Pause::Stop => return,
+                Pause::Spin => {}
+                Pause::Sleep if sleep(fall_asleep).await => {}
+                Pause::Requeue => requeue().await,
+                Pause::RequeueOrYield => {
                     // Most handlers have answered by then. The others get until nothing else is ready.
                     requeue().await;
                     if self.with(|running, _| running.driver.has_mail()) == Some(false) {
                         yield_now().await;
                     }
                 }
-                _ => yield_now().await,
+                Pause::Sleep | Pause::Yield | Pause::YieldUntilMail => yield_now().await,
             }
         }
     }

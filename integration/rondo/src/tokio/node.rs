@@ -7,14 +7,13 @@ use std::sync::{Arc, Once};
 use std::{fmt, io};
 
 use rondo_session::congestion::Controller;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::sync::{Semaphore, oneshot, watch};
 
 use super::desk::{Desk, Order, Promise};
 use super::driver::Driver;
 use super::handle::Handle;
 use super::line::Target;
+use super::readiness::Readiness;
 use super::{Channel, ChannelConfig, Client};
 use crate::{App, CallInfo, Endpoint, OpenError, Stats, Transport};
 
@@ -87,14 +86,9 @@ impl Node {
     where
         Endpoint<T, C>: Send + 'static,
     {
-        let descriptor = endpoint.descriptor()?.try_clone_to_owned()?;
-        #[allow(
-            deprecated,
-            reason = "the call is unsound only for a descriptor that it does not own"
-        )]
-        let descriptor = AsyncFd::with_interest(descriptor, Interest::READABLE)?;
+        let readiness = Readiness::new(endpoint.descriptor()?.try_clone_to_owned()?)?;
         let (node, driver) = Self::around(endpoint);
-        super::native::spawn(driver, descriptor)?;
+        super::native::spawn(driver, readiness)?;
         Ok(node)
     }
 

@@ -45,7 +45,7 @@ async fn it_serves_and_calls_on_one_thread_whether_it_spins_or_sleeps() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn it_does_so_on_several() {
-    for wait in [Wait::Sleep, Wait::Adaptive] {
+    for wait in [Wait::Sleep, Wait::Adaptive, Wait::Spin] {
         many_calls_of_mixed_sizes(wait).await;
     }
 }

@@ -103,8 +103,8 @@ struct Finished {
     /// Whether the tasks wake one another, and whether a timer is set for those that they miss.
     delegates: bool,
     has_timer: bool,
-    /// Whether results have been handed out since the loop last asked.
-    has_woken: bool,
+    /// How many results have been handed out since the loop last asked.
+    woken: usize,
 }
 
 impl Finished {
@@ -265,8 +265,8 @@ impl Relay {
         !self.streams.is_empty()
     }
 
-    pub(super) fn take_has_woken(&mut self) -> bool {
-        std::mem::take(&mut self.finished.has_woken)
+    pub(super) fn take_woken(&mut self) -> usize {
+        std::mem::take(&mut self.finished.woken)
     }
 
     pub(super) fn next_timer(&self) -> Instant {
@@ -304,10 +304,10 @@ impl Relay {
 
     /// Says whether some tasks have been left to wake.
     fn publish(&mut self) -> bool {
-        let Finished { results, lines, wakers, delegates, has_woken, .. } = &mut self.finished;
-        *has_woken |= !results.is_empty();
+        let Finished { results, lines, wakers, delegates, woken, .. } = &mut self.finished;
         // The permits first, so that whoever sees a result finds room for another call.
         for (line, count) in lines.drain(..) {
+            *woken = woken.saturating_add(count);
             self.lines.get(&line).inspect(|entry| entry.line.room.add_permits(count));
         }
         !results.is_empty() && self.desk.publish(results, wakers, *delegates)
