@@ -28,7 +28,7 @@ impl Relay {
         let Some((line, session)) = self.take_started(ticket) else { return };
         if let Some(balancer) = self.lines.get_mut(&line).and_then(|entry| entry.route.balancer()) {
             balancer.note_end(&mut Dialer::new(cx, &mut self.sessions, line), session, None);
-            self.take_kept(ticket);
+            self.kept.forget(ticket);
         }
         self.finished.push_reply(line, ticket, reply);
     }
@@ -37,7 +37,7 @@ impl Relay {
     #[inline(never)]
     fn fail(&mut self, cx: &mut Context, ticket: Ticket, error: CallError) {
         let Some((line, session)) = self.take_started(ticket) else { return };
-        let kept = self.take_kept(ticket);
+        let kept = self.kept.take(ticket);
         if let Some(balancer) = self.lines.get_mut(&line).and_then(|entry| entry.route.balancer()) {
             balancer.note_end(
                 &mut Dialer::new(cx, &mut self.sessions, line),
@@ -122,7 +122,7 @@ impl App for Relay {
         };
         let Some((line, _)) = self.take_started(ticket) else { return false };
         // A channel counts it as open until the stream ends, and no longer repeats it.
-        self.take_kept(ticket);
+        self.kept.forget(ticket);
         let pipe = Pipe::new(Arc::clone(&self.desk.mailbox), true);
         self.streams.insert(stream, (line, pipe.attach(cx, stream)));
         self.finished.results.push_stream(ticket, Receiver::new(pipe));

@@ -4,6 +4,7 @@ mod balancer;
 mod callbacks;
 mod dialer;
 mod direct;
+mod kept;
 mod route;
 mod server;
 mod starting;
@@ -16,6 +17,7 @@ use hashbrown::{HashMap, HashSet};
 
 use self::balancer::Balancer;
 use self::dialer::{Dialer, Sessions};
+use self::kept::Kept;
 use self::route::{Demand, Pick, Route};
 use self::starting::Start;
 use super::desk::{Call, Desk, STOPPED, Ticket};
@@ -81,8 +83,7 @@ pub(super) struct Relay {
     blocked: HashSet<LineId>,
     /// By ticket.
     places: Vec<Place>,
-    /// By ticket: the calls that have started, and that a channel may repeat.
-    kept: Vec<Option<Call>>,
+    kept: Kept,
     /// That of the next call to join a backlog. None has zero.
     next_key: u64,
     timers: BTreeSet<(Instant, Timer)>,
@@ -212,10 +213,7 @@ impl Relay {
             let keeps = entry.route.balancer().is_some();
             match self.start(cx, session, &mut call, (batch, keeps)) {
                 Start::Waits => {}
-                Start::Running if keeps => {
-                    call.request.keep(batch);
-                    return self.keep(call);
-                }
+                Start::Running if keeps => return self.kept.insert(call, batch),
                 _ => return,
             }
         }
@@ -235,7 +233,7 @@ impl Relay {
         match self.places.get(ticket.0 as usize) {
             Some(&Place::Started { call, .. }) => {
                 // If it is refused before the cancellation takes effect, it must not be repeated.
-                self.take_kept(ticket);
+                self.kept.forget(ticket);
                 cx.cancel(call);
             }
             _ => self.fail_waiting(ticket, UNSENT),

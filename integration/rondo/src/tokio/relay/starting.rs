@@ -97,19 +97,6 @@ impl Relay {
         Start::Running
     }
 
-    pub(super) fn keep(&mut self, call: Call) {
-        let index = call.ticket.0 as usize;
-        if self.kept.len() <= index {
-            self.kept.resize_with(index + 1, || None);
-        }
-        self.kept[index] = Some(call);
-    }
-
-    #[inline]
-    pub(super) fn take_kept(&mut self, ticket: Ticket) -> Option<Call> {
-        self.kept.get_mut(ticket.0 as usize)?.take()
-    }
-
     #[inline(never)]
     pub(super) fn put_in_backlog(&mut self, cx: &Context, call: Call) {
         let (Call { line, ticket, .. }, key) = (&call, self.next_key);
@@ -195,7 +182,7 @@ impl Relay {
             has_started = true;
             self.end_wait(call.ticket, place);
             if keeps && start == Start::Running {
-                self.keep(call);
+                self.kept.insert(call, &[]);
             }
         }
         if self.lines.get(&line).is_some_and(|entry| !entry.backlog.is_empty()) {
