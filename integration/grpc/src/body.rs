@@ -125,16 +125,32 @@ async fn next_step(body: &mut Body, sender: &mut Sender) -> Result<Step, Stop> {
 #[derive(Default)]
 pub(crate) struct Arrived {
     pub(crate) data: Bytes,
-    pub(crate) trailers: Option<HeaderMap>,
+    pub(crate) trailers: Option<Trailers>,
     /// Whether the first frame is to be only a gRPC message's prefix, and is still to come.
     splits_prefix: bool,
+}
+
+/// A map is a hundred bytes to move about, so it is made only as it is read.
+pub(crate) enum Trailers {
+    Usual(&'static HeaderMap),
+    Other(Box<HeaderMap>),
+}
+
+impl From<Trailers> for HeaderMap {
+    #[inline]
+    fn from(trailers: Trailers) -> Self {
+        match trailers {
+            Trailers::Usual(fields) => fields.clone(),
+            Trailers::Other(fields) => *fields,
+        }
+    }
 }
 
 impl Arrived {
     /// On reading a message's prefix, tonic reserves the message's length on top of all that it holds.
     /// If it held a long message already, it would copy that to a buffer of twice the size.
     #[inline]
-    pub(crate) fn new(data: Bytes, trailers: Option<HeaderMap>) -> Self {
+    pub(crate) fn new(data: Bytes, trailers: Option<Trailers>) -> Self {
         Self { splits_prefix: data.len() > LONGEST_UNSPLIT, data, trailers }
     }
 
@@ -143,7 +159,7 @@ impl Arrived {
         if std::mem::take(&mut self.splits_prefix) {
             Some(Frame::data(self.data.split_to(PREFIX_LEN)))
         } else if self.data.is_empty() {
-            self.trailers.take().map(Frame::trailers)
+            self.trailers.take().map(|trailers| Frame::trailers(trailers.into()))
         } else {
             Some(Frame::data(std::mem::take(&mut self.data)))
         }
@@ -174,7 +190,7 @@ impl http_body::Body for Arrived {
 #[test]
 fn only_long_data_has_its_prefix_in_a_frame_of_its_own() {
     let frames = |len| {
-        let mut body = Arrived::new(vec![0; len].into(), Some(HeaderMap::new()));
+        let mut body = Arrived::new(vec![0; len].into(), Some(Trailers::Other(Box::default())));
         let frames = std::iter::from_fn(|| body.next_frame());
         Vec::from_iter(frames.map(|frame| frame.data_ref().map(Bytes::len)))
     };

@@ -4,16 +4,19 @@
 //! The block follows the data so that a long gRPC message need not move to make room for it.
 //! `docs/protocol.md` has the layout.
 
+use std::sync::LazyLock;
+
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use bytes::{Buf, BufMut, Bytes};
 use http::header::{CONTENT_TYPE, TE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version, request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
 use rondo::Message;
 use tonic::Status;
 
-use crate::body::Arrived;
+use crate::body::{Arrived, Trailers};
+use crate::known_paths;
 
 /// What an entry in a list of fields starts with.
 const END: u8 = 0;
@@ -29,6 +32,15 @@ const HAS_TRAILERS: u8 = 2;
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_DETAILS: &str = "grpc-status-details-bin";
+const APPLICATION_GRPC: HeaderValue = HeaderValue::from_static("application/grpc");
+const TRAILERS: HeaderValue = HeaderValue::from_static("trailers");
+const OK: HeaderValue = HeaderValue::from_static("0");
+
+/// The fields of a call with no metadata. To clone a map is quicker than to hash its names again.
+static USUAL_REQUEST: LazyLock<HeaderMap> =
+    LazyLock::new(|| HeaderMap::from_iter([(TE, TRAILERS), (CONTENT_TYPE, APPLICATION_GRPC)]));
+static USUAL_TRAILERS: LazyLock<HeaderMap> =
+    LazyLock::new(|| HeaderMap::from_iter([(GRPC_STATUS, OK)]));
 
 /// Data up to this long is copied. Tonic's buffer for it has 8 KiB, which would be held for the
 /// whole call.
@@ -44,15 +56,21 @@ pub(crate) struct Malformed(&'static str);
 
 const CUT_SHORT: Malformed = Malformed("it is cut short");
 
-pub(crate) fn write_request(head: &request::Parts, data: Bytes) -> Result<Vec<u8>, Status> {
-    seal(data, |block| {
-        let method = if head.method == Method::POST { "" } else { head.method.as_str() };
+/// The envelope is written over `spare` if the data is copied.
+#[inline]
+pub(crate) fn write_request<B>(
+    head: &http::Request<B>,
+    data: Bytes,
+    spare: Vec<u8>,
+) -> Result<Vec<u8>, Status> {
+    seal(data, spare, |block| {
+        let method = if head.method() == Method::POST { "" } else { head.method().as_str() };
         put_text(block, method.as_bytes());
-        match head.uri.path_and_query().filter(|_| head.uri.authority().is_none()) {
+        match head.uri().path_and_query().filter(|_| head.uri().authority().is_none()) {
             Some(path) => put_text(block, path.as_str().as_bytes()),
-            None => put_text(block, head.uri.to_string().as_bytes()),
+            None => put_text(block, head.uri().to_string().as_bytes()),
         }
-        put_fields(block, &head.headers);
+        put_fields(block, head.headers());
     })
 }
 
@@ -69,9 +87,12 @@ pub(crate) fn read_request<B>(
         [] => Method::POST,
         name => Method::from_bytes(name).or(Err(Malformed("its method is invalid")))?,
     };
-    *request.uri_mut() =
-        Uri::try_from(take_text(&mut block)?).or(Err(Malformed("its URI is invalid")))?;
-    take_fields(&mut block, request.headers_mut())?;
+    known_paths::parse_into(take_text(&mut block)?, request.uri_mut())
+        .or(Err(Malformed("its URI is invalid")))?;
+    match block {
+        [TE_TRAILERS, GRPC_CONTENT_TYPE, END, ..] => *request.headers_mut() = USUAL_REQUEST.clone(),
+        _ => take_fields(&mut block, request.headers_mut())?,
+    }
     Ok(first_bytes(message, len))
 }
 
@@ -80,7 +101,7 @@ pub(crate) fn write_response(
     data: Bytes,
     trailers: Option<&HeaderMap>,
 ) -> Result<Vec<u8>, Status> {
-    seal(data, |block| {
+    seal(data, Vec::new(), |block| {
         block.put_u8(head.map_or(0, |_| HAS_HEAD) | trailers.map_or(0, |_| HAS_TRAILERS));
         if let Some((status, headers)) = head {
             block.put_u16_le(status.as_u16());
@@ -92,7 +113,7 @@ pub(crate) fn write_response(
 
 /// The first envelope of a response has its head, which fills in a new `response`. The last, which may
 /// be the same, has any trailers.
-#[inline]
+#[inline(always)]
 pub(crate) fn read_response<B>(
     message: Message<'_>,
     response: Option<&mut http::Response<B>>,
@@ -105,36 +126,55 @@ pub(crate) fn read_response<B>(
         let status = StatusCode::from_u16(block.try_get_u16_le().or(Err(CUT_SHORT))?);
         *response.status_mut() = status.or(Err(Malformed("its status is invalid")))?;
         *response.version_mut() = Version::HTTP_2;
-        take_fields(&mut block, response.headers_mut())?;
+        if let [GRPC_CONTENT_TYPE, END, rest @ ..] = block {
+            // With room for the status, which tonic adds to the head of a lone message.
+            *response.headers_mut() = HeaderMap::with_capacity(3);
+            response.headers_mut().insert(CONTENT_TYPE, APPLICATION_GRPC);
+            block = rest;
+        } else {
+            take_fields(&mut block, response.headers_mut())?;
+        }
     }
-    let mut trailers = (has & HAS_TRAILERS != 0).then(HeaderMap::new);
-    trailers.iter_mut().try_for_each(|trailers| take_fields(&mut block, trailers))?;
+    let trailers = match block {
+        _ if has & HAS_TRAILERS == 0 => None,
+        [STATUS_OK, END, ..] => Some(Trailers::Usual(&USUAL_TRAILERS)),
+        _ => {
+            let mut fields = Box::default();
+            take_fields(&mut block, &mut fields)?;
+            Some(Trailers::Other(fields))
+        }
+    };
     Ok(Arrived::new(first_bytes(message, len), trailers))
 }
 
 /// Long data is not copied if nothing else holds its buffer.
-fn seal(data: Bytes, write_block: impl FnOnce(&mut Vec<u8>)) -> Result<Vec<u8>, Status> {
+#[inline]
+fn seal(
+    data: Bytes,
+    mut spare: Vec<u8>,
+    write_block: impl FnOnce(&mut Vec<u8>),
+) -> Result<Vec<u8>, Status> {
     let len = data.len();
-    let mut envelope = if len <= COPIED {
-        let mut envelope = Vec::with_capacity(len + USUAL_BLOCK);
-        envelope.extend_from_slice(&data);
-        write_block(&mut envelope);
-        envelope
-    } else {
-        // Left to grow by itself, the buffer would double.
-        let (mut envelope, mut block) = (Vec::from(data), Vec::with_capacity(USUAL_BLOCK));
-        write_block(&mut block);
-        envelope.reserve_exact(block.len() + size_of::<u16>());
-        envelope.extend_from_slice(&block);
-        envelope
-    };
-    let block_len = envelope.len() - len;
-    envelope.put_u16_le(block_len.try_into().map_err(|_| {
+    let copied = if len <= COPIED { &data[..] } else { &[] };
+    spare.clear();
+    spare.reserve_exact(copied.len() + USUAL_BLOCK);
+    spare.extend_from_slice(copied);
+    write_block(&mut spare);
+    let block_len = spare.len() - copied.len();
+    let block_len = u16::try_from(block_len).map_err(|_| {
         Status::resource_exhausted(format!(
             "the metadata takes {block_len} bytes, over the limit of {}",
             u16::MAX
         ))
-    })?);
+    })?;
+    spare.extend_from_slice(&block_len.to_le_bytes());
+    if len <= COPIED {
+        return Ok(spare);
+    }
+    let mut envelope = Vec::from(data);
+    // Left to grow by itself, the buffer would double.
+    envelope.reserve_exact(spare.len());
+    envelope.extend_from_slice(&spare);
     Ok(envelope)
 }
 
@@ -145,6 +185,7 @@ fn split(envelope: &[u8]) -> Result<(usize, &[u8]), Malformed> {
     Ok((len, &rest[len..]))
 }
 
+#[inline]
 fn first_bytes(message: Message<'_>, len: usize) -> Bytes {
     let mut bytes = message.into_shared();
     bytes.truncate(len);
@@ -152,8 +193,9 @@ fn first_bytes(message: Message<'_>, len: usize) -> Bytes {
 }
 
 /// A length that does not fit makes the whole block too long, which `seal` refuses.
+#[inline]
 fn put_text(block: &mut Vec<u8>, text: &[u8]) {
-    block.put_u16_le(text.len() as u16);
+    block.extend_from_slice(&(text.len() as u16).to_le_bytes());
     block.extend_from_slice(text);
 }
 
@@ -162,31 +204,35 @@ fn take_text<'a>(block: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
     block.split_off(..len.into()).ok_or(CUT_SHORT)
 }
 
+#[inline]
 fn put_fields(block: &mut Vec<u8>, fields: &HeaderMap) {
     for (name, value) in fields {
         match value.as_bytes() {
-            b"application/grpc" if name == CONTENT_TYPE => block.push(GRPC_CONTENT_TYPE),
-            b"trailers" if name == TE => block.push(TE_TRAILERS),
-            b"0" if name == GRPC_STATUS => block.push(STATUS_OK),
-            bytes => {
-                block.push(if value.is_sensitive() { SENSITIVE } else { LITERAL });
-                put_text(block, name.as_ref());
-                put_text(block, bytes);
+            bytes if name == CONTENT_TYPE && bytes == b"application/grpc" => {
+                block.push(GRPC_CONTENT_TYPE)
             }
+            bytes if name == TE && bytes == b"trailers" => block.push(TE_TRAILERS),
+            b"0" if name.as_str().as_bytes() == b"grpc-status" => block.push(STATUS_OK),
+            _ => put_literal(block, name, value),
         }
     }
     block.push(END);
+}
+
+#[inline(never)]
+fn put_literal(block: &mut Vec<u8>, name: &HeaderName, value: &HeaderValue) {
+    block.push(if value.is_sensitive() { SENSITIVE } else { LITERAL });
+    put_text(block, name.as_ref());
+    put_text(block, value.as_bytes());
 }
 
 fn take_fields(block: &mut &[u8], fields: &mut HeaderMap) -> Result<(), Malformed> {
     loop {
         let (name, value) = match block.try_get_u8().or(Err(CUT_SHORT))? {
             END => return Ok(()),
-            GRPC_CONTENT_TYPE => {
-                (CONTENT_TYPE, const { HeaderValue::from_static("application/grpc") })
-            }
-            TE_TRAILERS => (TE, const { HeaderValue::from_static("trailers") }),
-            STATUS_OK => (GRPC_STATUS, const { HeaderValue::from_static("0") }),
+            GRPC_CONTENT_TYPE => (CONTENT_TYPE, APPLICATION_GRPC),
+            TE_TRAILERS => (TE, TRAILERS),
+            STATUS_OK => (GRPC_STATUS, OK),
             form @ (LITERAL | SENSITIVE) => take_literal(block, form == SENSITIVE)?,
             _ => return Err(Malformed("a field is of an unknown form")),
         };
@@ -230,9 +276,9 @@ mod tests {
         list.iter().map(|&(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
     }
 
-    fn request(method: Method, uri: &str, headers: HeaderMap) -> request::Parts {
-        let (mut head, ()) = http::Request::new(()).into_parts();
-        (head.method, head.uri, head.headers) = (method, uri.parse().unwrap(), headers);
+    fn request(method: Method, uri: &str, headers: HeaderMap) -> http::Request<()> {
+        let mut head = http::Request::builder().method(method).uri(uri).body(()).unwrap();
+        *head.headers_mut() = headers;
         head
     }
 
@@ -265,7 +311,8 @@ mod tests {
         let headers =
             fields(&[("te", "trailers"), ("content-type", "application/grpc"), ("k", "v")]);
         let written =
-            write_request(&request(Method::POST, "/s/m", headers), "data".into()).unwrap();
+            write_request(&request(Method::POST, "/s/m", headers), "data".into(), "stale".into())
+                .unwrap();
         assert_eq!(written, b"data\0\0\x04\0/s/m\x04\x03\x01\x01\0k\x01\0v\0\x12\0");
 
         let (headers, trailers) =
@@ -276,10 +323,29 @@ mod tests {
     }
 
     #[test]
+    fn the_usual_fields_read_the_same_alone_and_before_others() {
+        let (te, content_type) = (("te", "trailers"), ("content-type", "application/grpc"));
+        for more in [&[][..], &[("k", "v")]] {
+            let with_more = |usual: &[_]| fields(&[usual, more].concat());
+            let head = request(Method::POST, "/s/m", with_more(&[te, content_type]));
+            let read = request_in(&write_request(&head, Bytes::new(), Vec::new()).unwrap());
+            assert_eq!(read.unwrap().headers(), head.headers());
+
+            let (head, trailers) = (with_more(&[content_type]), with_more(&[("grpc-status", "0")]));
+            let written =
+                write_response(Some((StatusCode::OK, &head)), Bytes::new(), Some(&trailers));
+            let (read, body) = response_in(&written.unwrap(), true).unwrap().into_parts();
+            assert_eq!((read.headers, body.trailers.map(HeaderMap::from)), (head, Some(trailers)));
+        }
+    }
+
+    #[test]
     fn a_sensitive_value_stays_so() {
         let mut headers = fields(&[("authorization", "secret"), ("tenant", "blue")]);
         headers.get_mut("authorization").unwrap().set_sensitive(true);
-        let written = write_request(&request(Method::POST, "/s/m", headers), Bytes::new()).unwrap();
+        let written =
+            write_request(&request(Method::POST, "/s/m", headers), Bytes::new(), Vec::new())
+                .unwrap();
         let shown = format!("{:?}", request_in(&written).unwrap());
         assert!(shown.contains("blue") && !shown.contains("secret"), "{shown}");
     }
@@ -289,14 +355,14 @@ mod tests {
         for (len, fits) in [(65_520, true), (65_521, false), (65_536 + 10, false)] {
             let headers = [(HeaderName::from_static("k"), "x".repeat(len).parse().unwrap())];
             let head = request(Method::POST, "/s/m", headers.into_iter().collect());
-            match write_request(&head, Bytes::new()) {
+            match write_request(&head, Bytes::new(), Vec::new()) {
                 Ok(written) => {
-                    assert!(fits && *request_in(&written).unwrap().headers() == head.headers)
+                    assert!(fits && request_in(&written).unwrap().headers() == head.headers())
                 }
                 Err(status) => assert!(!fits && status.code() == tonic::Code::ResourceExhausted),
             }
         }
-        let flood = seal(Bytes::new(), |block| {
+        let flood = seal(Bytes::new(), Vec::new(), |block| {
             block.extend([HAS_TRAILERS].iter().chain(&[STATUS_OK; 60_000]))
         });
         assert_eq!(
@@ -313,9 +379,9 @@ mod tests {
             let trailers = fields(&[("grpc-status", "3"), (GRPC_DETAILS, details)]);
             let read =
                 response_in(&write_response(None, Bytes::new(), Some(&trailers)).unwrap(), false);
-            let status = read
-                .ok()
-                .and_then(|response| Status::from_header_map(&response.into_body().trailers?));
+            let status = read.ok().and_then(|response| {
+                Status::from_header_map(&response.into_body().trailers?.into())
+            });
             assert_eq!(
                 status.as_ref().map(Status::details),
                 is_valid.then_some(&b"a"[..]),
@@ -335,9 +401,9 @@ mod tests {
             len in prop_oneof![0..10_usize, COPIED - 2..COPIED + 200],
         ) {
             let (head, data) = (request(method, uri, headers), Bytes::from(vec![7; len]));
-            let read = request_in(&write_request(&head, data.clone()).unwrap()).unwrap();
-            prop_assert_eq!((read.method(), read.uri()), (&head.method, &head.uri));
-            prop_assert_eq!((read.headers(), read.body()), (&head.headers, &data));
+            let read = request_in(&write_request(&head, data.clone(), vec![1; 300]).unwrap()).unwrap();
+            prop_assert_eq!((read.method(), read.uri()), (head.method(), head.uri()));
+            prop_assert_eq!((read.headers(), read.body()), (head.headers(), &data));
         }
 
         #[test]
@@ -350,7 +416,8 @@ mod tests {
             let mut written = write_response(head, "data".into(), trailers.as_ref()).unwrap();
             let read = response_in(&written, head.is_some()).unwrap();
             prop_assert_eq!(head.map(|_| (read.status(), read.headers())), head);
-            prop_assert_eq!((&read.body().data[..], &read.body().trailers), (&b"data"[..], &trailers));
+            let body = read.into_body();
+            prop_assert_eq!((&body.data[..], &body.trailers.map(HeaderMap::from)), (&b"data"[..], &trailers));
             prop_assert!(response_in(&written, head.is_none()).is_err());
             for (place, byte) in changes {
                 *place.get_mut(&mut written) = byte;

@@ -5,10 +5,11 @@ mod body;
 mod channel;
 mod envelope;
 mod error;
+mod known_paths;
 mod server;
 mod settings;
 
-pub use channel::{Channel, ChannelBuilder};
+pub use channel::{Channel, ChannelBuilder, ResponseFuture};
 pub use error::{Error, may_have_run};
 /// The crate `rondo-rpc`, for its settings, nodes and errors.
 pub use rondo;

@@ -104,9 +104,9 @@ fn messages_of_any_size_arrive_unchanged() {
         let service = Scripted::echo().max_decoding_message_size(usize::MAX);
         let rig = rig!(transport, .add_service(service));
         let mut client = rig.client().max_decoding_message_size(usize::MAX);
-        let mut lens = vec![
-            0, 1, 200, 1400, 4087, 4089, 33_000, 65_526, 65_528, 262_150, 4_259_829, 4_259_831,
-        ];
+        let mut lens =
+            vec![0, 1, 1400, 4087, 4089, 33_000, 65_526, 65_528, 262_150, 4_259_829, 4_259_831];
+        lens.extend(180..230);
         lens.extend((!transport.has_tls).then_some(65 << 20));
         let mut intact = true;
         for len in lens {

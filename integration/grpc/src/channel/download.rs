@@ -23,7 +23,7 @@ pub(super) fn whole_response(reply: Message<'_>) -> Result<http::Response<Body>,
     Ok(response)
 }
 
-#[inline]
+#[inline(always)]
 fn read(envelope: Message<'_>, head: Option<&mut http::Response<Body>>) -> Result<Arrived, Status> {
     envelope::read_response(envelope, head)
         .map_err(|malformed| status_of(CallError::BadReply(malformed.to_string().into())))

@@ -7,7 +7,7 @@ mod timeout;
 mod upload;
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -17,9 +17,10 @@ use tonic::Status;
 use tonic::body::Body;
 
 pub use self::builder::ChannelBuilder;
+pub use self::call::ResponseFuture;
 use crate::Error;
 
-type Responding = Pin<Box<dyn Future<Output = Result<http::Response<Body>, Status>> + Send>>;
+type Responded = Result<http::Response<Body>, Status>;
 
 /// What a generated client takes in place of tonic's `Channel`. Clones share their sessions.
 ///
@@ -27,7 +28,18 @@ type Responding = Pin<Box<dyn Future<Output = Result<http::Response<Body>, Statu
 /// again, and repeats only calls that surely did not run. It is always ready, as a call that finds no
 /// room waits in its own future.
 #[derive(Clone, Debug)]
-pub struct Channel(Arc<Shared>);
+pub struct Channel(SharedChannel);
+
+/// What a short call holds. As a type of its own, it keeps this `AsRef` out of the public API.
+#[derive(Clone, Debug)]
+struct SharedChannel(Arc<Shared>);
+
+impl AsRef<rondo::tokio::Channel> for SharedChannel {
+    #[inline]
+    fn as_ref(&self) -> &rondo::tokio::Channel {
+        &self.0.servers
+    }
+}
 
 #[derive(Debug)]
 struct Shared {
@@ -55,16 +67,20 @@ impl Channel {
     fn new(servers: &rondo::tokio::Channel, timeout: Option<Duration>) -> Self {
         // Tonic passes no deadline on, so a service may well start a stream that outlasts its call.
         let servers = servers.without_inherited_deadline();
-        Self(Arc::new(Shared { servers, timeout, runtime: Handle::try_current().ok() }))
+        Self(SharedChannel(Arc::new(Shared {
+            servers,
+            timeout,
+            runtime: Handle::try_current().ok(),
+        })))
     }
 
     /// For a call that needs a timer or a task. As in tonic, any executor can then poll it.
     fn with_runtime(
         &self,
-        response: impl Future<Output = Result<http::Response<Body>, Status>> + Send + 'static,
-    ) -> Responding {
-        let runtime = self.0.runtime.clone();
-        Box::pin(async move {
+        response: impl Future<Output = Responded> + Send + 'static,
+    ) -> ResponseFuture {
+        let runtime = self.0.0.runtime.clone();
+        ResponseFuture::boxed(async move {
             let mut response = pin!(response);
             poll_fn(|cx| {
                 let missing = runtime.as_ref().filter(|_| Handle::try_current().is_err());
@@ -78,7 +94,7 @@ impl Channel {
     /// The channel of Rondo's that carries its calls: for its servers' states, to replace them, or
     /// for calls that are not gRPC's.
     pub fn rondo(&self) -> &rondo::tokio::Channel {
-        &self.0.servers
+        self.0.as_ref()
     }
 }
 
@@ -93,15 +109,16 @@ impl From<rondo::tokio::Channel> for Channel {
 impl tower::Service<http::Request<Body>> for Channel {
     type Response = http::Response<Body>;
     type Error = Status;
-    type Future = Responding;
+    type Future = ResponseFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let response = call::start(self, request);
-        let Some(timeout) = self.0.timeout else { return response };
+    #[inline]
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        let response = call::start(self, &mut request);
+        let Some(timeout) = self.0.0.timeout else { return response };
         self.with_runtime(async move {
             tokio::time::timeout(timeout, response).await.unwrap_or_else(|_| {
                 Err(Status::deadline_exceeded(format!(

@@ -85,10 +85,12 @@ impl Services {
 
     #[inline]
     pub(super) fn respond(&self, request: http::Request<Body>) -> Responding {
-        let name = request.uri().path().strip_prefix('/').and_then(|path| path.split_once('/'));
+        let name = request.uri().path().strip_prefix('/').filter(|_| !self.0.by_name.is_empty());
+        let name = name.and_then(|path| path.split_once('/'));
         match (name.and_then(|(name, _)| self.0.by_name.get(name)), &self.0.routes) {
             (Some(entry), _) => entry(request),
-            (None, Some(routes)) => Box::pin(routes.clone().oneshot(request)),
+            // It is always ready.
+            (None, Some(routes)) => Box::pin(routes.clone().call(request)),
             (None, None) => Box::pin(std::future::ready(Ok(Status::unimplemented("").into_http()))),
         }
     }

@@ -44,6 +44,7 @@ mod results;
 mod served;
 #[cfg(feature = "tower")]
 mod service;
+mod started;
 mod stream;
 mod tasks;
 mod watchdog;
@@ -56,5 +57,7 @@ pub use node::{Node, Panicked};
 pub use served::Incoming;
 #[cfg(feature = "tower")]
 pub use service::Service;
+#[doc(hidden)]
+pub use started::Started;
 pub use stream::{Received, Receiver, Sender};
 pub use tasks::{Answer, BoxError, Tasks};

@@ -77,8 +77,12 @@ impl Pauses {
 
     /// If so, no task waits for want of a worker.
     fn is_any_worker_parked(&self) -> bool {
-        (0..self.workers.num_workers())
-            .any(|worker| self.workers.worker_park_unpark_count(worker) % 2 == 1)
+        (0..self.workers.num_workers()).any(|worker| self.is_parked(worker))
+    }
+
+    fn is_parked(&self, worker: usize) -> bool {
+        // The count goes up as it parks, and again as it wakes.
+        self.workers.worker_park_unpark_count(worker) % 2 == 1
     }
 }
 
@@ -93,7 +97,7 @@ mod tests {
     fn parked_runtime() -> (Runtime, Pauses) {
         let runtime = Builder::new_multi_thread().worker_threads(2).build().unwrap();
         let pauses = Pauses::new(runtime.metrics());
-        while (0..2).any(|worker| pauses.workers.worker_park_unpark_count(worker) % 2 == 0) {
+        while !(0..2).all(|worker| pauses.is_parked(worker)) {
             std::thread::yield_now();
         }
         (runtime, pauses)

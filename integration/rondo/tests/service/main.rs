@@ -32,6 +32,8 @@ mod native;
 mod nodes;
 #[cfg(feature = "tokio")]
 mod reply_streams;
+#[cfg(feature = "tokio")]
+mod started;
 #[cfg(feature = "tower")]
 mod tower_layers;
 #[cfg(feature = "tower")]
