@@ -231,6 +231,7 @@ impl Rows<'_> {
             ("rate-64", "unary --in-flight 64", rate),
             ("rate-routes", "unary --in-flight 1024 --routes", rate),
             ("rate-workers", "unary --in-flight 1024 --workers 2 --sleep", rate),
+            ("rate-4-workers", "unary --in-flight 4 --workers 2 --sleep", rate),
             ("rate-1k", "unary --in-flight 256 --size 1024 --reply-size 1024", rate),
             ("latency", "unary", latency),
             ("latency-worker", "unary --workers 1", latency),
