@@ -2,15 +2,16 @@
 //!
 //! A worker whose task has yielded looks for other work, and on finding that task again wakes a parked
 //! worker to look in its place. That is a system call and, on a shared core, two switches of threads. So
-//! while a worker is parked, the task yields only where that delays no call: just after it has sent.
+//! while a worker is parked, an idle task yields seldom. A lone call then meets one yield on each side,
+//! just after its datagram has left, where that delays nothing.
 
 use tokio::runtime::RuntimeMetrics;
 
 use super::driver::Next;
 use crate::{Instant, Nanos};
 
-/// The longest that a task spins without yielding. Tokio asks for no more than 100 µs, and may leave
-/// its timers and descriptors to this very worker.
+/// The longest that a task spins without yielding. Tokio may have left its timers and descriptors to
+/// this very worker, and they wait for that long.
 const LONGEST_SPIN: Nanos = Nanos::from_micros(50);
 
 /// What the task does before its next turn.
