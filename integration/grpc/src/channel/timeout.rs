@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName};
 
 static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -10,10 +10,7 @@ static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 #[inline]
 pub(super) fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
     // Most requests have two fields, and to look at those is quicker than to hash the name.
-    headers.keys().find(|name| **name == GRPC_TIMEOUT).and_then(|name| parse(&headers[name]))
-}
-
-fn parse(value: &HeaderValue) -> Option<Duration> {
+    let (_, value) = headers.iter().find(|(name, _)| **name == GRPC_TIMEOUT)?;
     let (unit, digits) = value.as_bytes().split_last()?;
     let count: u32 =
         str::from_utf8(digits).ok().filter(|digits| digits.len() <= 8)?.parse().ok()?;
