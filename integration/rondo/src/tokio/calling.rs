@@ -179,8 +179,7 @@ impl Calling<'_> {
             ticket
         } else {
             let is_plain = self.rare.is_none() && self.request.len() <= SHORT;
-            if !(is_plain && handle.line().room.try_acquire().map(|permit| permit.forget()).is_ok())
-            {
+            if !(is_plain && handle.line().try_take_permit()) {
                 ready!(self.poll_prepared(cx))?;
             }
             let extras = self.rare.as_mut().and_then(|rare| rare.extras.take());

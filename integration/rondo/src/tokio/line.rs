@@ -30,14 +30,21 @@ pub(super) struct Line {
     pub(super) outage: watch::Sender<Option<CloseReason>>,
 }
 
+impl Line {
+    /// Takes a permit that somebody must later give back, and says whether there was one. Those who wait
+    /// come first, so it takes none ahead of them.
+    #[inline(always)]
+    pub(super) fn try_take_permit(&self) -> bool {
+        self.room.try_acquire().map(|permit| permit.forget()).is_ok()
+    }
+}
+
 /// One of a line's permits, which is given back unless it is handed over to the node with a call.
 pub(super) struct Room(Option<Arc<Line>>);
 
 impl Room {
-    /// Those who wait come first, so it takes none ahead of them.
     pub(super) fn try_take(line: &Arc<Line>) -> Option<Self> {
-        line.room.try_acquire().ok()?.forget();
-        Some(Self(Some(Arc::clone(line))))
+        line.try_take_permit().then(|| Self(Some(Arc::clone(line))))
     }
 
     /// There is none once the node has stopped.

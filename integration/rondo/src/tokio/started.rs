@@ -31,10 +31,9 @@ impl<C: AsRef<Channel> + Clone> Started<C> {
         let has_options = handle.timeout.is_some()
             || handle.headers.is_some()
             || handle.inherited_deadline().is_some();
-        if has_options || request.len() > SHORT {
+        if has_options || request.len() > SHORT || !handle.line().try_take_permit() {
             return None;
         }
-        handle.line().room.try_acquire().ok()?.forget();
         let order = (handle.line().id, method, handle.waits_for_ready);
         let ticket = handle.desk().submit(order, &mut request.into(), None, Waker::noop())?;
         Some(Self { channel: channel.clone(), ticket: Some(ticket) })
