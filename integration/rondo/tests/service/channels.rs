@@ -74,7 +74,7 @@ fn client() -> Node {
 }
 
 /// It chooses by load alone. A check that a busy machine answers late would send a call elsewhere.
-fn unchecked() -> ChannelConfig {
+pub(crate) fn unchecked() -> ChannelConfig {
     let mut config = ChannelConfig::default();
     config.check_after = Duration::from_secs(3600);
     config
@@ -95,7 +95,7 @@ async fn until(channel: &Channel, holds: impl Fn(&[ServerStatus]) -> bool) {
     .await;
 }
 
-async fn until_up(channel: &Channel, count: usize) {
+pub(crate) async fn until_up(channel: &Channel, count: usize) {
     until(channel, |servers| servers.iter().filter(|server| server.is_up).count() == count).await;
 }
 

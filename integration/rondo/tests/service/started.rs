@@ -7,6 +7,7 @@ use std::time::Duration;
 use rondo::tokio::{Channel, ChannelConfig, Node, Received, Started};
 use rondo::{CallError, Headers, Method, Reply, Router};
 
+use crate::channels::{unchecked, until_up};
 use crate::common::{ECHO, WORK, echo, pattern};
 use crate::nodes::{holding, holds_nothing, native, soon, until};
 
@@ -64,15 +65,8 @@ async fn it_leaves_unpolled_and_holds_its_room_until_it_is_dropped() {
 async fn each_call_of_a_batch_is_repeated_with_its_own_request() {
     let full = Router::new().inline(ECHO, |cx, request, _| cx.reply(request, Reply::overloaded()));
     let servers = [serving(full), serving(echo())];
-    let mut config = ChannelConfig::default();
-    config.check_after = Duration::from_secs(3600);
-    let channel = native(|_| {}).channel_with(servers.iter().map(Node::local_addr), config);
-    soon(async {
-        while channel.servers().await.iter().filter(|server| server.is_up).count() < 2 {
-            tokio::task::yield_now().await;
-        }
-    })
-    .await;
+    let channel = native(|_| {}).channel_with(servers.iter().map(Node::local_addr), unchecked());
+    until_up(&channel, 2).await;
     let requests = Vec::from_iter((1..9).map(|number| vec![number; 10 * usize::from(number)]));
     let calls = Vec::from_iter(requests.iter().map(|request| start(&channel, ECHO, request)));
     for (call, request) in calls.into_iter().zip(requests) {
